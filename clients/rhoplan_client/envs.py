@@ -1,0 +1,153 @@
+"""dm_control and Gymnasium behind one small interface. The simulators are imported on first use."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rhoplan_client.errors import RhoplanError
+
+_INSTALL_HINT = "install the `sim` extra, for example with: pip install '.[sim]'"
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """`observation` maps names to shapes, in the order in which they are flattened."""
+
+    observation: dict[str, tuple[int, ...]]
+    action_low: tuple[float, ...]
+    action_high: tuple[float, ...]
+    period_s: float | None
+
+
+class Step(NamedTuple):
+    """`terminated` means that nothing follows this state; `truncated` is only a time limit."""
+
+    observation: NDArray[np.float64]
+    reward: float
+    terminated: bool
+    truncated: bool
+
+
+class Environment(Protocol):
+    spec: EnvSpec
+
+    def reset(self, seed: int) -> NDArray[np.float64]: ...
+
+    def step(self, action: ArrayLike) -> Step: ...
+
+    def render(self, size: int) -> NDArray[np.uint8]: ...
+
+
+def is_environment(name: str) -> bool:
+    return name.startswith(("dmc:", "gym:"))
+
+
+def make_env(name: str, *, render: bool = False) -> Environment:
+    """Open `dmc:DOMAIN-TASK`, `gym:ID` or `gym:module:ID`."""
+    if not is_environment(name):
+        raise RhoplanError(f"{name!r} is not an environment: expected dmc:walker-walk or gym:Pendulum-v1")
+    # MuJoCo picks its renderer at import, and its default needs a display.
+    os.environ.setdefault("MUJOCO_GL", "osmesa" if render else "off")
+    return _DmControl(name[4:]) if name.startswith("dmc:") else _Gymnasium(name[4:], render)
+
+
+def hold(env: Environment, action: ArrayLike, repeat: int) -> Step:
+    """Run one decision: `action` for `repeat` steps or until the episode ends. Rewards add up."""
+    total = 0.0
+    for _ in range(repeat):
+        step = env.step(action)
+        total += step.reward
+        if step.terminated or step.truncated:
+            break
+    return step._replace(reward=total)
+
+
+class _DmControl:
+    def __init__(self, name: str) -> None:
+        try:
+            from dm_control import suite
+        except ModuleNotFoundError as error:
+            raise RhoplanError(f"dmc:{name} needs dm_control: {_INSTALL_HINT}") from error
+        tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
+        if name not in tasks:
+            raise RhoplanError(f"dm_control has no task {name!r}. It has: {', '.join(tasks)}")
+        self._env = suite.load(*tasks[name])
+        action = self._env.action_spec()
+        self.spec = EnvSpec(
+            observation={key: tuple(entry.shape) for key, entry in self._env.observation_spec().items()},
+            action_low=tuple(np.broadcast_to(action.minimum, action.shape).tolist()),
+            action_high=tuple(np.broadcast_to(action.maximum, action.shape).tolist()),
+            period_s=float(self._env.control_timestep()),
+        )
+        self._running = False
+
+    def reset(self, seed: int) -> NDArray[np.float64]:
+        self._env.task.random.seed(seed)
+        self._running = True
+        return self._flatten(self._env.reset().observation)
+
+    def step(self, action: ArrayLike) -> Step:
+        if not self._running:  # dm_control would start a new episode without saying so.
+            raise RhoplanError("the episode is over: call reset() first")
+        step = self._env.step(action)
+        self._running = not step.last()
+        terminated = step.last() and step.discount == 0
+        truncated = step.last() and not terminated
+        return Step(self._flatten(step.observation), float(step.reward), terminated, truncated)
+
+    def render(self, size: int) -> NDArray[np.uint8]:
+        return self._env.physics.render(size, size, camera_id=0)
+
+    def _flatten(self, observation: dict[str, Any]) -> NDArray[np.float64]:
+        return np.concatenate([np.ravel(observation[key]) for key in self.spec.observation], dtype=np.float64)
+
+
+class _Gymnasium:
+    def __init__(self, name: str, render: bool) -> None:
+        try:
+            import gymnasium
+            from gymnasium.spaces import Box, Dict
+        except ModuleNotFoundError as error:
+            raise RhoplanError(f"gym:{name} needs Gymnasium: {_INSTALL_HINT}") from error
+        try:
+            env = gymnasium.make(name, render_mode="rgb_array") if render else gymnasium.make(name)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise RhoplanError(f"cannot open gym:{name}: {error}") from error
+        action, space = env.action_space, env.observation_space
+        if not isinstance(action, Box) or not action.is_bounded():
+            raise RhoplanError(f"gym:{name} has actions {action}; rhoplan plans in a bounded Box")
+        parts = dict(space.spaces) if isinstance(space, Dict) else {"observation": space}
+        if not all(isinstance(part, Box) for part in parts.values()):
+            raise RhoplanError(f"gym:{name} has observations {space}; expected a Box, or a Dict of them")
+        if env.spec is None or env.spec.max_episode_steps is None:
+            # Without a limit, a planner that never fails would never finish an episode.
+            env = gymnasium.wrappers.TimeLimit(env, 1000)
+        self._env, self._action = env, action
+        period = getattr(env.unwrapped, "dt", None)
+        self.spec = EnvSpec(
+            observation={key: tuple(part.shape or ()) for key, part in parts.items()},
+            action_low=tuple(action.low.ravel().tolist()),
+            action_high=tuple(action.high.ravel().tolist()),
+            period_s=None if period is None else float(period),
+        )
+
+    def reset(self, seed: int) -> NDArray[np.float64]:
+        return self._flatten(self._env.reset(seed=seed)[0])
+
+    def step(self, action: ArrayLike) -> Step:
+        shaped = np.asarray(action, dtype=self._action.dtype).reshape(self._action.shape)
+        observation, reward, terminated, truncated, _ = self._env.step(shaped)
+        return Step(self._flatten(observation), float(reward), bool(terminated), bool(truncated))
+
+    def render(self, size: int) -> NDArray[np.uint8]:
+        """A frame at the environment's own size: Gymnasium has no common way to ask for another."""
+        return np.asarray(self._env.render(), dtype=np.uint8)
+
+    def _flatten(self, observation: Any) -> NDArray[np.float64]:
+        parts = observation if isinstance(observation, dict) else {"observation": observation}
+        return np.concatenate([np.ravel(parts[key]) for key in self.spec.observation], dtype=np.float64)

@@ -1,0 +1,1 @@
+"""What is stored: manifests, episodes, and the folder that holds them."""

@@ -1,0 +1,134 @@
+"""What a robot sends and receives, and how that becomes a model's input. Training and serving share it."""
+
+import math
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from rhoplan.bundle.episodes import Floats
+
+# Standardised features are cut here, so that a wild but finite observation cannot overflow a graph.
+FEATURE_LIMIT = 1e4
+
+
+class Record(BaseModel):
+    """A stored value: immutable, finite, and with no field that this release does not know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Entry(Record):
+    """One named part of an observation. A scalar has the shape ()."""
+
+    name: str
+    shape: tuple[NonNegativeInt, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Interface(Record):
+    observation: tuple[Entry, ...]
+    action_low: tuple[float, ...]
+    action_high: tuple[float, ...]
+    action_repeat: PositiveInt = 1
+    period_s: PositiveFloat | None = None  # Of one decision, so with the repeat included.
+    angles: tuple[NonNegativeInt, ...] = ()  # Positions in the flat observation; radians.
+    frames: PositiveInt = 1  # Observations that the encoder sees: the newest, and `frames - 1` before it.
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.action_low) != len(self.action_high) or not self.action_low:
+            raise ValueError("action_low and action_high need one number for each action")
+        if any(low > high for low, high in zip(self.action_low, self.action_high, strict=True)):
+            raise ValueError("action_low is above action_high")
+        if any(index >= self.observation_size for index in self.angles):
+            raise ValueError("an angle lies outside the observation")
+        return self
+
+    @property
+    def observation_size(self) -> int:
+        return sum(entry.size for entry in self.observation)
+
+    @property
+    def action_size(self) -> int:
+        return len(self.action_low)
+
+    @property
+    def frame_size(self) -> int:
+        return self.observation_size + len(self.angles)
+
+    @property
+    def columns(self) -> list[str]:
+        """A name for each number of the flat observation."""
+        return [
+            f"{entry.name}[{index}]" if entry.shape else entry.name
+            for entry in self.observation
+            for index in range(entry.size)
+        ]
+
+    def frame(self, observations: NDArray[np.floating]) -> NDArray[np.float64]:
+        """(..., observation_size) to (..., frame_size): an angle becomes its sine, and its cosine is appended."""
+        values = np.array(observations, dtype=np.float64)
+        if not self.angles:
+            return values
+        angles = values[..., self.angles]
+        values[..., self.angles] = np.sin(angles)
+        return np.concatenate([values, np.cos(angles)], axis=-1)
+
+    def unframe(self, frames: NDArray[np.floating]) -> NDArray[np.float64]:
+        """The inverse of `frame`, with angles in [-π, π]."""
+        size = self.observation_size
+        values = np.array(frames[..., :size], dtype=np.float64)
+        values[..., self.angles] = np.arctan2(values[..., self.angles], frames[..., size:])
+        return values
+
+    def features(self, observations: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Consecutive observations (T, size) to (T, frames × frame_size). The oldest repeats before the start.
+
+        Earlier frames enter as differences: once standardised, those show velocity far better than
+        nearly equal copies do.
+        """
+        newer = self.frame(observations)
+        parts = [newer]
+        for _ in range(self.frames - 1):
+            older = np.concatenate([newer[:1], newer[:-1]])
+            parts.append(newer - older)
+            newer = older
+        return np.concatenate(parts, axis=-1)
+
+    def unit_actions(self, actions: NDArray[np.floating]) -> NDArray[np.float64]:
+        """The robot's units to the model's, in which the bounds are ±1. A fixed dimension maps to 0."""
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        return (actions - (low + high) / 2) / np.where(high > low, (high - low) / 2, np.inf)
+
+    def robot_actions(self, unit: NDArray[np.floating]) -> NDArray[np.float64]:
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        return (low + high) / 2 + unit * (high - low) / 2
+
+
+class Normalisation(Record):
+    """The mean and spread of each feature in the training data."""
+
+    mean: tuple[float, ...]
+    scale: tuple[PositiveFloat, ...]
+
+    @classmethod
+    def of(cls, features: NDArray[np.floating]) -> Self:
+        mean, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
+        # A constant column's spread is rounding noise, which must not be blown up to unit size.
+        varies = spread > 1e-7 * np.abs(mean) + 1e-12
+        return cls(mean=mean.tolist(), scale=np.where(varies, spread, np.maximum(np.abs(mean), 1.0)).tolist())
+
+    def apply(self, features: NDArray[np.floating]) -> Floats:
+        """Standardise all features, or only the newest frame's, which come first."""
+        size = features.shape[-1]
+        standard = (features - np.array(self.mean[:size])) / np.array(self.scale[:size])
+        return np.clip(standard, -FEATURE_LIMIT, FEATURE_LIMIT).astype(np.float32)
+
+    def undo(self, standard: NDArray[np.floating]) -> NDArray[np.float64]:
+        size = standard.shape[-1]
+        return standard * np.array(self.scale[:size]) + np.array(self.mean[:size])

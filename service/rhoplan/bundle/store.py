@@ -1,0 +1,113 @@
+"""A bundle's folder: read and verified whole, and written beside its destination, then renamed into place."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pydantic import ValidationError
+
+from rhoplan.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest
+from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.errors import BadBundle, RhoplanError, explain, quote
+
+_KINDS: dict[str, type[Manifest]] = {"world_model": WorldModelManifest}
+
+M = TypeVar("M", bound=Manifest, covariant=True)
+
+
+@dataclass(frozen=True)
+class Bundle(Generic[M]):
+    """The files are held in memory, so replacing the folder cannot mix two versions in a running server."""
+
+    name: str
+    version: str
+    manifest: M
+    files: Mapping[str, bytes]
+
+
+def read_bundle(folder: Path) -> Bundle[Manifest]:
+    name = Path(os.path.abspath(folder)).name  # noqa: PTH100 (resolve() would take a link's target's name)
+    try:
+        text = (folder / MANIFEST_FILE).read_bytes()
+        manifest = _parse(text)
+        if unlisted := set(manifest.required_files) - set(manifest.files):
+            raise ValueError(f"the manifest does not list {', '.join(sorted(unlisted))}")
+        files = {file: (folder / file).read_bytes() for file in manifest.files}
+        for file, content in files.items():
+            if _sha256(content) != manifest.files[file]:
+                raise ValueError(f"{file} does not match its hash in the manifest")
+    except OSError as error:
+        raise BadBundle(
+            f"bundle {name!r} is refused: {Path(error.filename).name}: {error.strerror}"
+        ) from error
+    except ValidationError as error:
+        raise BadBundle(f"bundle {name!r} is refused: {MANIFEST_FILE}: {explain(error)}") from error
+    except ValueError as error:
+        raise BadBundle(f"bundle {name!r} is refused: {error}") from error
+    return Bundle(name, _sha256(text)[:8], manifest, files)
+
+
+def seal(name: str, manifest: M, files: Mapping[str, bytes]) -> Bundle[M]:  # type: ignore[misc]
+    """A bundle in memory, with its hashes filled in. It can be run as it is, or written."""
+    sealed = manifest.model_copy(update={"files": {file: _sha256(files[file]) for file in sorted(files)}})
+    return Bundle(name, _sha256(_text(sealed))[:8], sealed, files)
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse to replace anything but a bundle. Call this before long work, too."""
+    if (
+        folder.exists()
+        and not (folder / MANIFEST_FILE).is_file()
+        and (folder.is_file() or any(folder.iterdir()))
+    ):
+        raise RhoplanError(f"{folder} exists and is not a bundle, so it will not be replaced")
+
+
+def write_bundle(folder: Path, bundle: Bundle[Manifest]) -> None:
+    """Replace the bundle in `folder`. Files there that the new bundle does not have are kept."""
+    check_destination(folder)
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # The leading dot hides unfinished work from a server that watches the parent folder.
+    staging = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+    new, old = staging / "new", staging / "old"
+    if folder.exists():
+        shutil.copytree(folder, new, symlinks=True)
+    else:
+        new.mkdir()
+    for file, content in {**bundle.files, MANIFEST_FILE: _text(bundle.manifest)}.items():
+        (new / file).unlink(missing_ok=True)
+        (new / file).write_bytes(content)
+    if folder.exists():
+        folder.rename(old)
+    new.rename(folder)
+    shutil.rmtree(staging)
+
+
+def _parse(text: bytes) -> Manifest:
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{MANIFEST_FILE} is not JSON") from error
+    if not isinstance(fields, dict):
+        raise ValueError(f"{MANIFEST_FILE} is not a JSON object")
+    if fields.get("format_version") != FORMAT_VERSION:
+        found = quote(fields.get("format_version"))
+        raise ValueError(f"its format_version is {found}, and this release reads {FORMAT_VERSION}")
+    if str(fields.get("kind")) not in _KINDS:
+        raise ValueError(f"its kind is {quote(fields.get('kind'))}, not one of {', '.join(_KINDS)}")
+    return _KINDS[fields["kind"]].model_validate(fields)
+
+
+def _text(manifest: Manifest) -> bytes:
+    return manifest.model_dump_json(indent=1).encode() + b"\n"
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,1 @@
+"""Requests, presets and limits: what the routes, `rhoplan.load` and calibration all call."""

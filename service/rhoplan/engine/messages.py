@@ -1,0 +1,83 @@
+"""What all requests and replies share: strict parsing, limits, and the account of compute and time."""
+
+import time
+from typing import Annotated, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from rhoplan.errors import InvalidRequest, explain
+
+# Stopping at the first wrong value keeps a body full of them cheap to refuse.
+Vector = Annotated[list[float], Field(fail_fast=True)]
+Matrix = Annotated[list[Vector], Field(fail_fast=True)]
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Limits(BaseModel):
+    """The work that one request may ask for."""
+
+    max_predictor_calls: PositiveInt = 250_000
+    max_inputs: PositiveInt = 10_000
+    max_field_evaluations: PositiveInt = 5_000_000
+    max_trace_inputs: PositiveInt = 100
+
+
+class Request(BaseModel):
+    # Strict, because lax parsing takes `true` and "1.5" for numbers.
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, frozen=True)
+
+    @classmethod
+    def parse(cls, body: bytes | str | dict[str, Any]) -> Self:
+        """From JSON text, or from the plain lists and numbers that it would hold."""
+        try:
+            return cls.model_validate(body) if isinstance(body, dict) else cls.model_validate_json(body)
+        except ValidationError as error:
+            raise InvalidRequest(explain(error, cls.model_fields)) from None
+
+
+class Compute(BaseModel):
+    """Counted from the rows that really ran."""
+
+    blocks: int = 0
+    baseline_blocks: int = 0
+    predictor_calls: int = 0
+    exits: dict[int, int] = {}
+    field_evaluations: int = 0
+    macs: int = 0
+
+
+class Timing(BaseModel):
+    queue_ms: float
+    compute_ms: float
+
+    @classmethod
+    def since(cls, arrived: float, started: float) -> Self:
+        """Both are `time.perf_counter()` readings."""
+        return cls(queue_ms=1000 * (started - arrived), compute_ms=1000 * (time.perf_counter() - started))
+
+
+def as_vector(values: list[float], size: int, field: str) -> NDArray[np.float64]:
+    if len(values) != size:
+        raise InvalidRequest(f"{field} has {len(values)} numbers; this model expects {size}")
+    return within_float32(np.array(values, dtype=np.float64), field)
+
+
+def as_matrix(rows: list[list[float]], width: int, field: str) -> NDArray[np.float64]:
+    for index, row in enumerate(rows):
+        if len(row) != width:
+            raise InvalidRequest(f"{field}[{index}] has {len(row)} numbers; this model expects {width}")
+    return within_float32(np.array(rows, dtype=np.float64).reshape(len(rows), width), field)
+
+
+def within_float32(values: NDArray[np.float64], field: str) -> NDArray[np.float64]:
+    """JSON allows 1e39, which becomes infinite in a graph."""
+    beyond = np.abs(values) > _FLOAT32_MAX
+    if beyond.any():
+        place = "".join(f"[{index}]" for index in np.argwhere(beyond)[0])
+        raise InvalidRequest(
+            f"{field}{place} is {values[beyond][0]:g}, beyond float32's range of ±{_FLOAT32_MAX:.1e}"
+        )
+    return values

@@ -1,0 +1,61 @@
+"""One graph of a bundle, ready to run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from rhoplan.bundle.episodes import Floats
+from rhoplan.bundle.manifest import WEIGHTS_FILE
+from rhoplan.errors import BadBundle, RhoplanError
+
+_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
+
+@dataclass(frozen=True)
+class RuntimeOptions:
+    provider: Literal["cpu", "cuda"] = "cpu"
+    threads: int = 1  # For one graph. Cores do more on separate requests than inside one.
+
+    def __post_init__(self) -> None:
+        if _PROVIDERS[self.provider] not in onnxruntime.get_available_providers():
+            raise RhoplanError(
+                f"this onnxruntime has no {_PROVIDERS[self.provider]}: install onnxruntime-gpu in its place"
+            )
+
+
+class Graph:
+    """Call it with the graph's inputs in order. Safe to call from several threads."""
+
+    def __init__(self, files: Mapping[str, bytes], name: str, options: RuntimeOptions) -> None:
+        self.name = name
+        settings = onnxruntime.SessionOptions()
+        # Left alone, the pool is sized from the host rather than the container, and spins when idle.
+        settings.intra_op_num_threads = options.threads
+        settings.inter_op_num_threads = 1
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Both keep memory for every batch size ever seen, and routing makes many.
+        settings.enable_mem_pattern = False
+        settings.enable_cpu_mem_arena = False
+        settings.log_severity_level = 4
+        weights = files[WEIGHTS_FILE]
+        settings.add_external_initializers_from_files_in_memory([WEIGHTS_FILE], [weights], [len(weights)])
+        provider = _PROVIDERS[options.provider]
+        try:
+            self._session = onnxruntime.InferenceSession(
+                files[f"{name}.onnx"], settings, providers=[provider], enable_fallback=False
+            )
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise BadBundle(f"{name}.onnx does not load: {error}") from error
+        if provider not in self._session.get_providers():
+            raise RhoplanError(f"{provider} did not start, and {name}.onnx would have run on the CPU")
+        self._inputs = [entry.name for entry in self._session.get_inputs()]
+        self._outputs = [entry.name for entry in self._session.get_outputs()]
+
+    def __call__(self, *inputs: NDArray[np.number[Any]]) -> Floats:
+        """The graph's only output."""
+        (output,) = self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)))
+        return output

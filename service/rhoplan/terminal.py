@@ -1,0 +1,32 @@
+"""What the two commands share: results on stdout, and one message for a user's mistake."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from rhoplan.errors import RhoplanError
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+# Markup is off because names and labels come from users, and must stay text.
+out = Console(markup=False, emoji=False, highlight=False)
+
+
+def make_app(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=1, allow_nan=False))
+
+
+def run(app: typer.Typer) -> None:
+    try:
+        app()
+    except (RhoplanError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,1 @@
+"""Training for rhoplan. Its public surface is the `rhoplan-train` command."""

@@ -1,0 +1,1 @@
+"""From torch to the ONNX graphs of a bundle."""

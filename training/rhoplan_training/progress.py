@@ -1,0 +1,39 @@
+"""Progress on stderr: a bar on a terminal, and a line now and then in a log file."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from rich.console import Console
+from rich.progress import Progress, TextColumn
+
+_LOG_EVERY_S = 30.0
+
+console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+
+
+class Report(Protocol):
+    def __call__(self, done: int, note: str = "") -> None: ...
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Report]:
+    columns = [
+        TextColumn("{task.description}", markup=False),
+        *Progress.get_default_columns()[1:],
+        TextColumn("{task.fields[note]}", markup=False),
+    ]
+    started = logged = time.monotonic()
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=total, note="")
+
+        def report(done: int, note: str = "") -> None:
+            nonlocal logged
+            bar.update(task, completed=done, note=note)
+            now = time.monotonic()
+            if not console.is_terminal and (now - logged > _LOG_EVERY_S or done >= total):
+                logged = now
+                console.print(f"{title}: {done}/{total} after {now - started:.0f} s {note}".rstrip())
+
+        yield report
