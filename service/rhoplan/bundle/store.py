@@ -12,11 +12,12 @@ from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
+from rhoplan.bundle.flow_model import FlowManifest
 from rhoplan.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.errors import BadBundle, RhoplanError, explain, quote
 
-_KINDS: dict[str, type[Manifest]] = {"world_model": WorldModelManifest}
+_KINDS: dict[str, type[Manifest]] = {"world_model": WorldModelManifest, "flow": FlowManifest}
 
 M = TypeVar("M", bound=Manifest, covariant=True)
 
