@@ -25,7 +25,7 @@ def flow(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the weights and the data.")] = 0,
     updates: Annotated[
-        int | None, typer.Option(min=1, help="Training steps. Default: 5000 for a toy, 3000 for a table.")
+        int | None, typer.Option(min=1, help="Training steps. Default: 3000 for a toy, 2000 for a table.")
     ] = None,
     as_json: terminal.JsonFlag = False,
 ) -> None:

@@ -8,26 +8,28 @@ from rhoplan.bundle.interface import Record
 
 
 class Recipe(Record):
-    """The defaults are those of "Depth on Demand", and the toys are trained with them."""
+    """The defaults are for the toys. The first four are those of "Depth on Demand"."""
 
     size: PositiveInt = 4  # Of q, and of p.
     hidden: PositiveInt = 32  # Units in the potential.
     span: PositiveFloat = 6.0
     steps: PositiveInt = 16
-    updates: PositiveInt = 5000
-    batch: PositiveInt = 1024
-    rate: PositiveFloat = 3e-3
-    anneal: bool = False  # Lower the rate to zero along a cosine.
-    input_noise: NonNegativeFloat = 0.0  # Added to the standardised inputs.
+    relief: PositiveFloat = 0.7  # Spread of the potential's first heights. A flatter one needs fewer steps.
+    updates: PositiveInt = 3000
+    batch: PositiveInt = 256
+    rate: PositiveFloat = 1e-2  # Adam's, at the start. It falls to zero along a cosine.
+    input_noise: NonNegativeFloat = 0.03  # Added to the standardised inputs.
 
     @classmethod
     def for_table(cls, features: int, classes: int) -> Self:
-        """A state wide enough to keep what the features say, and noise against learning rows by heart."""
+        """A state wide enough to keep what the features say, and noise against learning rows by heart.
+
+        Noise blurs the boundary too, so it grows with the features, as the gaps between rows do.
+        """
         return cls(
             size=min(32, max(4, features, classes)),
             hidden=64,
-            updates=3000,
-            batch=256,
-            anneal=True,
-            input_noise=0.3,
+            relief=0.2,
+            updates=2000,
+            input_noise=min(0.4, 0.015 * features),
         )
