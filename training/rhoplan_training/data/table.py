@@ -106,6 +106,8 @@ class _Numbers:
         values = cells.cast(pl.Float64, strict=False)
         plain = not values.has_nulls()
         if not plain:
+            values = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        if values.has_nulls():
             spelled = cells.str.to_lowercase().str.replace_many([",", "−"], [".", "-"])
             words = dict.fromkeys(_EMPTY, "NaN") | {"true": "1", "false": "0"}
             values = spelled.replace(words).cast(pl.Float64, strict=False)
@@ -138,16 +140,19 @@ class _Numbers:
 
 
 class _Delimited(Table):
-    """Only numbers are kept, which take a fifth of the memory of their text. Text is read again on demand."""
+    """Numbers take a fifth of the memory of their text, so that is dropped, and read again on demand."""
 
     def __init__(self, path: Path, expected: Sequence[str]) -> None:
         self._layout = find_layout(path, expected)
         self._numbers = [_Numbers() for _ in self._layout.names]
+        self._words: dict[int, list[pl.Series]] = {}  # Columns that are text from their first rows on.
         rows = [np.empty(0, np.int64)]
         for lines, batch in read_batches(path, self._layout):
             rows.append(np.array(lines))
-            for numbers, cells in zip(self._numbers, batch, strict=True):
+            for position, (numbers, cells) in enumerate(zip(self._numbers, batch, strict=True)):
                 numbers.add(cells)
+                if not numbers.parts:
+                    self._words.setdefault(position, []).append(cells)
         decimal = {mark for numbers in self._numbers if not numbers.fault for mark in numbers.decimal}
         if not decimal and self._layout.separator == ";":
             decimal = {",", "."}
@@ -159,7 +164,8 @@ class _Delimited(Table):
         return self._numbers[position]
 
     def _cells(self, position: int) -> pl.Series:
-        return pl.concat([batch.to_series(position) for _, batch in read_batches(self.path, self._layout)])
+        again = (batch.to_series(position) for _, batch in read_batches(self.path, self._layout))
+        return pl.concat(self._words.get(position) or list(again))
 
 
 class _Parquet(Table):

@@ -14,7 +14,7 @@ import polars as pl
 
 from rhoplan.errors import RhoplanError
 
-_SEPARATORS = ",;\t| "  # A space stands for any run of white space, as `numpy.savetxt` writes.
+_SEPARATORS = ",;\t|"  # Failing these, " ", which stands for any run of spaces, as `numpy.savetxt` writes.
 _HEADER_WITHIN = 200  # Lines that are not blank.
 _BATCH_CELLS = 200_000
 _JOIN = "\x1f"
@@ -35,7 +35,7 @@ def name_key(name: str) -> str:
 
 def find_layout(path: Path, expected: Sequence[str]) -> Layout:
     with _open(path) as file:
-        filled = ((number, line) for number, line in enumerate(file, 1) if line.strip(_SEPARATORS + '"\n'))
+        filled = ((number, line) for number, line in enumerate(file, 1) if line.strip(_SEPARATORS + ' "\n'))
         lines = dict(islice(filled, _HEADER_WITHIN))
     if not lines:
         raise RhoplanError(f"{path} is empty")
@@ -44,8 +44,10 @@ def find_layout(path: Path, expected: Sequence[str]) -> Layout:
             f"{path} is not UTF-8 text (is it UTF-16, or a workbook?): save it as CSV in UTF-8"
         )
     wanted = {name_key(name) for name in expected}
+    ending = "".join([line for line in lines.values() if not line.startswith("#")][-5:])
+    marks = [mark for mark in _SEPARATORS if mark in ending] or [" " if " " in ending else ","]
     try:
-        candidates = [found for mark in _SEPARATORS for found in _headers(lines, mark, wanted)]
+        candidates = [found for mark in marks for found in _headers(lines, mark, wanted)]
     except csv.Error as error:
         raise RhoplanError(f"{path} is not a table: {error}") from error
     if not candidates:
@@ -57,22 +59,28 @@ def _headers(
     lines: dict[int, str], separator: str, wanted: set[str]
 ) -> Iterator[tuple[tuple[float, ...], Layout]]:
     """Each line that could be the header under this separator, with the evidence for it, strongest first."""
-    comments = {number for number, line in lines.items() if line.lstrip().startswith("#")}
-    rows = {
-        number: _trimmed(_split(_uncommented(line, separator), separator)) for number, line in lines.items()
-    }
-    numeric = {number: sum(bool(_NUMBER.fullmatch(cell)) for cell in row) for number, row in rows.items()}
-    data = [number for number in rows if numeric[number] and number not in comments]
-    width = Counter(len(rows[number]) for number in data).most_common(1)[0][0] if data else 0
-    share = sum(numeric[number] for number in data) / max(1, sum(len(rows[number]) for number in data))
-    order = [number for number in rows if number not in comments]
-    for number, row in rows.items():
-        matches = len(wanted & {name_key(cell) for cell in row})
-        if row and (matches or not numeric[number]):
-            following = next((later for later in order if later > number), None)
-            evidence = (share, matches, min(sum(map(bool, row)), width), following in data)
-            yield (*evidence, number not in comments, -number), Layout(separator, number, row)
-        elif number not in comments and numeric[number] == width > 1:
+    cells = {number: _split(_uncommented(line, separator), separator) for number, line in lines.items()}
+    numeric = {number: sum(bool(_NUMBER.fullmatch(cell)) for cell in row) for number, row in cells.items()}
+    filled = {number: _trimmed(row) for number, row in cells.items()}
+    plain = [number for number, line in lines.items() if not line.lstrip().startswith("#")]
+    data = [number for number in plain if numeric[number]]
+    usual = Counter(len(filled[number]) for number in data).most_common(1)[0][0] if data else 0
+    for number, names in filled.items():
+        matches = len(wanted & {name_key(name) for name in names})
+        if names and (matches or not numeric[number]):
+            below = [later for later in plain if later > number]
+            fitting = sum(len(filled[later]) <= len(names) <= len(cells[later]) for later in below)
+            evidence = (
+                matches,
+                fitting > len(below) / 2,
+                sum(numeric.values()),  # The right separator sets the most numbers free.
+                min(sum(map(bool, names)), usual),
+                sum(numeric[later] for later in below[:1]),
+                number in plain,
+                -number,
+            )
+            yield evidence, Layout(separator, number, names)
+        elif number in plain and numeric[number] == len(names) == usual:
             return  # A header further down would leave this row of numbers unread.
 
 
@@ -135,6 +143,4 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+    return cells[: max((at + 1 for at, cell in enumerate(cells) if cell), default=0)]

@@ -25,7 +25,7 @@ def seconds(table: Table, name: str, unit: TimeUnit | None) -> Values:
         values = table.numbers(name)
     except BadCell:
         cells = table.cells(name)
-        if re.search(r"\d[/:.-]\d+[/:.-]\d", cells[0]):
+        if cells.str.contains(r"\d[/:.-]\d+[/:.-]\d").sum() > len(cells) / 2:
             return _dates(table, name, cells)
         raise
     for index in np.flatnonzero(np.isnan(values))[:1]:
