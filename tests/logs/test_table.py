@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rhoplan.errors import RhoplanError
+from rhoplan_training.data import table_text
 from rhoplan_training.data.table import read_table
 
 
@@ -84,10 +85,12 @@ def test_text_in_another_encoding_is_refused_when_asked_for(tmp_path):
         table_of(tmp_path, "a,note\n1,café\n".encode("cp1252")).text("note")
 
 
-def test_rows_keep_their_numbers_across_batches(tmp_path):
-    table = table_of(tmp_path, "a,b\n" + "1,2\n" * 120_000 + "\n3,x\n")
-    assert table.numbers("a").sum() == 120_003
-    with pytest.raises(RhoplanError, match="row 120003, column 'b'"):
+def test_rows_keep_their_numbers_across_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(table_text, "_BATCH_CHARACTERS", 10)
+    table = table_of(tmp_path, "a,b,note\n" + '1,2,\n1,2,"two\nlines"\n\n\n1,2,\n1,2,\n' * 5 + "3,x,\n")
+    assert table.numbers("a").sum() == 23
+    assert table.text("note").count("two\nlines") == 5
+    with pytest.raises(RhoplanError, match="row 37, column 'b'"):
         table.numbers("b")
 
 

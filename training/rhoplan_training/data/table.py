@@ -15,6 +15,7 @@ from rhoplan_training.data.table_text import find_layout, name_key, read_batches
 
 _MAX_LISTED = 60
 _EMPTY = ["", "nan", "-nan", "na"]  # As pandas, numpy, C and R write a missing number.
+_GROUPED = r"^\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*$"
 _UNNAMED = re.compile(r"|#|Unnamed: \d+|__index_level_\d+__")  # Row numbers that pandas or a person added.
 
 
@@ -107,7 +108,8 @@ class _Numbers:
         plain = not values.has_nulls()
         if not plain:
             values = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        if values.has_nulls():
+        if values.has_nulls():  # Each attempt costs more than the one before, and most files need only one.
+            cells = cells.str.strip_chars()
             spelled = cells.str.to_lowercase().str.replace_many([",", "−"], [".", "-"])
             words = dict.fromkeys(_EMPTY, "NaN") | {"true": "1", "false": "0"}
             values = spelled.replace(words).cast(pl.Float64, strict=False)
@@ -119,7 +121,7 @@ class _Numbers:
             marked = cells.str.contains(mark, literal=True)
             for index in marked.arg_true().head(1):
                 self.marks.setdefault(mark, (start + index, cells[index]))
-                if not cells.filter(marked).str.contains(r"^[-+−]?[1-9]\d{0,2}[.,]\d{3}$").all():
+                if not cells.filter(marked).str.contains(_GROUPED).all():
                     self.decimal.add(mark)
 
     def settle(self, decimal: set[str]) -> None:
@@ -148,7 +150,7 @@ class _Delimited(Table):
         self._words: dict[int, list[pl.Series]] = {}  # Columns that are text from their first rows on.
         rows = [np.empty(0, np.int64)]
         for lines, batch in read_batches(path, self._layout):
-            rows.append(np.array(lines))
+            rows.append(lines.to_numpy())
             for position, (numbers, cells) in enumerate(zip(self._numbers, batch, strict=True)):
                 numbers.add(cells)
                 if not numbers.parts:
@@ -165,7 +167,7 @@ class _Delimited(Table):
 
     def _cells(self, position: int) -> pl.Series:
         again = (batch.to_series(position) for _, batch in read_batches(self.path, self._layout))
-        return pl.concat(self._words.get(position) or list(again))
+        return pl.concat(self._words.get(position) or list(again)).str.strip_chars()
 
 
 class _Parquet(Table):

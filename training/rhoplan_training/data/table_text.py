@@ -3,10 +3,10 @@
 import csv
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import TextIO
 
@@ -16,7 +16,7 @@ from rhoplan.errors import RhoplanError
 
 _SEPARATORS = ",;\t|"  # Failing these, " ", which stands for any run of spaces, as `numpy.savetxt` writes.
 _HEADER_WITHIN = 200  # Lines that are not blank.
-_BATCH_CELLS = 200_000
+_BATCH_CHARACTERS = 2**22
 _JOIN = "\x1f"
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
@@ -84,38 +84,67 @@ def _headers(
             return  # A header further down would leave this row of numbers unread.
 
 
-def read_batches(path: Path, layout: Layout) -> Iterator[tuple[list[int], pl.DataFrame]]:
-    """The rows under the header, in batches: their line numbers, and a column of text for each name."""
+def read_batches(path: Path, layout: Layout) -> Iterator[tuple[pl.Series, pl.DataFrame]]:
+    """The rows under the header, in batches: their line numbers, and a column of text for each name.
+
+    Polars' own reader is not used, because it pads short rows and cannot name a row's line.
+    """
     width = len(layout.names)
-    rows = _rows(path, layout)
-    while batch := list(islice(rows, max(2000, _BATCH_CELLS // width))):
-        cells = pl.Series([row for _, row in batch]).str.split_exact(_JOIN, width - 1).struct.unnest()
-        yield [number for number, _ in batch], cells.select(pl.all().str.strip_chars())
+    for numbers, rows in _rows(path, layout):
+        filled = rows.str.contains(rf"[^\s{_JOIN}]")
+        numbers, rows = numbers.filter(filled), rows.filter(filled)
+        cells = rows.str.splitn(_JOIN, width + 1).struct.unnest()
+        surplus = cells.to_series(width).str.contains(rf"[^\s{_JOIN}]").fill_null(False)
+        for index in (cells.to_series(width - 1).is_null() | surplus).arg_true().head(1):
+            found, split_numbers = rows[index].count(_JOIN) + 1, layout.separator == "," and surplus[index]
+            raise RhoplanError(
+                f"{path}, row {numbers[index]}: {found} cells, but the header in row {layout.header_line} "
+                f"has {width}" + (". Decimal commas need another separator" if split_numbers else "")
+            )
+        if len(rows):
+            yield numbers, cells[:, :width]
 
 
-def _rows(path: Path, layout: Layout) -> Iterator[tuple[int, str]]:
-    """Polars' own reader pads short rows and cannot name a row's line, so rows are told apart here."""
-    separator, width = layout.separator, len(layout.names)
+def _rows(path: Path, layout: Layout) -> Iterator[tuple[pl.Series, pl.Series]]:
+    """Batches of line numbers and of rows, unquoted and with `_JOIN` between their cells."""
+    separator, line_numbers = layout.separator, count(1)
     with _open(path) as file:
-        lines = islice(enumerate(file, 1), layout.header_line, None)
-        for number, line in lines:
-            # A spreadsheet's #N/A in the first cell is a bad value, and not a comment.
-            if line.lstrip()[:1] == "#" and (line[1:2] in " #" or line.count(separator) != width - 1):
-                continue
-            if '"' in line:
-                row = _JOIN.join(_quoted(path, number, chain([line], (more for _, more in lines)), separator))
-            else:
-                row = _JOIN.join(line.split()) if separator == " " else line.replace(separator, _JOIN)
-            if row.isspace() or not row:  # To Python, the joining character is white space too.
-                continue
-            count = row.count(_JOIN) + 1
-            if count < width or (count > width and row.split(_JOIN, width)[width].strip()):
-                hint = ". Decimal commas need another separator" if separator == "," and count > width else ""
-                raise RhoplanError(
-                    f"{path}, row {number}: {count} cells, but the header in row {layout.header_line} "
-                    f"has {width}{hint}"
-                )
-            yield number, row
+        rest = zip(file, line_numbers, strict=False)
+        deque(islice(rest, layout.header_line), maxlen=0)
+        while lines := file.readlines(_BATCH_CHARACTERS):
+            numbers, text = list(islice(line_numbers, len(lines))), "".join(lines)
+            if separator == " " or '"' in text or "#" in text:
+                numbers, rows = _one_by_one(path, layout, zip(lines, numbers, strict=True), rest)
+            else:  # Several times faster, and most files have no quotes or comments among their rows.
+                rows = text.replace(separator, _JOIN).split("\n")[: len(lines)]
+            yield pl.Series(numbers, dtype=pl.Int64), pl.Series(rows, dtype=pl.String)
+
+
+def _one_by_one(
+    path: Path, layout: Layout, lines: Iterator[tuple[str, int]], rest: Iterator[tuple[str, int]]
+) -> tuple[list[int], list[str]]:
+    numbers, rows = [], []
+    for line, number in lines:
+        if _is_comment(line, layout):
+            continue
+        if '"' in line:
+            cells = _quoted(
+                path, number, chain([line], (more for more, _ in chain(lines, rest))), layout.separator
+            )
+        else:
+            cells = (
+                line.split() if layout.separator == " " else line.removesuffix("\n").split(layout.separator)
+            )
+        numbers.append(number)
+        rows.append(_JOIN.join(cells))
+    return numbers, rows
+
+
+def _is_comment(line: str, layout: Layout) -> bool:
+    """A full row that starts with a spreadsheet's #N/A holds a bad value, and must not be skipped."""
+    if not line.lstrip().startswith("#"):
+        return False
+    return line[1:2] in " #" or line.count(layout.separator) != len(layout.names) - 1
 
 
 def _quoted(path: Path, number: int, lines: Iterator[str], separator: str) -> list[str]:

@@ -63,9 +63,12 @@ def _ticks_per_second(table: Table, name: str, values: Values) -> float:
 
 
 def _dates(table: Table, name: str, cells: pl.Series) -> Values:
-    tidy = cells.str.to_uppercase().str.replace(",", ".", literal=True).str.replace(r"(\d) (\d)", "${1}T${2}")
-    tidy = tidy.str.replace(r"^(\d\d?:)", "2000-01-01T${1}").str.replace(r" ?(Z|UTC)$", "+00:00")
-    zone = "%#z" if re.search(r"T.*[+-]", tidy[0]) else ""
+    tidy = cells.str.replace_many(
+        [" utc", "z", "t", " ", ","], ["Z", "Z", "T", "T", "."], ascii_case_insensitive=True
+    )
+    if "T" not in tidy[0]:  # A time of day.
+        tidy = "2000-01-01T" + tidy
+    zone = "%#z" if re.search(r"T.*[Z+-]", tidy[0]) else ""
     stamps = tidy.str.to_datetime(f"%Y-%m-%dT%H:%M:%S%.f{zone}", time_unit="ns", strict=False, cache=False)
     for index in (stamps.is_null() | ~cells.str.contains(f"^(?:{_DATE.pattern})")).arg_true().head(1):
         raise BadCell(
