@@ -36,7 +36,7 @@ Outcome = tuple[Reals, float]  # Final states (inputs, 2 × size), and forces an
 Solver = Callable[[Reals, float], Outcome]  # From first states and a tolerance.
 
 SCIPY_SEARCH_INPUTS = 100  # A search on all of them would take minutes.
-SCIPY_REPEATS = 2
+SCIPY_REPEATS = 1  # Each takes seconds.
 
 
 class Solvers:
@@ -161,7 +161,10 @@ def main() -> None:
     torch.set_num_threads(1)
 
     solvers = Solvers(options.model)
-    rivals = {f"scipy {method}": partial(solvers.scipy, method) for method in ("RK23", "RK45")}
+    rivals: dict[str, Solver] = {
+        "step doubling, extrapolated": partial(solvers.ours, partial(step_doubling, extrapolate=True)),
+        **{f"scipy {method}": partial(solvers.scipy, method) for method in ("RK23", "RK45")},
+    }
     for method in (torchode.Tsit5, torchode.Dopri5):
         rivals[f"torchode {method.__name__}"] = solvers.torchode(method)
     inputs = toy(options.model, 0)[1].inputs[: options.inputs]

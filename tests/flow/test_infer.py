@@ -116,6 +116,17 @@ def test_wild_inputs_get_a_status_and_no_label():
     json.dumps(reply.model_dump(), allow_nan=False)
 
 
+def test_extrapolation_ends_nearer_the_fine_grid():
+    def ends(**fields):
+        return np.array([result.trace.q[-1] for result in infer(POINTS[:20], trace=True, **fields).results])
+
+    reference = ends(steps=1024)
+    plain, extrapolated = (
+        np.median(np.abs(ends(tol=0.003, extrapolate=on) - reference)) for on in (False, True)
+    )
+    assert extrapolated < plain / 5
+
+
 def test_the_least_tolerance_can_be_met():
     reply = infer(POINTS[:100], tol=engine().info().min_tol)
     assert {result.status for result in reply.results} == {"ok"}
@@ -130,6 +141,7 @@ def test_the_least_tolerance_can_be_met():
         ({"tol": 1e-9}, "tol: 1e-09 is below what float32 can resolve; use 1e-05"),
         ({"tol": 1e300}, "too large"),
         ({"tol": 0.1, "steps": 4}, "both tol and steps"),
+        ({"extrapolate": True}, "extrapolate needs tol"),
         ({"steps": 0}, "steps: Input should be greater than 0"),
         ({"max_evaluations": 0}, "max_evaluations: Input should be greater than 0"),
         ({"inputs": []}, "inputs: the list is empty"),

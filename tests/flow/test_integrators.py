@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.integrate import solve_ivp
 
 from rhoplan.flow import Status, step_doubling, uniform_grid
 
@@ -77,6 +78,23 @@ def test_step_doubling_converges_at_second_order_with_steps_as_the_cube_root():
     errors = np.log([oscillator_error(end, q, p, omega) for end in ends])
     assert np.polyfit(steps, errors, 1)[0] == pytest.approx(-2, abs=0.15)
     assert np.polyfit(np.log(tolerances), steps, 1)[0] == pytest.approx(-1 / 3, abs=0.02)
+
+
+def test_extrapolation_converges_at_fourth_order_on_a_nonlinear_force():
+    q, p = starts(8, 20) / 2
+    exact = solve_ivp(
+        lambda _, y: np.concatenate([y[q.size :], pendulums(y[: q.size].reshape(q.shape)).ravel()]),
+        (0, SPAN),
+        np.ravel([q, p]),
+        "DOP853",
+        rtol=1e-12,
+        atol=1e-12,
+    ).y[:, -1]
+    ends = [step_doubling(pendulums, q, p, SPAN, tol, extrapolate=True) for tol in (1e-3, 1e-4, 1e-5)]
+    steps = np.log([end.accepted_steps.mean() for end in ends])
+    errors = np.log([np.median(np.abs(np.ravel([end.q, end.p]) - exact)) for end in ends])
+    assert np.polyfit(steps, errors, 1)[0] == pytest.approx(-4, abs=0.4)
+    assert (ends[0].field_evaluations <= 1 + ends[0].leapfrog_calls).all()
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)

@@ -119,7 +119,16 @@ class FlowEngine:
         # The request's limit is not shared out as budgets: an input's answer would depend on its batch.
         budget = min(request.max_evaluations or MAX_INPUT_EVALUATIONS, MAX_INPUT_EVALUATIONS)
         if request.tol is not None:
-            return step_doubling(force, q, p, span, request.tol, max_evaluations=budget, trace=trace)
+            return step_doubling(
+                force,
+                q,
+                p,
+                span,
+                request.tol,
+                extrapolate=request.extrapolate,
+                max_evaluations=budget,
+                trace=trace,
+            )
         steps = request.steps or self._manifest.steps
         return uniform_grid(force, q, p, span, steps, max_evaluations=budget, trace=trace)
 

@@ -23,6 +23,9 @@ class InferRequest(Request):
     steps: PositiveInt | None = Field(
         None, description="Render on a uniform grid. With neither this nor `tol`, the trained grid."
     )
+    extrapolate: bool = Field(
+        False, description="With `tol`: subtract each step's estimated error. Pays from about 0.1 down."
+    )
     max_evaluations: PositiveInt | None = Field(
         None, description="Forces allowed for each input. One that needs more ends with status `budget`."
     )
@@ -49,6 +52,8 @@ class InferRequest(Request):
     def _one_render(self) -> Self:
         if self.tol is not None and self.steps is not None:
             raise ValueError("both tol and steps were given; use tol for step doubling or steps for a grid")
+        if self.extrapolate and self.tol is None:
+            raise ValueError("extrapolate needs tol: a uniform grid has no error estimate")
         return self
 
 

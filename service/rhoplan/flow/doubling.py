@@ -7,8 +7,7 @@ rejection: the position error is known after one, and the rejected midpoint is t
 Arrays are (size, inputs) in this file. numpy is several times slower along a short last axis.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,20 +20,27 @@ MAX_STEP = 1 / 4
 MIN_STEP = 2.0**-16
 
 
-@dataclass
-class _Batch:
+class _Batch(NamedTuple):
     """The inputs still moving. The last axis of every array runs over them."""
 
     rows: Counts
     state: Reals  # (3, size, inputs): q, p and the force at q.
     step: NDArray[np.float64]  # This and the next are fractions of the span.
     left: NDArray[np.float64]
-    retrying: NDArray[np.bool_]  # The last attempt was rejected.
-    last_mid_force: Reals
-    counts: Counts  # (3, inputs): attempts, those accepted, and forces.
+    error: Reals  # Of the last attempt, as is the next.
+    mid_f: Reals
+    accepted: Counts  # Attempts.
+    evaluations: Counts
 
-    def keep(self, chosen: Counts) -> Self:
-        return type(self)(**{name: array.take(chosen, axis=-1) for name, array in vars(self).items()})
+    def take(self, chosen: Counts) -> "_Batch":
+        return _Batch._make([array.take(chosen, -1) for array in self])
+
+
+class _Attempt(NamedTuple):
+    middle: tuple[Reals, Reals, Reals]  # The state after one half step.
+    end: Reals  # And after both.
+    error: Reals  # Against one whole step.
+    evaluations: Counts
 
 
 @np.errstate(over="ignore", invalid="ignore")  # An input that explodes says so in its status.
@@ -45,89 +51,58 @@ def step_doubling(
     span: float,
     tol: float,
     *,
+    extrapolate: bool = False,
     max_evaluations: int = 10_000,
     trace: bool = False,
 ) -> Render:
     """From time 0 to exactly `span`, with each attempt's error, the max-norm over (q, p), within `tol`.
 
     q and p are (inputs, size), and the arithmetic is done in their dtype. No input affects another.
+    `extrapolate` subtracts each attempt's estimated error from its result, which costs no force.
     """
-    rows = np.arange(len(q))
+    rows, zeros = np.arange(len(q)), np.zeros(len(q), dtype=np.intp)
     start = np.array([q.T, p.T, force(q, rows).T], order="C")
-    counts = np.zeros((3, len(q)), dtype=np.intp)
-    counts[2] = 1
-    batch = _Batch(
-        rows=rows,
-        state=start,
-        step=np.full(len(q), FIRST_STEP),
-        left=np.ones(len(q)),
-        retrying=np.zeros(len(q), dtype=bool),
-        last_mid_force=np.zeros_like(start[2]),
-        counts=counts.copy(),
-    )
     recorder = Recorder() if trace else None
     if recorder:
         recorder.add(rows, np.zeros(len(q)), *start.transpose(0, 2, 1))
+    finite = np.isfinite(start).all(axis=(0, 1))  # The others get no step, and so leave at once.
+    error = np.where(finite, 0, np.nan).astype(start.dtype)
+    batch = _Batch(rows, start, FIRST_STEP * finite, np.ones(len(q)), error, start[2], zeros, zeros + 1)
 
-    end, status = np.empty_like(start), np.empty_like(rows)
-    finite = np.isfinite(start).all(axis=(0, 1))
-    stuck = ~finite
-    while batch.rows.size:
-        arrived = batch.left == 0
-        leaving = arrived | stuck | (batch.counts[2] + 3 - batch.retrying > max_evaluations)
-        if leaving.any():
-            gone = leaving.nonzero()[0]
-            places = batch.rows[gone]
-            end[..., places], counts[:, places] = batch.state[..., gone], batch.counts[:, gone]
-            trouble = np.where(finite[gone], Status.MIN_STEP, Status.NON_FINITE)
-            status[places] = np.where(arrived[gone], Status.OK, np.where(stuck[gone], trouble, Status.BUDGET))
-            batch = batch.keep((~leaving).nonzero()[0])
-            if not batch.rows.size:
-                break
-        finite = np.isfinite(_advance(batch, force, span, tol, recorder))
-        stuck = batch.retrying & (batch.step < MIN_STEP)
+    departed: dict[int, _Batch] = {}  # By the number of attempts made.
+    attempts = 0
+    while True:
+        leaving = (batch.left == 0) | (batch.step < MIN_STEP)
+        if 1 + 3 * (attempts + 1) > max_evaluations:
+            leaving |= batch.evaluations + 2 + (batch.error <= tol) > max_evaluations
+        gone = leaving.nonzero()[0]
+        if gone.size == batch.rows.size:
+            return _collect(departed | {attempts: batch}, tol, recorder)
+        if gone.size:
+            departed[attempts], batch = batch.take(gone), batch.take((~leaving).nonzero()[0])
 
-    # The error comes from forces alone, so it cannot see a state that overflowed, or grew so large
-    # that merely storing it costs more than the tolerance.
-    magnitude = np.abs(end[:2]).max(axis=(0, 1))
-    status[(status == Status.OK) & (np.spacing(magnitude) / 2 > tol)] = Status.MIN_STEP
-    status[~np.isfinite(magnitude)] = Status.NON_FINITE
-    attempts, accepted, evaluations = counts
-    return Render(
-        q=end[0].T,
-        p=end[1].T,
-        status=status,
-        accepted_steps=2 * accepted,
-        rejected_steps=attempts - accepted,
-        field_evaluations=evaluations,
-        leapfrog_calls=3 * attempts,
-        trajectories=recorder.trajectories() if recorder else None,
-    )
-
-
-def _advance(batch: _Batch, force: Force, span: float, tol: float, recorder: Recorder | None) -> Reals:
-    """One attempt for every input, then the controller's answer to it. Returns the errors."""
-    step = np.minimum(batch.step, batch.left)
-    middle, end, error, evaluations = _attempt(batch, force, (span * step).astype(batch.state.dtype), tol)
-    accepted = error <= tol  # False for NaN: a shorter step may stay where the force is defined.
-    if recorder:
-        for state, part in ((middle, 0.5), (end, 1.0)):
-            t = span * (1 - (batch.left - part * step))
-            recorder.add(batch.rows[accepted], t[accepted], *(array.T[accepted] for array in state))
-
-    batch.state = np.where(accepted, end, batch.state)
-    batch.left = batch.left - step * accepted
-    growth = np.where(accepted, 1.0 + (error < tol / 4), 0.5)
-    batch.step = np.minimum(step * growth, MAX_STEP)
-    batch.retrying, batch.last_mid_force = ~accepted, middle[2]
-    batch.counts += (np.ones_like(evaluations), accepted, evaluations)
-    return error
+        step = np.minimum(batch.step, batch.left)
+        tried = _attempt(batch, force, (span * step).astype(start.dtype), tol, extrapolate)
+        attempts += 1
+        accepted = tried.error <= tol  # False for NaN: a shorter step may stay where the force is defined.
+        growth = np.where(accepted, np.where(tried.error < tol / 4, 2.0, 1.0), 0.5)
+        if recorder:
+            for state, part in ((tried.middle, 0.5), (tried.end, 1.0)):
+                t = span * (1 - (batch.left - part * step))
+                recorder.add(batch.rows[accepted], t[accepted], *(array.T[accepted] for array in state))
+        batch = _Batch(
+            rows=batch.rows,
+            state=np.where(accepted, tried.end, batch.state),
+            step=np.minimum(step * growth, MAX_STEP),
+            left=batch.left - step * accepted,
+            error=tried.error,
+            mid_f=tried.middle[2],
+            accepted=batch.accepted + accepted,
+            evaluations=batch.evaluations + tried.evaluations,
+        )
 
 
-def _attempt(
-    batch: _Batch, force: Force, h: Reals, tol: float
-) -> tuple[tuple[Reals, ...], tuple[Reals, ...], Reals, Counts]:
-    """The state after each half step, the error against one whole step, and the forces spent."""
+def _attempt(batch: _Batch, force: Force, h: Reals, tol: float, extrapolate: bool) -> _Attempt:
     q, p, f = batch.state
     half, quarter = h / 2, h / 4
 
@@ -140,21 +115,55 @@ def _attempt(
     fine_q = mid_q + half * second_drift
     coarse_q = q + h * (p + half * f)
 
-    # coarse − fine, worked out so that the state cancels and its rounding never enters the error.
+    # Each gap is coarse − fine, worked out so that the state cancels and its rounding never enters.
     change = f - mid_f
-    q_error = h * quarter * np.abs(change).max(axis=0)
-    hopeful = q_error <= tol
-    fresh = hopeful & ~batch.retrying
+    q_gap = h * quarter * change
+    error = np.abs(q_gap).max(axis=0)
+    hopeful = error <= tol
+    fresh = hopeful & (batch.error <= tol)
 
-    # Both ends in one call. Rows that need no force keep the one that they reuse, or a stand-in.
-    ends_f = np.concatenate([mid_f, batch.last_mid_force], axis=1)
+    # Both ends in one call. A retry keeps the rejected midpoint's force; a lost cause keeps a stand-in.
+    ends_f = np.concatenate([mid_f, batch.mid_f], axis=1)
     wanted = np.concatenate([hopeful, fresh]).nonzero()[0]
     if wanted.size:
         ends_q = np.concatenate([fine_q, coarse_q], axis=1).take(wanted, axis=1)
         ends_f[:, wanted] = force(ends_q.T, batch.rows.take(wanted, mode="wrap")).T
     fine_f, coarse_f = ends_f[:, : len(h)], ends_f[:, len(h) :]
-    p_error = quarter * np.abs(change + 2 * coarse_f - mid_f - fine_f).max(axis=0)
+    f_gap = coarse_f - fine_f
+    p_gap = quarter * (change + f_gap + coarse_f - mid_f)
+    np.maximum(error, np.abs(p_gap).max(axis=0), out=error, where=hopeful)
 
-    error = np.where(hopeful, np.maximum(q_error, p_error), q_error)
-    fine_p = second_drift + quarter * fine_f
-    return (mid_q, mid_p, mid_f), (fine_q, fine_p, fine_f), error, 1 + hopeful + fresh
+    end = np.array([fine_q, second_drift + quarter * fine_f, fine_f])
+    if extrapolate:
+        # The fine answer has a quarter of the coarse one's error, so a third of the gap (Richardson).
+        # The force is carried along the same line, which is exact to first order in a gap under `tol`.
+        end -= np.array([q_gap, p_gap, f_gap]) / 3
+    return _Attempt((mid_q, mid_p, mid_f), end, error, 1 + hopeful + fresh)
+
+
+def _collect(departed: dict[int, _Batch], tol: float, recorder: Recorder | None) -> Render:
+    """Put the inputs back in their order, and say why each one left."""
+    end = _Batch._make(np.concatenate(parts, axis=-1) for parts in zip(*departed.values(), strict=True))
+    order = end.rows.argsort()
+    end = end.take(order)
+    attempts = np.repeat(list(departed), [len(batch.rows) for batch in departed.values()])[order]
+
+    # The error comes from forces alone, so it cannot see a state that overflowed, or grew so large
+    # that merely storing it costs more than the tolerance.
+    magnitude = np.abs(end.state[:2]).max(axis=(0, 1))
+    arrived, stuck = end.left == 0, end.step < MIN_STEP
+    first_cause = {
+        Status.NON_FINITE: ~np.isfinite(magnitude) | (stuck & ~np.isfinite(end.error)),
+        Status.OK: arrived & (np.spacing(magnitude) / 2 <= tol),
+        Status.MIN_STEP: arrived | stuck,
+    }
+    return Render(
+        q=end.state[0].T,
+        p=end.state[1].T,
+        status=np.select(list(first_cause.values()), list(first_cause), Status.BUDGET),
+        accepted_steps=2 * end.accepted,
+        rejected_steps=attempts - end.accepted,
+        field_evaluations=end.evaluations,
+        leapfrog_calls=3 * attempts,
+        trajectories=recorder.trajectories() if recorder else None,
+    )
