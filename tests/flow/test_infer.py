@@ -79,6 +79,13 @@ def test_field_evaluations_are_the_rows_that_entered_the_graph(force_rows, field
     assert reply.compute.macs == sum(force_rows) * 2 * 4 * 32 + 2101 * (2 * 8 + 8 * 2)
 
 
+@pytest.mark.parametrize(("count", "trace"), [(1, False), (300, False), (3, True)])
+def test_json_written_in_turns_is_the_whole_reply(count, trace):
+    reply = infer(POINTS[:count], tol=0.3, trace=trace)
+    assert len(reply.results) == count
+    assert json.loads(reply.to_json()) == json.loads(reply.model_dump_json())
+
+
 def test_the_default_is_the_trained_grid():
     (result,) = infer(POINTS[:1]).results
     assert result == infer(POINTS[:1], steps=16).results[0]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from rhoplan.bundle.flow_model import FlowManifest
 from rhoplan.bundle.store import Bundle
-from rhoplan.engine.flow_messages import FlowInfo, InferReply, InferRequest, InferResult, Trace
+from rhoplan.engine.flow_messages import FlowInfo, InferReply, InferRequest, InferResult, Trace, in_turns
 from rhoplan.engine.messages import Compute, Limits, Timing, as_matrix
 from rhoplan.errors import TooLarge
 from rhoplan.flow import Render, Status, Trajectory, step_doubling, uniform_grid
@@ -23,7 +23,6 @@ MAX_INPUT_EVALUATIONS = 20_000
 MAX_TRACED_NUMBERS = 500_000
 
 _CHUNK = 2048  # Inputs rendered together: enough to hide numpy's overhead, few enough to stay in cache.
-_RESULTS_A_TURN = 128  # Results built before other threads get the GIL: about half a millisecond's worth.
 _STATUS_NAMES = [status.name.lower() for status in Status]
 
 
@@ -136,34 +135,32 @@ class FlowEngine:
         probabilities = self._model.probabilities(render.q, render.p)
         overflowed = (render.status == Status.OK) & np.isnan(probabilities).any(axis=1)
         columns = [
+            np.arange(len(probabilities)),
             np.where(overflowed, Status.NON_FINITE, render.status),
             probabilities.argmax(axis=1),
+            probabilities,
             render.accepted_steps,
             render.rejected_steps,
             render.field_evaluations,
             render.leapfrog_calls,
         ]
-        results = []
-        for row, (status, best, accepted, rejected, evaluations, calls) in enumerate(
-            zip(*(column.tolist() for column in columns), strict=True)
-        ):
-            if row and (render.trajectories or row % _RESULTS_A_TURN == 0):
-                # Otherwise a plan in another thread waits 5 ms for the GIL after each of its graph calls.
-                time.sleep(0)
-            finished = status == Status.OK
-            results.append(
-                InferResult(
-                    label=self._manifest.labels[best] if finished else None,
-                    probabilities=probabilities[row].tolist() if finished else None,
-                    accepted_steps=accepted,
-                    rejected_steps=rejected,
-                    field_evaluations=evaluations,
-                    leapfrog_calls=calls,
-                    status=_STATUS_NAMES[status],
-                    trace=_trace(render.trajectories[row]) if render.trajectories else None,
-                )
+        paths = render.trajectories
+        return [
+            InferResult(
+                label=self._manifest.labels[best] if status == Status.OK else None,
+                probabilities=shares if status == Status.OK else None,
+                accepted_steps=accepted,
+                rejected_steps=rejected,
+                field_evaluations=evaluations,
+                leapfrog_calls=calls,
+                status=_STATUS_NAMES[status],
+                trace=_trace(paths[row]) if paths else None,
             )
-        return results
+            for turn in in_turns(len(probabilities), traced=bool(paths))
+            for row, status, best, shares, accepted, rejected, evaluations, calls in zip(
+                *(column[turn].tolist() for column in columns), strict=True
+            )
+        ]
 
 
 def _trace(path: Trajectory) -> Trace:

@@ -1,8 +1,10 @@
 """What `/infer` takes and gives, and what `/models` says of a flow network."""
 
+import time
+from collections.abc import Iterator
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, field_validator, model_validator
 
 from rhoplan.bundle.flow_model import Label
 from rhoplan.engine.messages import Compute, Matrix, Request, Timing
@@ -10,6 +12,20 @@ from rhoplan.engine.messages import Compute, Matrix, Request, Timing
 # States reach about 100, where float32's numbers are 7.6e-6 apart.
 MIN_TOL = 1e-5
 MAX_TOL = 1e6
+
+_RESULTS_A_TURN = 128  # About half a millisecond's work.
+
+
+def in_turns(count: int, traced: bool) -> Iterator[slice]:
+    """Short runs of results, with the GIL given up between them.
+
+    Otherwise a plan in another thread would wait 5 ms for it after each of its graph calls.
+    """
+    size = 1 if traced else _RESULTS_A_TURN
+    for start in range(0, count, size):
+        if start:
+            time.sleep(0)
+        yield slice(start, start + size)
 
 
 class InferRequest(Request):
@@ -77,6 +93,9 @@ class InferResult(BaseModel):
     trace: Trace | None = Field(None, exclude_if=lambda trace: trace is None)
 
 
+_RESULTS = TypeAdapter(list[InferResult])
+
+
 class InferReply(BaseModel):
     model: str
     version: str
@@ -84,6 +103,13 @@ class InferReply(BaseModel):
     results: list[InferResult]
     compute: Compute
     timing: Timing
+
+    def to_json(self) -> bytes:
+        """The same document as `model_dump_json`, written in turns so that other threads keep running."""
+        traced = any(result.trace for result in self.results[:1])
+        runs = (_RESULTS.dump_json(self.results[turn])[1:-1] for turn in in_turns(len(self.results), traced))
+        rest = self.model_dump_json(exclude={"results"}).encode()
+        return b'%s,"results":[%s]}' % (rest[:-1], b",".join(runs))
 
 
 class FlowInfo(BaseModel):
