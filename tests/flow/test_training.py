@@ -112,6 +112,16 @@ def test_features_are_taken_in_the_order_named(tmp_path):
     assert (examples.features, examples.inputs[0].tolist()) == (("b", "a"), [20, 1.5])
 
 
+def test_two_encodings_of_an_accent_are_one_label(tmp_path):
+    text = CLEAN.replace("20,up", "20,ros\u00e9").replace("40,up", "40,rose\u0301")
+    assert read_examples(saved(tmp_path, text), None, None).labels == ("down", "rosé")
+
+
+def test_a_label_with_one_row_is_pointed_out(tmp_path, capsys):
+    read_examples(saved(tmp_path, CLEAN + "1.5,20,up\n2.5,10,dwon\n"), None, None)
+    assert "may be misspelt: 'dwon'" in capsys.readouterr().err
+
+
 def test_a_column_of_row_numbers_is_pointed_out(tmp_path, capsys):
     read_examples(saved(tmp_path, "id,a,label\n1,5,x\n2,3,x\n3,9,y\n4,1,y\n"), None, None)
     assert "column 'id' counts the rows" in capsys.readouterr().err
@@ -129,7 +139,8 @@ def test_a_column_of_row_numbers_is_pointed_out(tmp_path, capsys):
         (CLEAN.replace("10", ""), [], "row 3, column 'b': the cell is empty"),
         (CLEAN.replace("10", "1e300"), [], "row 3, column 'b': the cell is beyond float32"),
         (CLEAN.replace("40,up", "40,"), [], "row 4, column 'label': the label is empty"),
-        (CLEAN.replace("40,up", "40,Up"), [], "row 4.*'Up' and the earlier 'up' differ only in letter case"),
+        (CLEAN.replace("40,up", "40,Up"), [], "row 4.*'Up' and the earlier 'up' differ only in case"),
+        (CLEAN.replace("40,up", "40,up."), [], "row 4.*Spell one class one way"),
     ],
 )
 def test_a_bad_table_is_refused_with_the_place_and_nothing_is_written(tmp_path, text, flags, cause):

@@ -57,8 +57,8 @@ def flow(
         "too few to hold any out" if accuracy is None else f"{accuracy:.1%} right on {len(heldout)} held out"
     )
     terminal.out.print(f"Wrote {out}: trained on {len(training)} rows, {score}.", soft_wrap=True)
-    terminal.out.print(f"Inputs, in order: {', '.join(training.features)}")
-    terminal.out.print(f"Labels: {', '.join(map(str, training.labels))}")
+    terminal.out.print(f"Inputs, in order: {', '.join(map(repr, training.features))}")
+    terminal.out.print(f"Labels: {', '.join(map(repr, training.labels))}")
 
 
 def _prepare(

@@ -1,8 +1,10 @@
 """A user's table as labelled examples."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -36,6 +38,8 @@ def read_examples(path: Path, label: str | None, features: Sequence[str] | None)
             f"{path}: column {quote(label)} has {len(labels)} different value(s) in {len(values)} rows. "
             f"A classifier needs 2 to {MAX_CLASSES} classes, and at least twice as many rows"
         )
+    if lone := [str(value) for value, rows in Counter(values).items() if rows == 1]:
+        console.print(f"warning: these labels have one row each, and may be misspelt: {listing(lone)}")
     places = {value: place for place, value in enumerate(labels)}
     inputs = np.column_stack([_feature(table, name) for name in names])
     return Examples(tuple(names), tuple(labels), inputs, np.array([places[value] for value in values]))
@@ -43,16 +47,16 @@ def read_examples(path: Path, label: str | None, features: Sequence[str] | None)
 
 def _labels(table: Table, name: str) -> Sequence[Label]:
     """Whole numbers if every cell is one, and otherwise the cells' text."""
-    cells = table.text(name)
+    cells = [normalize("NFC", cell) for cell in table.text(name)]
     if "" in cells:
         raise BadCell(f"{table.place(cells.index(''), name)}: the label is empty. Fill it or remove the row")
     spellings: dict[str, str] = {}
     for cell in dict.fromkeys(cells):
-        earlier = spellings.setdefault(cell.casefold(), cell)
+        earlier = spellings.setdefault(normalize("NFKC", cell).casefold().rstrip(".\0"), cell)
         if earlier != cell and len(cell) > 1:  # The letters a and A may well be two classes.
             raise BadCell(
                 f"{table.place(cells.index(cell), name)}: {quote(cell)} and the earlier {quote(earlier)} "
-                "differ only in letter case. Spell one class one way"
+                "differ only in case, width or a last mark. Spell one class one way"
             )
     numbers = {cell: int(match[1]) for cell in set(cells) if (match := _WHOLE.fullmatch(cell))}
     return [numbers[cell] for cell in cells] if numbers.keys() == set(cells) else cells

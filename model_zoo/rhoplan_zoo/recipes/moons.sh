@@ -1,0 +1,3 @@
+#!/bin/sh
+# From the top of a checkout. The settings are the defaults, and the manifest records them.
+rhoplan-train flow moons --seed 0 --out model_zoo/rhoplan_zoo/bundles/moons
