@@ -1,26 +1,31 @@
-"""The service's own errors. The server maps each to a status; commands print the message."""
+"""The service's own errors. A refusal is the client's RequestError, in-process as over HTTP."""
 
 from collections.abc import Iterable
 
 from pydantic import ValidationError
 
-from rhoplan_client.errors import RhoplanError
+from rhoplan_client.errors import RequestError, RhoplanError
 
 __all__ = ["BadBundle", "InvalidRequest", "RhoplanError", "TooLarge", "UnknownModel", "explain", "quote"]
 
 MAX_CAUSES = 10
+_UNION_TAGS = ("<number>", "<list>", "<object>")  # pydantic puts these in a place; no user wrote them.
 
 
-class InvalidRequest(RhoplanError):
-    """Bad values or unknown fields (422)."""
+class InvalidRequest(RequestError):
+    """Bad values or unknown fields."""
 
 
-class UnknownModel(RhoplanError):
-    """No model has that name (404)."""
+class UnknownModel(RequestError):
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail, 404)
 
 
-class TooLarge(RhoplanError):
-    """More bytes or more work than a limit allows (413)."""
+class TooLarge(RequestError):
+    """More bytes or more work than a limit allows."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail, 413)
 
 
 class BadBundle(RhoplanError):
@@ -38,7 +43,7 @@ def explain(error: ValidationError, known_fields: Iterable[str] = ()) -> str:
     found = error.errors(include_url=False, include_input=False, include_context=False)
     causes = []
     for cause in found[:MAX_CAUSES]:
-        place = ".".join(str(part)[:40] for part in cause["loc"][:6])
+        place = ".".join(str(part)[:40] for part in cause["loc"][:6] if part not in _UNION_TAGS)
         message = "unknown field" if cause["type"] == "extra_forbidden" else cause["msg"][:200]
         causes.append(f"{place}: {message}".removeprefix(": ").replace("Value error, ", ""))
     text = "; ".join(causes)

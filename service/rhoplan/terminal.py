@@ -16,9 +16,7 @@ out = Console(markup=False, emoji=False, highlight=False)
 
 
 def make_app(summary: str) -> typer.Typer:
-    return typer.Typer(
-        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-    )
+    return typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def print_json(result: Any) -> None:

@@ -3,8 +3,7 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +13,12 @@ from safetensors.torch import save
 from torch import nn
 
 from rhoplan.errors import RhoplanError
+from rhoplan_training.files import replacing
 
 FORMAT_VERSION = 1
 _SAVE_EVERY_S = 60.0
 
 Parts = Mapping[str, nn.Module | torch.optim.Optimizer]
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Write to the yielded path. `path` appears whole or not at all, even if the process is killed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    yield partial
-    partial.replace(path)
 
 
 def save_checkpoint(path: Path, parts: Parts, notes: Mapping[str, Any]) -> None:
@@ -40,9 +31,7 @@ def save_checkpoint(path: Path, parts: Parts, notes: Mapping[str, Any]) -> None:
             state = {f"{index}.{key}": value for index, slot in slots.items() for key, value in slot.items()}
         tensors |= {f"{name}/{key}": value.detach().cpu().contiguous() for key, value in state.items()}
     with replacing(path) as partial:
-        partial.write_bytes(
-            save(tensors, {"format_version": str(FORMAT_VERSION), "notes": json.dumps(notes)})
-        )
+        partial.write_bytes(save(tensors, {"format_version": str(FORMAT_VERSION), "notes": json.dumps(notes)}))
 
 
 def load_checkpoint(path: Path, parts: Parts) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class Calibration(Record):
     env: str | None
     controls: bool | None  # Whether `full` beat a random policy. Offline calibration cannot tell.
     prior_suffices: bool  # Whether the prior alone met `auto`'s target.
+    shallow_suffices: bool | None  # Whether `full` at the shallowest exit did. None: too close to call.
     budget_ms: float | None = None
     auto: Choice
     router: Choice

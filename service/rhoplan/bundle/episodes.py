@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +46,7 @@ def save_episodes(path: Path, episodes: Sequence[Episode]) -> None:
         )
 
 
-def load_episodes(path: Path) -> list[Episode]:
+def load_episodes(path: Path | BinaryIO) -> list[Episode]:
     with np.load(path, allow_pickle=False) as file:
         if file["format_version"] != FORMAT_VERSION:
             raise RhoplanError(
@@ -57,6 +58,5 @@ def load_episodes(path: Path) -> list[Episode]:
         actions = np.split(file["actions"], cuts)
         rewards = np.split(file["rewards"], cuts) if file["rewards"].size else [None] * len(lengths)
         return [
-            Episode(*parts)
-            for parts in zip(observations, actions, rewards, file["terminated"].tolist(), strict=True)
+            Episode(*parts) for parts in zip(observations, actions, rewards, file["terminated"].tolist(), strict=True)
         ]

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from rhoplan.bundle.episodes import Floats
 
@@ -37,7 +37,7 @@ class Interface(Record):
     action_repeat: PositiveInt = 1
     period_s: PositiveFloat | None = None  # Of one decision, so with the repeat included.
     angles: tuple[NonNegativeInt, ...] = ()  # Positions in the flat observation; radians.
-    frames: PositiveInt = 1  # Observations that the encoder sees: the newest, and `frames - 1` before it.
+    frames: int = Field(1, ge=1, le=9)  # Observations that the encoder sees, the newest included.
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -32,9 +32,14 @@ class Twin(Record):
 
     k: PositiveInt
     seed: int
-    errors: dict[int, float | None]  # By depth; None where not finite.
+    errors: dict[int, float | None] = Field(min_length=2)  # By depth; None where not finite.
     persistence_error: float | None
     healthy: bool
+
+    @property
+    def rho(self) -> float | None:
+        shallow, full = self.errors[min(self.errors)], self.errors[max(self.errors)]
+        return shallow / full if shallow is not None and full else None
 
 
 class WorldModelManifest(Manifest):
@@ -48,7 +53,7 @@ class WorldModelManifest(Manifest):
     search: Search
     env: str | None = None
     goal: tuple[float | None, ...] | None = None  # Flat, in the robot's units; used when a request has none.
-    twins: tuple[Twin, ...] = ()
+    twins: tuple[Twin, ...] = ()  # The first is the served model.
     calibration: Calibration | None = None
 
     @property

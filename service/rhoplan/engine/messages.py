@@ -77,7 +77,5 @@ def within_float32(values: NDArray[np.float64], field: str) -> NDArray[np.float6
     beyond = np.abs(values) > _FLOAT32_MAX
     if beyond.any():
         place = "".join(f"[{index}]" for index in np.argwhere(beyond)[0])
-        raise InvalidRequest(
-            f"{field}{place} is {values[beyond][0]:g}, beyond float32's range of ±{_FLOAT32_MAX:.1e}"
-        )
+        raise InvalidRequest(f"{field}{place} is {values[beyond][0]:g}, beyond float32's range of ±{_FLOAT32_MAX:.1e}")
     return values

@@ -5,21 +5,21 @@ Neither depends on a world model, so twins trained on the result differ only in 
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import PositiveInt
 
 from rhoplan.bundle.episodes import Episode, load_episodes, save_episodes
-from rhoplan.bundle.interface import Entry, Interface, Record
+from rhoplan.bundle.interface import Entry, Interface
 from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import Environment, EnvSpec, hold, make_env
-from rhoplan_training.checkpoint import SaveTimer, load_checkpoint, replacing, save_checkpoint
+from rhoplan_training.checkpoint import SaveTimer, load_checkpoint, save_checkpoint
+from rhoplan_training.config import CollectConfig
 from rhoplan_training.data.dataset import Dataset
 from rhoplan_training.data.replay import Replay
-from rhoplan_training.models.explorer import Explorer, ExplorerConfig, ExplorerTrainer
+from rhoplan_training.files import replacing
+from rhoplan_training.models.explorer import Explorer, ExplorerTrainer
 from rhoplan_training.progress import progress
 from rhoplan_training.seeds import collection_seed
 
@@ -27,12 +27,6 @@ EXPLORER_FILE = "explorer.safetensors"
 
 # Observation to action, with the action's bounds at ±1.
 Policy = Callable[[NDArray[np.float64]], NDArray[np.floating]]
-
-
-class CollectConfig(Record):
-    policy: Literal["explorer", "random"] = "explorer"
-    decisions: PositiveInt = 60_000  # At least: the last episode runs to its end.
-    explorer: ExplorerConfig = ExplorerConfig()
 
 
 def interface_of(spec: EnvSpec, action_repeat: int) -> Interface:
@@ -87,9 +81,7 @@ def run_episode(env: Environment, interface: Interface, policy: Policy, seed: in
             )
 
 
-def _gather(
-    env: Environment, interface: Interface, config: CollectConfig, seed: int, folder: Path
-) -> list[Episode]:
+def _gather(env: Environment, interface: Interface, config: CollectConfig, seed: int, folder: Path) -> list[Episode]:
     settings = config.explorer
     torch.manual_seed(seed)
     explorer = Explorer(interface.observation_size, interface.action_size, settings)
@@ -122,11 +114,9 @@ def _gather(
             if not learning or replay.size // 1000 > before // 1000:
                 _rescale(explorer, replay, episodes if not learning else None)
             if learning:
-                for _ in range(
-                    before // settings.decisions_per_update, replay.size // settings.decisions_per_update
-                ):
+                for _ in range(before // settings.decisions_per_update, replay.size // settings.decisions_per_update):
                     trainer.update(replay.sample())
-            recent = np.mean([np.sum(episode.rewards) for episode in episodes[-10:]])
+            recent = np.mean([each.rewards.sum() for each in episodes[-10:] if each.rewards is not None])
             report(min(replay.size, config.decisions), f"return {recent:.0f}")
             if timer.due() or replay.size >= config.decisions:
                 with replacing(replay_file) as partial:
@@ -141,5 +131,5 @@ def _rescale(explorer: Explorer, replay: Replay, first_episodes: list[Episode] |
     explorer.scale.copy_(torch.tensor(normalisation.scale))
     if first_episodes:
         # Fixed before learning starts: changing it later would change what the critic's outputs mean.
-        largest = max(float(np.abs(episode.rewards).max()) for episode in first_episodes)
+        largest = max(float(np.abs(each.rewards).max()) for each in first_episodes if each.rewards is not None)
         explorer.value_unit.fill_(max(largest, 1.0))

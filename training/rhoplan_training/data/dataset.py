@@ -9,7 +9,7 @@ import numpy as np
 
 from rhoplan.bundle.episodes import Episode, load_episodes, save_episodes
 from rhoplan.bundle.interface import Interface, Record
-from rhoplan_training.checkpoint import replacing
+from rhoplan_training.files import replacing
 
 
 class _Description(Record):
@@ -43,9 +43,7 @@ class Dataset:
                 save_episodes(partial, episodes)
         # Written last: its presence says that the data set is whole.
         with replacing(folder / "dataset.json") as partial:
-            partial.write_text(
-                _Description(interface=self.interface, warnings=self.warnings).model_dump_json()
-            )
+            partial.write_text(_Description(interface=self.interface, warnings=self.warnings).model_dump_json())
 
     @staticmethod
     def exists(folder: Path) -> bool:

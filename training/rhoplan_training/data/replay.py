@@ -5,7 +5,8 @@ import torch
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface, Normalisation
-from rhoplan_training.models.explorer import ExplorerConfig, Transitions
+from rhoplan_training.config import ExplorerConfig
+from rhoplan_training.models.explorer import Transitions
 
 
 class Replay:
@@ -25,9 +26,7 @@ class Replay:
         returns = np.correlate(np.pad(episode.rewards, (0, steps - 1)), discount ** np.arange(steps))
         bootstrap = np.where(episode.terminated & (later == length), 0.0, discount ** (later - now))
         actions = self._interface.unit_actions(episode.actions)
-        rows = np.column_stack(
-            [episode.observations[:-1], actions, returns, episode.observations[later], bootstrap]
-        )
+        rows = np.column_stack([episode.observations[:-1], actions, returns, episode.observations[later], bootstrap])
         if self.size + length > len(self._rows):
             self._rows = torch.cat([self._rows, torch.empty(self.size + length, self._rows.shape[1])])
         self._rows[self.size : self.size + length] = torch.from_numpy(rows)

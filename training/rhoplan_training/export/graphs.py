@@ -102,9 +102,7 @@ class GraphBuilder:
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         graph = helper.make_graph(self._nodes, self._name, self._inputs, [_batch(name, width)], self._weights)
         opsets = [helper.make_opsetid("", _OPSET)]
-        model = helper.make_model(
-            graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="rhoplan"
-        )
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="rhoplan")
         self._graphs.add(self._name, model)
 
 
@@ -119,9 +117,7 @@ def check_close(name: str, exported: NDArray[np.floating], expected: Tensor) -> 
     reference = expected.detach().cpu().numpy()
     gap = float(np.abs(exported - reference).max())
     if not gap <= 1e-4 * max(1.0, float(np.abs(reference).max())):  # Written so that NaN fails.
-        raise RhoplanError(
-            f"{name}.onnx differs from the trained network by {gap:.3g}; no bundle was written"
-        )
+        raise RhoplanError(f"{name}.onnx differs from the trained network by {gap:.3g}; no bundle was written")
 
 
 def _batch(name: str, width: int) -> onnx.ValueInfoProto:

@@ -5,24 +5,11 @@ import math
 from typing import NamedTuple
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rhoplan.bundle.interface import Record
+from rhoplan_training.config import ExplorerConfig
 from rhoplan_training.models.layers import mlp
-
-
-class ExplorerConfig(Record):
-    actor_width: PositiveInt = 128
-    critic_width: PositiveInt = 256
-    batch: PositiveInt = 128
-    rate: PositiveFloat = 1e-3
-    discount: float = Field(0.97, gt=0, lt=1)  # A decision.
-    return_steps: PositiveInt = 3
-    decisions_per_update: PositiveInt = 2
-    random_decisions: PositiveInt = 2500
-    target_momentum: float = Field(0.99, ge=0, lt=1)
 
 
 class Transitions(NamedTuple):
@@ -51,9 +38,7 @@ class Explorer(nn.Module):
         self.log_temperature = nn.Parameter(torch.tensor(math.log(0.1)))
         self.register_buffer("mean", torch.zeros(observation_size))
         self.register_buffer("scale", torch.ones(observation_size))
-        self.register_buffer(
-            "value_unit", torch.ones(())
-        )  # The return that a critic's output of 1 stands for.
+        self.register_buffer("value_unit", torch.ones(()))  # The return that a critic's output of 1 stands for.
 
     def standardise(self, observations: Tensor) -> Tensor:
         return (observations - self.mean) / self.scale

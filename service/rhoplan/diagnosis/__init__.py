@@ -1,0 +1,1 @@
+"""ρ, depth curves and the regime rule."""

@@ -1,0 +1,64 @@
+"""ρ of exported graphs: what `/diagnose`, the build's audit and the study all compute."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.interface import Interface, Normalisation
+from rhoplan.diagnosis.rho import Rho, Trajectory, audit_windows, every_window, measure
+from rhoplan.runtime.exits import Exits
+from rhoplan.runtime.graph import Graph, RuntimeOptions
+
+Space = Literal["latent", "observation"]
+
+
+class Audit(NamedTuple):
+    result: Rho
+    windows: int
+    probe_r2: float | None  # In observation space: how much of the observation the linear probe explains.
+
+
+def trajectories(episodes: Sequence[Episode], interface: Interface, normalisation: Normalisation) -> list[Trajectory]:
+    """Episodes in the model's units."""
+    return [
+        (
+            normalisation.apply(interface.features(episode.observations)),
+            np.clip(interface.unit_actions(episode.actions), -1e4, 1e4).astype(np.float32),
+        )
+        for episode in episodes
+    ]
+
+
+def audit(
+    files: Mapping[str, bytes],
+    depths: Sequence[int],
+    episodes: Sequence[Trajectory],
+    options: RuntimeOptions,
+    *,
+    horizon: int = 10,
+    space: Space = "latent",
+    sample: bool = True,
+) -> Audit:
+    """On the fixed sample of windows, or with `sample=False` on all."""
+    exits = Exits(files, options)
+    windows = (audit_windows if sample else every_window)(episodes, horizon)
+    if space == "latent":
+        result = measure(exits.encode, exits.step, depths, episodes, windows, horizon, exits.encode_target)
+        return Audit(result, len(windows), None)
+    probe = Graph(files, "probe", options)
+    features = np.concatenate([observations for observations, _ in episodes])
+    probed = probe(exits.encode(features))
+    size = probed.shape[1]  # The newest frame's features come first.
+    frames = features[:, :size].astype(np.float64)
+    variance = frames.var(axis=0).mean()
+    r2 = 1 - np.square(probed - frames).mean() / variance if variance else math.nan
+    result = measure(exits.encode, exits.step, depths, episodes, windows, horizon, lambda rows: rows[:, :size], probe)
+    return Audit(result, len(windows), finite(r2))
+
+
+def finite(value: float) -> float | None:
+    """JSON has no NaN."""
+    return float(value) if math.isfinite(value) else None

@@ -1,0 +1,149 @@
+"""What `/diagnose` takes and gives, and a bundle's answers to it."""
+
+import io
+import threading
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rhoplan.bundle.calibration import Calibration
+from rhoplan.bundle.episodes import Episode, load_episodes
+from rhoplan.bundle.store import Bundle
+from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
+from rhoplan.diagnosis.audit import Audit, Space, audit, finite, trajectories
+from rhoplan.diagnosis.regime import Regime
+from rhoplan.diagnosis.verdict import PAPER_SEEDS, advise, judge
+from rhoplan.engine.messages import Limits, Matrix, Request, as_matrix
+from rhoplan.errors import InvalidRequest, TooLarge
+from rhoplan.runtime.graph import RuntimeOptions
+
+MAX_EPISODES = 1000
+
+
+class Trajectory(Request):
+    observations: Matrix = Field(description="Flat, one row a decision.")
+    actions: Matrix = Field(description="Action t is taken from observation t.")
+
+
+class DiagnoseRequest(Request):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "model": "cartpole-swingup",
+                    "horizon": 1,
+                    "episodes": [{"observations": [[0, -1, 0, 0, 0], [0.01, -1, 0.01, 0.4, -0.6]], "actions": [[1]]}],
+                }
+            ]
+        }
+    )
+
+    model: str | None = None
+    horizon: int = Field(10, ge=1, le=50)
+    space: Space = "latent"
+    episodes: Annotated[list[Trajectory], Field(fail_fast=True, min_length=1, max_length=MAX_EPISODES)] | None = Field(
+        None, description="The caller's own trajectories. Without them, the bundle's held-out ones."
+    )
+
+
+class DiagnoseReply(BaseModel):
+    """A figure that is not finite is null."""
+
+    model: str
+    version: str
+    horizon: int
+    space: Space
+    windows: int
+    rho: float | None
+    rho_ci: tuple[float, float] | None
+    errors: dict[int, float | None]
+    curve: dict[int, float | None]
+    best_depth: int | None
+    persistence_error: float | None
+    probe_r2: float | None = Field(description="In observation space: the linear probe's R² on these episodes.")
+    healthy: bool
+    regime: Regime
+    reason: str | None = Field(description="Why the regime is undetermined.")
+    rho_k1: float | None
+    rho_k4: float | None
+    seeds: int
+    provisional: bool
+    advice: str
+    calibration: Calibration | None
+
+
+class Diagnoser:
+    def __init__(self, bundle: Bundle[WorldModelManifest], options: RuntimeOptions, limits: Limits) -> None:
+        self._bundle, self._options, self._limits = bundle, options, limits
+        self._cache: dict[tuple[int, Space], Audit] = {}  # At most 50 horizons in two spaces.
+        self._computing = threading.Lock()
+
+    def __call__(self, request: DiagnoseRequest) -> DiagnoseReply:
+        if request.episodes is not None:
+            return self._reply(request, self._audit(request, self._checked(request.episodes, request.horizon)))
+        key = request.horizon, request.space
+        if key not in self._cache:
+            with self._computing:
+                if key not in self._cache:
+                    heldout = load_episodes(io.BytesIO(self._bundle.files[HELDOUT_FILE]))
+                    self._cache[key] = self._audit(request, heldout)
+        return self._reply(request, self._cache[key])
+
+    def _checked(self, sent: list[Trajectory], horizon: int) -> list[Episode]:
+        calls = horizon * sum(max(0, len(each.observations) - horizon) for each in sent)
+        if calls > self._limits.max_predictor_calls:
+            raise TooLarge(
+                f"these episodes need {calls:,} predictor calls at each exit, and the limit is "
+                f"{self._limits.max_predictor_calls:,}: send fewer, or shorten the horizon"
+            )
+        interface = self._bundle.manifest.interface
+        for index, each in enumerate(sent):
+            if not each.observations:
+                raise InvalidRequest(f"episodes[{index}].observations is empty")
+        return [
+            Episode(
+                as_matrix(each.observations, interface.observation_size, f"episodes[{index}].observations"),
+                as_matrix(each.actions, interface.action_size, f"episodes[{index}].actions"),
+            )
+            for index, each in enumerate(sent)
+        ]
+
+    def _audit(self, request: DiagnoseRequest, episodes: list[Episode]) -> Audit:
+        manifest = self._bundle.manifest
+        return audit(
+            self._bundle.files,
+            manifest.depths,
+            trajectories(episodes, manifest.interface, manifest.normalisation),
+            self._options,
+            horizon=request.horizon,
+            space=request.space,
+            sample=request.episodes is None,
+        )
+
+    def _reply(self, request: DiagnoseRequest, found: Audit) -> DiagnoseReply:
+        manifest, result = self._bundle.manifest, found.result
+        errors = {depth: finite(error) for depth, error in result.errors.items()}
+        verdict = judge(manifest.twins, result.fault)
+        return DiagnoseReply(
+            model=self._bundle.name,
+            version=self._bundle.version,
+            horizon=request.horizon,
+            space=request.space,
+            windows=found.windows,
+            rho=finite(result.rho),
+            rho_ci=result.rho_ci,
+            errors=errors,
+            curve={depth: finite(ratio) for depth, ratio in result.curve.items()},
+            best_depth=min(
+                (depth for depth in errors if errors[depth] is not None),
+                key=result.errors.__getitem__,
+                default=None,
+            ),
+            persistence_error=finite(result.persistence_error),
+            probe_r2=found.probe_r2,
+            healthy=result.healthy,
+            provisional=verdict.seeds < PAPER_SEEDS,
+            advice=advise(verdict, result.fault, manifest.calibration),
+            calibration=manifest.calibration,
+            **verdict._asdict(),
+        )

@@ -1,0 +1,116 @@
+"""What `/plan` takes and gives, and what `/models` says of a world model."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, PositiveFloat, PositiveInt, Tag
+
+from rhoplan.bundle.calibration import Depth
+from rhoplan.engine.messages import Compute, Matrix, Request, Timing, Vector
+
+Preset = Literal["auto", "router", "full", "paper", "policy"]
+
+
+def _json_type(value: Any) -> str:
+    return "<object>" if isinstance(value, dict) else "<list>" if isinstance(value, list) else "<number>"
+
+
+def _one_of(expected: str) -> Discriminator:
+    """Choosing a union's member by JSON type gives one error for one mistake, and parses the value once."""
+    return Discriminator(_json_type, custom_error_type="shape", custom_error_message=f"expected {expected}")
+
+
+Numbers = Annotated[Annotated[float, Tag("<number>")] | Annotated[Vector, Tag("<list>")], _one_of("numbers")]
+Observation = Annotated[
+    Annotated[Vector, Tag("<list>")] | Annotated[dict[str, Numbers], Field(fail_fast=True), Tag("<object>")],
+    _one_of("a list of numbers, or an object keyed by the model's observation names"),
+]
+_Gappy = Annotated[list[float | None], Field(fail_fast=True), Tag("<list>")]
+_GappyNumbers = Annotated[Annotated[float | None, Tag("<number>")] | _Gappy, _one_of("numbers or nulls")]
+PartialObservation = Annotated[
+    _Gappy | Annotated[dict[str, _GappyNumbers], Field(fail_fast=True), Tag("<object>")],
+    _one_of("a list of numbers and nulls, or an object keyed by the model's observation names"),
+]
+
+
+class PlanRequest(Request):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"model": "cartpole-swingup", "observation": [0.0, -1.0, 0.0, 0.0, 0.0], "seed": 7}]
+        }
+    )
+
+    model: str | None = Field(None, description="The server's default model if left out.")
+    observation: Observation = Field(description="Flat, or keyed by name. In the robot's own units.")
+    preset: Preset = "auto"
+    depth: Depth | None = Field(None, description="An exit depth, `routed` or `cascade`.")
+    horizon: PositiveInt | None = Field(None, description="In decisions.")
+    candidates: PositiveInt | None = None
+    iterations: PositiveInt | None = None
+    threshold: float | None = Field(
+        None, ge=0, le=1, description="For routed depth: from 0 (all deepest) to 1 (all shallowest)."
+    )
+    cascade_depth: int | None = Field(None, description="The exit at which a cascade first scores.")
+    warm_start: Matrix | None = Field(None, description="The last reply's `actions`, less those executed or pending.")
+    goal: PartialObservation | None = Field(None, description="Replaces the learned reward, value and prior.")
+    goal_weights: PartialObservation | None = None
+    pending_actions: Matrix | None = Field(None, description="Decisions that will run before this plan does.")
+    action_low: Numbers | None = Field(None, description="A tighter bound for this request. Hard.")
+    action_high: Numbers | None = None
+    previous_action: Vector | None = None
+    max_action_change: Numbers | None = Field(None, description="Between decisions. Hard.")
+    history: Annotated[list[Observation], Field(fail_fast=True)] | None = Field(
+        None, description="Earlier observations, one decision apart and oldest first."
+    )
+    seed: int | None = Field(None, ge=0, lt=2**64)
+    deadline_ms: PositiveFloat | None = Field(None, description="Counted from the request's arrival.")
+
+
+class Settings(BaseModel):
+    """What the preset and the overrides came to."""
+
+    preset: Preset
+    calibrated: bool = Field(description="Whether calibration measured exactly this planner for this objective.")
+    depth: Depth | None
+    horizon: int
+    candidates: int
+    iterations: int
+    threshold: float | None = Field(None, exclude_if=lambda value: value is None)
+    cascade_depth: int | None = Field(None, exclude_if=lambda value: value is None)
+
+
+class PlanReply(BaseModel):
+    model: str
+    version: str
+    action: list[float]
+    actions: list[list[float]]
+    action_repeat: int
+    history: int = Field(description="How many earlier observations the model uses.")
+    predicted_return: float | None = Field(description="The mean score of the candidates that make the plan.")
+    stopped: Literal["done", "deadline"]
+    iterations_done: int
+    seed: int
+    settings: Settings
+    compute: Compute
+    timing: Timing
+
+
+class WorldModelInfo(BaseModel):
+    name: str
+    kind: Literal["world_model"] = "world_model"
+    version: str
+    env: str | None = Field(description="The simulator that it was built from, if any.")
+    observation_size: int
+    observation: dict[str, list[int]] = Field(description="Names and shapes, in the flat order.")
+    history: int = Field(description="How many earlier observations the model uses.")
+    action_low: list[float]
+    action_high: list[float]
+    action_repeat: int
+    period_s: float | None = Field(description="Of one decision.")
+    depths: list[int]
+    horizon: int
+    presets: list[Preset]
+    has_reward: bool
+    goal: list[float | None] | None
+    calibrated: bool
+    controls: bool | None = Field(description="Whether it beat a random policy in closed loop. Null if untried.")
+    rho: float | None = Field(description="At horizon 10, as audited when the bundle was built.")

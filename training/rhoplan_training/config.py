@@ -1,0 +1,156 @@
+"""Every setting of a build, the three profiles, and recipes that override them. Light to import."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+
+from rhoplan.bundle.interface import Record
+from rhoplan.errors import RhoplanError, explain, quote
+
+
+class ExplorerConfig(Record):
+    actor_width: PositiveInt = 128
+    critic_width: PositiveInt = 256
+    batch: PositiveInt = 128
+    rate: PositiveFloat = 1e-3
+    discount: float = Field(0.97, gt=0, lt=1)  # A decision.
+    return_steps: PositiveInt = 3
+    decisions_per_update: PositiveInt = 2
+    random_decisions: PositiveInt = 2500
+    target_momentum: float = Field(0.99, ge=0, lt=1)
+
+
+class CollectConfig(Record):
+    policy: Literal["explorer", "random"] = "explorer"
+    decisions: PositiveInt = 40_000  # At least: the last episode runs to its end.
+    explorer: ExplorerConfig = ExplorerConfig()
+
+
+class ModelConfig(Record):
+    width: PositiveInt | None = None  # None: by the number of features, as in `sized`.
+    latent: PositiveInt | None = None
+    encoder_width: PositiveInt = 128
+    action_embedding: PositiveInt = 32
+
+    def sized(self, features: int) -> Self:
+        width, latent = (64, 32) if features <= 12 else (128, 64)
+        return self.model_copy(update={"width": self.width or width, "latent": self.latent or latent})
+
+
+class FitConfig(Record):
+    k: PositiveInt = 4  # Steps of latent overshooting.
+    deep_sup_first_step_only: bool = False
+    steps: PositiveInt = 4000
+    batch: int = Field(96, ge=2)
+    rate: PositiveFloat = 2e-3
+    warmup: NonNegativeInt = 200
+    anneal: bool = True  # A cosine to zero after the warm-up, or else a constant rate.
+    weight_decay: NonNegativeFloat = 1e-4
+    target_momentum: float = Field(0.99, ge=0, lt=1)
+    distillation_weight: NonNegativeFloat = 0.5
+    variance_weight: NonNegativeFloat = 0.1
+    covariance_weight: NonNegativeFloat = 0.001
+    decoder_weight: NonNegativeFloat = 1.0
+    reward_weight: NonNegativeFloat = 0.5
+
+
+class HeadsConfig(Record):
+    steps: PositiveInt = 3000
+    batch: PositiveInt = 256
+    rate: PositiveFloat = 3e-3
+    width: PositiveInt = 128  # Of the value and the prior. Heads that run at every step have half of it.
+    reward: Literal["mlp", "ridge"] = "mlp"
+
+
+class SearchConfig(Record):
+    """None: chosen by whether the model has a value and a prior, or must find its own way."""
+
+    horizon: PositiveInt | None = None
+    spread: PositiveFloat | None = None
+    correlation: float | None = Field(None, ge=0, lt=1)
+
+
+class CalibrateConfig(Record):
+    enabled: bool = True
+    episodes: int = Field(24, ge=2)  # The most that any one planner is given.
+    check_episodes: int = Field(8, ge=2)
+    decisions: PositiveInt | None = None  # Cuts episodes short; for smoke runs.
+    states: int = Field(96, ge=2)  # Offline: held-out states to plan from.
+
+
+class Config(Record):
+    seed: int = Field(0, ge=0, lt=2**31)
+    seeds: PositiveInt = 1  # Pairs of twins.
+    twin: bool = True
+    action_repeat: PositiveInt | None = None  # None: 4 on dm_control, 1 on Gymnasium, by the period for logs.
+    collect: CollectConfig = CollectConfig()
+    model: ModelConfig = ModelConfig()
+    fit: FitConfig = FitConfig()
+    heads: HeadsConfig = HeadsConfig()
+    search: SearchConfig = SearchConfig()
+    calibrate: CalibrateConfig = CalibrateConfig()
+
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "compact": {},
+    "paper": {
+        "action_repeat": 1,
+        "collect": {"policy": "random", "decisions": 80_000},
+        "model": {"width": 256, "latent": 64, "encoder_width": 256, "action_embedding": 64},
+        "fit": {
+            "steps": 60_000,
+            "batch": 256,
+            "rate": 3e-4,
+            "warmup": 1000,
+            "anneal": False,
+            "decoder_weight": 0,
+            "reward_weight": 0,
+        },
+        "heads": {"reward": "ridge"},
+        "search": {"horizon": 10},
+    },
+    "smoke": {
+        "collect": {
+            "decisions": 1000,
+            "explorer": {"actor_width": 16, "critic_width": 16, "random_decisions": 750, "decisions_per_update": 5},
+        },
+        "model": {"width": 16, "latent": 8, "encoder_width": 16, "action_embedding": 4},
+        "fit": {"steps": 60, "batch": 32, "rate": 5e-3, "warmup": 5, "target_momentum": 0.8},
+        "heads": {"steps": 40, "batch": 64, "width": 16},
+        "calibrate": {"episodes": 2, "check_episodes": 2, "decisions": 5, "states": 2},
+    },
+}
+
+
+def make_config(profile: str, *overrides: Mapping[str, Any]) -> Config:
+    """A profile, then each mapping of overrides in turn. A value of None overrides nothing."""
+    if profile not in PROFILES:
+        raise RhoplanError(f"there is no profile {quote(profile)}; there are {', '.join(PROFILES)}")
+    fields = PROFILES[profile]
+    for override in overrides:
+        fields = _merged(fields, override)
+    try:
+        return Config.model_validate(fields)
+    except ValidationError as error:
+        raise RhoplanError(f"bad settings: {explain(error)}") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise RhoplanError(f"{path} is not TOML in UTF-8: {error}") from None
+
+
+def _merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in override.items():
+        if isinstance(value, Mapping):
+            below = result.get(key)
+            result[key] = _merged(below if isinstance(below, Mapping) else {}, value)
+        elif value is not None:
+            result[key] = value
+    return result

@@ -1,0 +1,92 @@
+"""Stage 2: the encoder and predictor, by the loss of arXiv 2607.10203, sections 3 and 13."""
+
+import math
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from rhoplan.errors import RhoplanError
+from rhoplan_training.checkpoint import SaveTimer, load_checkpoint, save_checkpoint
+from rhoplan_training.config import FitConfig, ModelConfig
+from rhoplan_training.data.windows import Batch, Windows
+from rhoplan_training.models.layers import mlp
+from rhoplan_training.models.world_model import WorldModel
+from rhoplan_training.progress import progress
+
+
+def loss_terms(model: WorldModel, probes: nn.ModuleDict, batch: Batch, config: FitConfig) -> dict[str, Tensor]:
+    """The weighted terms, which add up to the loss. `probes` make the latent keep what planning needs."""
+
+    def mse(predicted: Tensor, wanted: Tensor, valid: Tensor) -> Tensor:
+        return ((predicted - wanted).square().mean(dim=-1) * valid).mean()
+
+    with torch.no_grad():
+        targets = model.target_encoder(batch.features[1:])
+    latents, shallow = [model.encoder(batch.features[0])], []
+    for step, action in enumerate(batch.actions):
+        supervised = step == 0 or not config.deep_sup_first_step_only
+        exits = model.predictor(latents[-1], action, shallow=supervised)
+        latents.append(exits[-1])  # Overshooting: the rollout, and its gradient, go on at full depth.
+        if supervised:
+            shallow.append(exits[:-1])
+    rollout, early = torch.stack(latents), torch.stack(shallow, dim=1)  # early: (exits, steps, rows, latent)
+    steps = len(shallow)
+
+    centred = latents[0] - latents[0].mean(dim=0)
+    covariance = centred.T @ centred / (len(centred) - 1)
+    variance = covariance.diagonal()
+    terms = {
+        "latent": mse(rollout[1:], targets, batch.valid),
+        "deep_supervision": mse(early, targets[:steps], batch.valid[:steps]),
+        "distillation": config.distillation_weight * mse(early, rollout[1 : steps + 1].detach(), batch.valid[:steps]),
+        "variance": config.variance_weight * torch.relu(1 - (variance + 1e-4).sqrt()).mean(),
+        "covariance": config.covariance_weight * (covariance.square().sum() - variance.square().sum()) / model.latent,
+    }
+    if "decoder" in probes:
+        seen = torch.cat([torch.ones_like(batch.valid[:1]), batch.valid])
+        terms["decoder"] = config.decoder_weight * mse(probes["decoder"](rollout), batch.features, seen)
+    if "reward" in probes:
+        rewards = probes["reward"](torch.cat([rollout[:-1], batch.actions, rollout[1:]], dim=-1))
+        terms["reward"] = config.reward_weight * mse(rewards, batch.rewards[..., None], batch.valid)
+    return terms
+
+
+def learning_rate(step: int, config: FitConfig) -> float:
+    if step < config.warmup:
+        return config.rate * (step + 1) / config.warmup
+    done = (step - config.warmup) / (config.steps - config.warmup)
+    return config.rate * (1 + math.cos(math.pi * done)) / 2 if config.anneal else config.rate
+
+
+def fit(windows: Windows, shape: ModelConfig, config: FitConfig, seed: int, checkpoint: Path) -> WorldModel:
+    """The model in `checkpoint`, trained or finished first if need be."""
+    torch.manual_seed(seed)
+    model = WorldModel(windows.features.shape[1], windows.actions.shape[1], shape)
+    probes = nn.ModuleDict()
+    if config.decoder_weight:
+        probes["decoder"] = mlp(model.latent, shape.encoder_width, model.features, layers=1)
+    if config.reward_weight and windows.has_rewards:
+        probes["reward"] = mlp(2 * model.latent + model.action_size, shape.encoder_width, 1, layers=1)
+    networks = nn.ModuleList([model, probes]).to(windows.features.device)
+    parameters = [parameter for parameter in networks.parameters() if parameter.requires_grad]
+    optimiser = torch.optim.AdamW(parameters, weight_decay=config.weight_decay, fused=True)
+    parts: dict[str, nn.Module | torch.optim.Optimizer] = {"model": model, "probes": probes, "optimiser": optimiser}
+    notes = load_checkpoint(checkpoint, parts) if checkpoint.exists() else {"step": 0, "cpu_s": 0.0}
+    timer = SaveTimer(notes["cpu_s"])
+
+    with progress(f"fit (K={config.k}, seed {seed})", config.steps) as report:
+        for step in range(notes["step"], config.steps):
+            terms = loss_terms(model, probes, windows.batch(seed, step, config.batch, config.k), config)
+            optimiser.param_groups[0]["lr"] = learning_rate(step, config)
+            optimiser.zero_grad()
+            torch.stack(list(terms.values())).sum().backward()
+            norm = nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+            if not norm.isfinite():
+                raise RhoplanError(f"training diverged at step {step}: lower fit.rate in a recipe")
+            optimiser.step()
+            model.follow(config.target_momentum)
+            report(step + 1, f"latent error {terms['latent'].item():.4f}")
+            if timer.due() or step + 1 == config.steps:
+                save_checkpoint(checkpoint, parts, {"step": step + 1, "cpu_s": timer.cpu_s})
+    return model.requires_grad_(False)
