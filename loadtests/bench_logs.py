@@ -42,9 +42,7 @@ def write(folder: Path, rows: int) -> None:
 def measure(path: Path) -> dict[str, float]:
     started = time.perf_counter()
     environment = os.environ | {"POLARS_MAX_THREADS": "1"}
-    with subprocess.Popen(
-        [sys.executable, "-c", READ, path], stdout=subprocess.PIPE, env=environment
-    ) as child:
+    with subprocess.Popen([sys.executable, "-c", READ, path], stdout=subprocess.PIPE, env=environment) as child:
         transitions = int(child.stdout.read())
         usage = os.wait4(child.pid, 0)[2]
     return {

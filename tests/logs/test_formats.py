@@ -162,6 +162,8 @@ def test_several_sources_merge_once_each_and_must_agree(tmp_path):
     corpus = read(tmp_path, path, FIXTURES / "d4rl.hdf5")
     assert len(corpus.samples) == 6
     assert "'notes.txt'" in corpus.warnings[0]
+    assert "copies of others (3 in all)" in " ".join(read(path, FIXTURES / "imitation_arrow").warnings)
+    assert "do not apply" in " ".join(read(path, observation=["x"]).warnings)
     with pytest.raises(RhoplanError, match=r"observes arm\.angle.*but.*observes observation"):
         read(path, FIXTURES / "minari/dict-v0")
     with pytest.raises(RhoplanError, match="does not exist"):

@@ -34,9 +34,7 @@ def inspected(tmp_path):
 
 
 def log(time=lambda step: f"{step * 0.05:.2f}", name="time"):
-    return f"{name},pos,vel,u\n" + "".join(
-        f"{time(step)},{step / 4},{step % 3},{step / 8}\n" for step in STEPS
-    )
+    return f"{name},pos,vel,u\n" + "".join(f"{time(step)},{step / 4},{step % 3},{step / 8}\n" for step in STEPS)
 
 
 def date(step):

@@ -19,9 +19,7 @@ def read(tmp_path):
     def read(*tables, repeat=None, **options):
         for number, columns in enumerate(tables):
             pl.DataFrame(columns, nan_to_null=True, strict=False).write_csv(tmp_path / f"{number}.csv")
-        return read_corpus(
-            [tmp_path], LogOptions(**{"observation": ["x"], "action": ["u"]} | options), repeat
-        )
+        return read_corpus([tmp_path], LogOptions(**{"observation": ["x"], "action": ["u"]} | options), repeat)
 
     return read
 
@@ -146,9 +144,7 @@ def test_one_recording_gives_eight_long_pieces():
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
-@given(
-    st.lists(st.integers(1, 30) | st.integers(1, 900), max_size=60), st.integers(48, 400), st.integers(1, 3)
-)
+@given(st.lists(st.integers(1, 30) | st.integers(1, 900), max_size=60), st.integers(48, 400), st.integers(1, 3))
 def test_the_parts_share_nothing_and_keep_every_row_in_step(lengths, longest, frames):
     episodes = [counting(length, 1000 * at, True) for at, length in enumerate([*lengths, longest])]
     train, heldout = hold_out(episodes, frames)

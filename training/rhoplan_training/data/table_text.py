@@ -40,9 +40,7 @@ def find_layout(path: Path, expected: Sequence[str]) -> Layout:
     if not lines:
         raise RhoplanError(f"{path} is empty")
     if "\0" in next(iter(lines.values())):
-        raise RhoplanError(
-            f"{path} is not UTF-8 text (is it UTF-16, or a workbook?): save it as CSV in UTF-8"
-        )
+        raise RhoplanError(f"{path} is not UTF-8 text (is it UTF-16, or a workbook?): save it as CSV in UTF-8")
     wanted = {name_key(name) for name in expected}
     ending = "".join([line for line in lines.values() if not line.startswith("#")][-5:])
     marks = [mark for mark in _SEPARATORS if mark in ending] or [" " if " " in ending else ","]
@@ -55,9 +53,7 @@ def find_layout(path: Path, expected: Sequence[str]) -> Layout:
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _headers(
-    lines: dict[int, str], separator: str, wanted: set[str]
-) -> Iterator[tuple[tuple[float, ...], Layout]]:
+def _headers(lines: dict[int, str], separator: str, wanted: set[str]) -> Iterator[tuple[tuple[float, ...], Layout]]:
     """Each line that could be the header under this separator, with the evidence for it, strongest first."""
     cells = {number: _split(_uncommented(line, separator), separator) for number, line in lines.items()}
     numeric = {number: sum(bool(_NUMBER.fullmatch(cell)) for cell in row) for number, row in cells.items()}
@@ -128,13 +124,9 @@ def _one_by_one(
         if _is_comment(line, layout):
             continue
         if '"' in line:
-            cells = _quoted(
-                path, number, chain([line], (more for more, _ in chain(lines, rest))), layout.separator
-            )
+            cells = _quoted(path, number, chain([line], (more for more, _ in chain(lines, rest))), layout.separator)
         else:
-            cells = (
-                line.split() if layout.separator == " " else line.removesuffix("\n").split(layout.separator)
-            )
+            cells = line.split() if layout.separator == " " else line.removesuffix("\n").split(layout.separator)
         numbers.append(number)
         rows.append(_JOIN.join(cells))
     return numbers, rows

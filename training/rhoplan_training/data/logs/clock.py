@@ -58,14 +58,13 @@ def _ticks_per_second(table: Table, name: str, values: Values) -> float:
         return 1.0
     raise RhoplanError(
         f"{table.path}, column {quote(table.find(name))}: the time advances by {step:g} a row, in a unit "
-        "that the file does not show. Give --time-unit s, ms, us or ns"
+        "that the file does not show. Give --time-unit s, ms, us or ns. If it counts steps, give "
+        "--sample-period instead of --time"
     )
 
 
 def _dates(table: Table, name: str, cells: pl.Series) -> Values:
-    tidy = cells.str.replace_many(
-        [" utc", "z", "t", " ", ","], ["Z", "Z", "T", "T", "."], ascii_case_insensitive=True
-    )
+    tidy = cells.str.replace_many([" utc", "z", "t", " ", ","], ["Z", "Z", "T", "T", "."], ascii_case_insensitive=True)
     if "T" not in tidy[0]:  # A time of day.
         tidy = "2000-01-01T" + tidy
     zone = "%#z" if re.search(r"T.*[Z+-]", tidy[0]) else ""

@@ -140,22 +140,16 @@ def _show(result: dict[str, Any]) -> None:
     facts.add_row("Episodes", f"{result['episodes']}, of which {result['terminated']} end in a termination")
     facts.add_row("Transitions", str(result["transitions"]))
     facts.add_row("Period", lasting(result["period_s"]))
-    facts.add_row(
-        "Decision period", f"{lasting(result['decision_period_s'])}, repeat {result['action_repeat']}"
-    )
+    facts.add_row("Decision period", f"{lasting(result['decision_period_s'])}, repeat {result['action_repeat']}")
     facts.add_row("Mean return", reward)
     if result["training_decisions"]:
-        facts.add_row(
-            "Decisions", "{training_decisions} to train on, {heldout_decisions} held out".format(**result)
-        )
+        facts.add_row("Decisions", "{training_decisions} to train on, {heldout_decisions} held out".format(**result))
     out.print(facts)
 
     columns = Table("column", "mean", "std", "min", "max", "", box=box.SIMPLE_HEAD)
 
     def add(part: str, at: int, name: str, note: str) -> None:
-        columns.add_row(
-            name, *(f"{result[f'{part}_{key}'][at]:.4g}" for key in ("mean", "std", "min", "max")), note
-        )
+        columns.add_row(name, *(f"{result[f'{part}_{key}'][at]:.4g}" for key in ("mean", "std", "min", "max")), note)
 
     for at, name in enumerate(result["observation_names"]):
         add("observation", at, name, "angle" if name in result["angles"] else "")

@@ -36,9 +36,7 @@ class Corpus:
         if not np.ptp(np.concatenate([episode.actions for episode in self.samples]), axis=0).any():
             raise RhoplanError("no action ever changes in these logs, so no model can learn what actions do")
         train, heldout = hold_out(self.decisions, self.interface.frames)
-        few = (
-            f"The logs are short: only {len(heldout)} pieces are held out, so the errors reported are rough."
-        )
+        few = f"The logs are short: only {len(heldout)} pieces are held out, so the errors reported are rough."
         return Dataset(self.interface, train, heldout, (*self.warnings, *[few] * (len(heldout) < PIECES)))
 
 
@@ -49,13 +47,17 @@ def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int
     notes = list(dict.fromkeys(warning for log in logs for warning in log.warnings))
     warnings += notes[:_MOST_WARNINGS]
     if len(notes) > _MOST_WARNINGS:
-        warnings.append(
-            f"There are {len(notes) - _MOST_WARNINGS} more such warnings: inspect each file alone."
-        )
+        warnings.append(f"There are {len(notes) - _MOST_WARNINGS} more such warnings: inspect each file alone.")
 
     recorded = [episode for log in logs for episode in log.episodes if len(episode)]
     if not recorded:
         raise RhoplanError(f"{logs[0].path} has no two consecutive observations to learn from")
+    distinct = {hash(episode.observations.tobytes()) for episode in recorded}
+    if len(distinct) < len(recorded):
+        warnings.append(
+            f"Some episodes are copies of others ({len(recorded) - len(distinct)} in all), which makes held-out "
+            "errors look better than they are. Is a log there twice?"
+        )
     period, repeat = _timing(logs, options, action_repeat)
     low, high = _bounds(logs, recorded, options, warnings)
     interface = Interface(
@@ -109,9 +111,7 @@ def _timing(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> tup
         raise RhoplanError("--sample-period is for logs without a clock. Did you mean --decision-period?")
     if None in periods:
         if any(periods) or options.decision_period:
-            raise RhoplanError(
-                f"{logs[periods.index(None)].path} has no clock: give --time or --sample-period"
-            )
+            raise RhoplanError(f"{logs[periods.index(None)].path} has no clock: give --time or --sample-period")
         return None, repeat or 1
     # The slowest, since nothing is known of what happened between its rows.
     slowest = max(filter(None, periods))
@@ -119,9 +119,7 @@ def _timing(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> tup
         return slowest, repeat or max(1, round(_DEFAULT_DECISION_S / slowest))
     repeat = repeat or max(1, int(options.decision_period / slowest + 0.01))
     if options.decision_period / repeat < 0.99 * slowest:
-        raise RhoplanError(
-            f"a decision of {options.decision_period:g} s cannot hold {repeat} samples of {slowest:g} s"
-        )
+        raise RhoplanError(f"a decision of {options.decision_period:g} s cannot hold {repeat} samples of {slowest:g} s")
     return options.decision_period / repeat, repeat
 
 
@@ -165,9 +163,7 @@ def _at_one_period(
                     episode = replace(episode, rewards=episode.rewards * log.period_s / max(own_periods))
             episodes.append(episode)
     if resampled:
-        warnings.append(
-            f"Episodes with an uneven or other period are resampled to {period:g} s ({resampled} in all)."
-        )
+        warnings.append(f"Episodes with an uneven or other period are resampled to {period:g} s ({resampled} in all).")
     return [episode for episode in episodes if len(episode)]
 
 

@@ -17,15 +17,11 @@ def _flag(metavar: str, text: str) -> Any:
 
 Observation = Annotated[list[str] | None, _flag("A,B", "The columns that the robot measures.")]
 Action = Annotated[list[str] | None, _flag("U,V", "The columns that the robot is commanded with.")]
-Reward = Annotated[
-    str | None, _flag("COLUMN", "The reward for each row's action. Without one, plan by goal.")
-]
+Reward = Annotated[str | None, _flag("COLUMN", "The reward for each row's action. Without one, plan by goal.")]
 Time = Annotated[str | None, _flag("COLUMN", "Numbers or ISO dates. Default: `time` or `timestamp`.")]
 Episode = Annotated[str | None, _flag("COLUMN", "Changes where an episode starts. Default: `episode`.")]
 Angle = Annotated[list[str] | None, _flag("A,B", "Observations in radians that repeat every turn.")]
-TimeUnit = Annotated[
-    str | None, _flag("s|ms|us|ns", "The time column's unit, where the file does not show it.")
-]
+TimeUnit = Annotated[str | None, _flag("s|ms|us|ns", "The time column's unit, where the file does not show it.")]
 SamplePeriod = Annotated[float | None, _flag("SECONDS", "The time between rows of a log without a clock.")]
 DecisionPeriod = Annotated[
     float | None, _flag("SECONDS", "How long an action is held. Default: one row, or about 0.02 if faster.")

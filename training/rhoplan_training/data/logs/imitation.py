@@ -60,6 +60,4 @@ def _log(
         for at, (seen, taken, end) in enumerate(zip(observations, actions, ends, strict=True))
         if len(taken)
     ]
-    return Log(
-        path, (Entry(name="observation", shape=observations[0].shape[1:]),), episodes, warnings=warnings
-    )
+    return Log(path, (Entry(name="observation", shape=observations[0].shape[1:]),), episodes, warnings=warnings)

@@ -22,9 +22,7 @@ def read_lerobot(folder: Path, options: LogOptions) -> list[Log]:
     files = sorted((folder / "data").rglob("*.parquet"))
     if not files:
         raise RhoplanError(f"{folder} is a LeRobot data set with no Parquet files under data/")
-    states = [
-        name for name in ("observation.state", "observation.environment_state") if name in info["features"]
-    ]
+    states = [name for name in ("observation.state", "observation.environment_state") if name in info["features"]]
     columns = LogOptions(
         observation=options.observation or tuple(states) or ("observation.state",),
         action=options.action or ("action",),

@@ -90,6 +90,4 @@ def real_ends(lengths: ArrayLike, flags: ArrayLike, warnings: list[str]) -> NDAr
 
 def require(path: Path, found: Mapping[str, object], names: Sequence[str], kind: str) -> None:
     if missing := [name for name in names if name not in found]:
-        raise RhoplanError(
-            f"{path} is not {kind}: it lacks {listing(missing)}. It has: {listing(list(found))}"
-        )
+        raise RhoplanError(f"{path} is not {kind}: it lacks {listing(missing)}. It has: {listing(list(found))}")

@@ -15,13 +15,14 @@ from rhoplan_training.data.logs.log import Log
 from rhoplan_training.data.logs.options import LogOptions
 from rhoplan_training.data.logs.tables import read_table_log
 from rhoplan_training.data.table import first_bytes, listing
+from rhoplan_training.data.table_text import name_key
 
 _HDF5 = (".hdf5", ".h5")
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".arrow", *_HDF5)
 _PAPERWORK = re.compile(r"(licen[cs]e|readme).*|.*\.(json|md|ya?ml)", re.IGNORECASE)
 # What numpy, h5py, json and polars raise for a file that is cut short, or is not what its name says.
 _DAMAGE = (
-    *(ValueError, TypeError, LookupError, EOFError, OSError),
+    *(ValueError, TypeError, AttributeError, LookupError, EOFError, OSError),
     *(zipfile.BadZipFile, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException),
 )
 
@@ -72,14 +73,8 @@ def _read(path: Path, options: LogOptions) -> list[Log]:
         log = _read_arrays(path, suffix, options)
     except _DAMAGE as error:
         raise RhoplanError(f"{path} is damaged, or is not laid out as its format is: {error}") from error
-    names = tuple(entry.name for entry in log.observation)
-    if (
-        options.action
-        or options.reward
-        or options.time
-        or options.episode
-        or len(options.observation) > len(names)
-    ):
+    unused = set(map(name_key, options.observation)) - {name_key(entry.name) for entry in log.observation}
+    if unused or options.action or options.reward or options.time or options.episode:
         log.warnings.append(f"{path} is not a table, so the options that name columns do not apply to it.")
     return [log]
 
@@ -95,8 +90,4 @@ def _read_arrays(path: Path, suffix: str, options: LogOptions) -> Log:
             raise RhoplanError(f"{path} is not imitation's. If it is Minari's, save with data_format='hdf5'")
         return imitation.read_arrow(path)
     with h5py.File(path) as file:
-        return (
-            minari.read_minari(path, file, options)
-            if minari.episode_groups(file)
-            else d4rl.read_d4rl(path, file)
-        )
+        return minari.read_minari(path, file, options) if minari.episode_groups(file) else d4rl.read_d4rl(path, file)

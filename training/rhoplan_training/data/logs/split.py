@@ -54,9 +54,7 @@ def _pieces(lengths: np.ndarray, shortest: int) -> list[tuple[int, int, int]]:
     pieces = []
     for share in range(count):
         # Each sits elsewhere in its share, or episodes of one length would all give up the same phase.
-        middle = int(
-            share * total / count + length + (0.5 + share * _GOLDEN) % 1 * (total / count - 2 * length)
-        )
+        middle = int(share * total / count + length + (0.5 + share * _GOLDEN) % 1 * (total / count - 2 * length))
         at = int(np.searchsorted(ends, middle, side="right"))
         steps = int(lengths[at])
         start = int(np.clip(middle - (ends[at] - steps) - length // 2, 0, steps - length))

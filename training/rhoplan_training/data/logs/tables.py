@@ -27,8 +27,7 @@ def read_table_log(path: Path, options: LogOptions) -> Log:
     table = read_table(path, named)
     if not options.observation or not options.action:
         raise RhoplanError(
-            f"{path} is a table, so name its columns: --observation A,B --action U. "
-            f"It has: {listing(table.columns)}"
+            f"{path} is a table, so name its columns: --observation A,B --action U. It has: {listing(table.columns)}"
         )
     used = Counter(column for name in named for column in _columns(table, name)[1])
     for column in (column for column, count in used.items() if count > 1):
@@ -44,9 +43,7 @@ def read_table_log(path: Path, options: LogOptions) -> Log:
     return log
 
 
-def log_of(
-    table: Table, options: LogOptions, starts: NDArray[np.bool_], clock: tuple[str, Values] | None
-) -> Log:
+def log_of(table: Table, options: LogOptions, starts: NDArray[np.bool_], clock: tuple[str, Values] | None) -> Log:
     """`starts` marks each episode's first row. `clock` is the time column's name, and its seconds."""
     entries = [_columns(table, name) for name in options.observation]
     seen = [column for _, columns in entries for column in columns]
@@ -57,9 +54,7 @@ def log_of(
     if clock is None:
         last = np.append(starts[1:], True)  # Nothing follows such a row, so its action is never used.
         observations = _stack([filled(table, name) for name in seen])
-        actions, rewards = (
-            _stack([filled(table, name, last) for name in names]) for names in (taken, earned)
-        )
+        actions, rewards = (_stack([filled(table, name, last) for name in names]) for names in (taken, earned))
     else:
         timeline = Timeline(table, *clock, starts, seen, warnings)
         angles = {name_key(name) for name in options.angle}
@@ -76,9 +71,7 @@ def log_of(
 
     rows = spans(starts)
     if sum(stop - start == 1 for start, stop in rows) > max(1, len(starts) / 2):
-        raise RhoplanError(
-            f"{table.path}: most episodes have a single row. Sort the rows by episode, then time"
-        )
+        raise RhoplanError(f"{table.path}: most episodes have a single row. Sort the rows by episode, then time")
     episodes = [
         Episode(
             observations[start:stop],
@@ -88,9 +81,7 @@ def log_of(
         for start, stop in rows
     ]
     clocks = None if times is None else [times[start:stop] for start, stop in rows]
-    return Log(
-        table.path, tuple(entry for entry, _ in entries), episodes, period_s, clocks, warnings=warnings
-    )
+    return Log(table.path, tuple(entry for entry, _ in entries), episodes, period_s, clocks, warnings=warnings)
 
 
 def filled(table: Table, name: str, may_be_empty: NDArray[np.bool_] | None = None) -> Values:

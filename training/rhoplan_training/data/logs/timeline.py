@@ -73,9 +73,7 @@ class Timeline:
         """The rows to keep, and which of those start an episode."""
         unknown = np.isnan(observations).any(axis=1) | (np.isnan(actions).any(axis=1) & ~self._last)
         repeated = self._superseded()
-        self._note(
-            unknown & ~repeated, self._name, "rows are left out, as some column has no value near them"
-        )
+        self._note(unknown & ~repeated, self._name, "rows are left out, as some column has no value near them")
         self._note(repeated, self._name, "rows are merged into the next, which has the same time")
         keep = ~unknown & ~repeated
         episode = (self._stretch + np.cumsum(unknown & ~repeated))[keep]
@@ -115,7 +113,5 @@ class Timeline:
 
     def _note(self, rows: Mask, name: str, what: str) -> bool:
         if rows.any():
-            self._warnings.append(
-                f"{self._table.place(int(rows.argmax()), name)}: {what} ({rows.sum()} in all)."
-            )
+            self._warnings.append(f"{self._table.place(int(rows.argmax()), name)}: {what} ({rows.sum()} in all).")
         return bool(rows.any())

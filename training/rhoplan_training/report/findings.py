@@ -1,0 +1,85 @@
+"""What a report holds, and what its figures warn of."""
+
+from pydantic import BaseModel
+
+from rhoplan.errors import quote
+
+# Shuffling the actions must raise the error by this factor, or the planner has little to choose between.
+_HEEDS_ACTIONS = 1.1
+_CLEARLY_WORSE = 1.5  # For one column's root mean square error, which is noisier than the whole.
+
+
+class Errors(BaseModel):
+    """One figure for each predictor. None where it is not finite."""
+
+    model: float | None
+    persistence: float | None
+    linear: float | None
+    shuffled_actions: float | None
+
+
+class PlanTime(BaseModel):
+    preset: str
+    plans: int
+    median_ms: float
+    p95_ms: float
+
+
+class Report(BaseModel):
+    name: str
+    page: str  # The HTML file.
+    training_decisions: int
+    heldout_decisions: int
+    horizon: int  # Decisions predicted from one observation. Errors are means over all of them.
+    windows: int
+    mse: Errors  # Over the columns that vary, each in units of its own variance.
+    rmse: dict[str, Errors]  # By column, in the robot's units.
+    rho: float | None
+    rho_ci: tuple[float, float] | None
+    regime: str
+    advice: str
+    calibration: str | None  # "closed_loop" or "offline".
+    period_s: float | None
+    plan_times: list[PlanTime]  # `auto` first.
+    warnings: list[str]  # About the model.
+    data_warnings: list[str]
+
+
+def prediction_warnings(mse: Errors, rmse: dict[str, Errors]) -> list[str]:
+    if mse.model is None:
+        return ["The model's predictions are not finite. Do not use it: build again with another --seed."]
+    warnings = []
+    if mse.shuffled_actions is not None and mse.shuffled_actions <= _HEEDS_ACTIONS * mse.model:
+        warnings.append(
+            "The model ignores actions: it predicts about as well with shuffled ones, so its plans mean "
+            "little. Check the action columns, record more varied actions, or lengthen --decision-period."
+        )
+    if mse.persistence is not None and mse.model >= mse.persistence:
+        warnings.append(
+            "The model predicts no better than assuming that nothing changes. Record more, or train longer."
+        )
+    if mse.linear is not None and mse.model >= mse.linear:
+        warnings.append(
+            "The model loses to a linear one. Record more, declare angles with --angle, or use a linear "
+            "controller, which may serve this robot better."
+        )
+    elif worse := [
+        quote(name)
+        for name, errors in rmse.items()
+        if errors.model and errors.linear and errors.model > _CLEARLY_WORSE * errors.linear
+    ]:
+        more = f" and {len(worse) - 5} more" if len(worse) > 5 else ""
+        warnings.append(f"The model wins overall, but loses to a linear one on {', '.join(worse[:5])}{more}.")
+    return warnings
+
+
+def speed_warnings(auto: PlanTime, period_s: float | None) -> list[str]:
+    if period_s is None:
+        return ["The control period is unknown, so plan time is not checked. For logs, give --sample-period."]
+    if auto.p95_ms <= 1000 * period_s:
+        return []
+    return [
+        f"Planning is too slow on this machine: a plan takes {auto.median_ms:.3g} ms ({auto.p95_ms:.3g} at the "
+        f"95th percentile), and a decision lasts {1000 * period_s:g} ms. Run `rhoplan-train calibrate "
+        "--budget-ms`, lengthen the decision, or plan ahead with `pending_actions`."
+    ]
