@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -22,6 +23,15 @@ class EnvSpec:
     action_low: tuple[float, ...]
     action_high: tuple[float, ...]
     period_s: float | None
+
+    def check(self, name: str, observation_size: int, action_size: int) -> None:
+        """Refuse an environment that is not the shape of a model's."""
+        found = sum(math.prod(shape) for shape in self.observation.values()), len(self.action_low)
+        if found != (observation_size, action_size):
+            raise RhoplanError(
+                f"{name} has {found[0]} observed numbers and {found[1]} actions; "
+                f"the model has {observation_size} and {action_size}"
+            )
 
 
 class Step(NamedTuple):

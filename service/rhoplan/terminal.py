@@ -13,10 +13,18 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON
 
 # Markup is off because names and labels come from users, and must stay text.
 out = Console(markup=False, emoji=False, highlight=False)
+err = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def make_app(summary: str) -> typer.Typer:
     return typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def parse_json(text: str, flag: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise RhoplanError(f"{flag} is not JSON: {error}") from None
 
 
 def print_json(result: Any) -> None:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from rich.console import Console
 from rich.progress import Progress, TextColumn
 
-_LOG_EVERY_S = 30.0
+from rhoplan.terminal import err as console
 
-console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+_LOG_EVERY_S = 30.0
 
 
 class Report(Protocol):

@@ -1,6 +1,7 @@
 """Episodes, and their file: the held-out part of a bundle, and both parts of a data set."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -32,9 +33,10 @@ class Episode:
         return len(self.actions)
 
 
-def save_episodes(path: Path, episodes: Sequence[Episode]) -> None:
+def save_episodes(path: Path | BinaryIO, episodes: Sequence[Episode]) -> None:
     rewards = [episode.rewards for episode in episodes if episode.rewards is not None]
-    with path.open("wb") as file:
+    # An open file, because numpy adds ".npz" to a path that lacks it.
+    with path.open("wb") if isinstance(path, Path) else nullcontext(path) as file:
         np.savez(
             file,
             format_version=FORMAT_VERSION,

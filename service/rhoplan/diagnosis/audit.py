@@ -22,11 +22,12 @@ class Audit(NamedTuple):
 
 
 def trajectories(episodes: Sequence[Episode], interface: Interface, normalisation: Normalisation) -> list[Trajectory]:
-    """Episodes in the model's units."""
+    """Episodes in the model's units, from the first observation that has a whole history."""
+    first = interface.frames - 1
     return [
         (
-            normalisation.apply(interface.features(episode.observations)),
-            np.clip(interface.unit_actions(episode.actions), -1e4, 1e4).astype(np.float32),
+            normalisation.apply(interface.features(episode.observations))[first:],
+            np.clip(interface.unit_actions(episode.actions[first:]), -1e4, 1e4).astype(np.float32),
         )
         for episode in episodes
     ]

@@ -46,7 +46,9 @@ class Windows:
         )
         self.terminal = joined([np.append(np.zeros(len(each)), each.terminated) for each in episodes])
         self._remaining = joined([np.arange(len(each), -1.0, -1) for each in episodes]).long()
-        self.starts = self._remaining.nonzero()[:, 0]
+        # An episode's first rows lack their history, so their features would say that nothing moves.
+        age = joined([np.arange(len(each) + 1.0) for each in episodes])
+        self.starts = ((self._remaining > 0) & (age >= interface.frames - 1)).nonzero()[:, 0]
         earned = self.rewards[self.starts]
         self._standard_rewards = (self.rewards - earned.mean()) / earned.std(correction=0).clamp(min=1e-6)
 

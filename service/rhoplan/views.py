@@ -1,0 +1,93 @@
+"""Results as terminal tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from rhoplan.bundle.calibration import Calibration
+from rhoplan.terminal import out
+from rhoplan_client import Diagnosis, ModelInfo
+
+_BAR_WIDTH = 40
+
+
+def show_models(models: Sequence[ModelInfo]) -> None:
+    table = _table("model", "kind", "version", "inputs", "actions", "ρ", "controls its task")
+    for model in models:
+        if model.kind == "flow":
+            table.add_row(model.name, model.kind, model.version, str(model.raw["input_size"]))
+            continue
+        controls = {True: "yes", False: "no", None: "untried"}[model.controls]
+        sizes = str(model.observation_size), str(len(model.action_low or ()))
+        table.add_row(model.name, model.kind, model.version, *sizes, _number(model.raw["rho"], ".2f"), controls)
+    out.print(table)
+
+
+def show_runs(summaries: Mapping[str, Mapping[str, Any]]) -> None:
+    """One row for each of `drive`'s summaries, by preset."""
+    table = _table("preset", "return", "blocks a plan", "saved", "compute ms", "p50 ms", "p99 ms")
+    for preset, summary in summaries.items():
+        compute, latency = summary["compute"], summary["latency_ms"]
+        table.add_row(
+            preset,
+            f"{summary['mean_return']:.1f}",
+            f"{compute['blocks_per_plan']:,.0f}",
+            f"{compute['blocks_saved']:.1%}",
+            *(f"{value:.1f}" for value in (compute["median_ms"], latency["p50"], latency["p99"])),
+        )
+    out.print(table)
+
+
+def show_diagnosis(found: Diagnosis) -> None:
+    interval = f" (95%: {found.rho_ci[0]:.2f} to {found.rho_ci[1]:.2f})" if found.rho_ci else ""
+    out.print(f"{found.model}: ρ = {_number(found.rho, '.2f')}{interval}, {found.space} space, horizon {found.horizon}")
+    if found.probe_r2 is not None:
+        out.print(f"The linear probe's R² is {found.probe_r2:.3f}.")
+    table = _table("depth", "error", "over deepest")
+    table.add_column()
+    longest = max((ratio for ratio in found.curve.values() if ratio), default=1.0)
+    for depth, ratio in found.curve.items():
+        bar = "█" * round(_BAR_WIDTH * (ratio or 0) / longest)
+        table.add_row(str(depth), _number(found.errors[depth], ".4g"), _number(ratio, ".2f"), bar)
+    table.add_row("persistence", _number(found.persistence_error, ".4g"))
+    out.print(table)
+    twins = f"ρ is {_number(found.rho_k1, '.2f')} at K=1 and {_number(found.rho_k4, '.2f')} at K=4"
+    caveat = found.reason or (f"provisional, from {found.seeds} of the paper's 3 seeds" if found.provisional else "")
+    out.print(f"Regime: {found.regime}{f' ({caveat})' if caveat else ''}; {twins}.")
+    if found.calibration:
+        show_calibration(Calibration.model_validate(found.calibration))
+    out.print(found.advice)
+
+
+def show_calibration(calibration: Calibration) -> None:
+    offline = calibration.mode == "offline"
+    out.print(
+        "\nOffline calibration: scores under the full model, not returns." if offline else "\nClosed-loop calibration:"
+    )
+    table = _table("planner", "trials", "score" if offline else "return", "kept", "at least", "blocks", "ms")
+    choices = {"auto": calibration.auto, "router": calibration.router}
+    checks = [(f"{name}, checked on fresh seeds", choice.check) for name, choice in choices.items() if choice.check]
+    for label, row in [*((row.label, row) for row in calibration.rows), *checks]:
+        kept = _number(row.kept, ".3f"), _number(row.kept_at_least, ".3f")
+        table.add_row(
+            label, str(row.trials), f"{row.mean_return:.1f}", *kept, f"{row.blocks:,.0f}", f"{row.plan_ms:.1f}"
+        )
+    out.print(table)
+    for name, choice in choices.items():
+        out.print(f"{name}: {choice.planner.label}: {choice.reason}.")
+    for note in calibration.notes:
+        out.print(note)
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for header in others:
+        table.add_column(header, justify="right", overflow="fold")
+    return table
+
+
+def _number(value: float | None, style: str) -> str:
+    return "-" if value is None else format(value, style)

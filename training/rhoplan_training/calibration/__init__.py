@@ -1,0 +1,1 @@
+calibrated = None
