@@ -1,0 +1,1 @@
+"""Routes, admission, metrics and the page: the only code that knows of HTTP."""

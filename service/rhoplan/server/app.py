@@ -1,0 +1,71 @@
+"""Puts one worker's application together."""
+
+import asyncio
+import gc
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from rhoplan.errors import quote
+from rhoplan.server import logs, openapi, routes
+from rhoplan.server.gate import Gate
+from rhoplan.server.problems import problem
+from rhoplan.server.service import Service
+from rhoplan.server.settings import Settings
+from rhoplan.server.websocket import add_websockets
+
+# A plan takes the GIL back after each of its graph calls. Beside a thread that is busy in Python, it would wait
+# the default 5 ms every time.
+_SWITCH_INTERVAL_S = 0.0005
+
+
+def create_app(settings: Settings) -> FastAPI:
+    """With every model loaded and warm."""
+    service = Service(settings)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        gc.collect()
+        gc.freeze()  # Or each full collection would walk every module and model, with the GIL held.
+        housekeeping = asyncio.create_task(service.keep_house())
+        logs.announce("ready", models={name: engine.version for name, engine in service.catalog.engines.items()})
+        yield {"read_timeout_s": settings.read_timeout_s}  # For HttpProtocol.
+        housekeeping.cancel()
+        logs.announce("stopped")
+        logs.flush()
+
+    app = FastAPI(
+        title="rhoplan",
+        summary="Adaptive-depth planning in a learned world model.",
+        description="The WebSockets at `/` and `/models/{name}/ws` speak the openpi policy protocol.",
+        version=version("rhoplan"),
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        swagger_ui_oauth2_redirect_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    routes.add_work(app, service)
+    routes.add_status(app, service)
+    routes.add_page(app)
+    add_websockets(app, service)
+    app.add_middleware(Gate, service=service)
+    document = app.openapi()
+    openapi.complete(document, needs_key=settings.api_key is not None)
+    known = {path: [method.upper() for method in methods] for path, methods in document["paths"].items()}
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        path = request.scope["path"]
+        if error.status_code == 405:
+            allowed = ", ".join(known.get(path, ["GET"]))
+            return problem(405, f"{quote(path)} takes {allowed}, not {request.method}", {"Allow": allowed})
+        return problem(404, f"there is no route {quote(path)}; the routes are {', '.join(known)} and /docs")
+
+    return app

@@ -1,0 +1,91 @@
+"""What every request passes through: its id, the key, and its entry in the metrics and the log."""
+
+import asyncio
+import logging
+import os
+import secrets
+from contextlib import suppress
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rhoplan.errors import RequestError
+from rhoplan.server.metrics import ROUTES
+from rhoplan.server.problems import problem
+from rhoplan.server.service import Service, Visit, request_id
+
+_OPEN = ("/", "/healthz", "/readyz")
+_UNCOUNTED = ("/metrics", "/docs", "/openapi.json")
+
+_log = logging.getLogger(__name__)
+
+
+class Gate:
+    """Plain ASGI, because FastAPI's `@app.middleware` hides a client's departure from the route."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        self._key = service.settings.api_key and os.fsencode(service.settings.api_key)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        path, headers, http = scope["path"], Headers(scope=scope), scope["type"] == "http"
+        is_open = http and (path in _OPEN or path.startswith("/page/"))
+        route = "websocket" if not http else None if is_open else _route(path)
+        visit = scope["state"]["visit"] = Visit(request_id(headers.get("x-request-id", "")), route)
+        status, unread = None, http
+
+        async def read() -> Message:
+            nonlocal unread
+            message = await receive()
+            unread = message.get("more_body", False)
+            return message
+
+        async def write(message: Message) -> None:
+            nonlocal status
+            if message["type"].endswith("http.response.start"):
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", visit.id.encode())]
+                if unread and status >= 400 and "expect" in headers:  # Its body may never come.
+                    message["headers"].append((b"connection", b"close"))
+                self._service.count(visit, status)
+            elif unread and status and status >= 400 and headers.get("connection", "").lower() == "close":
+                # Closing on a client that is still sending resets the connection, and it never sees the refusal.
+                await send({**message, "more_body": True})
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._service.settings.read_timeout_s):
+                        while unread:
+                            await read()
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        refusal = None
+        try:
+            if self._key and not is_open:
+                _check_key(headers.get("authorization", ""), self._key)
+            await self._app(scope, read, write)
+        except RequestError as error:
+            refusal = error.status, error.detail
+        except Exception:
+            _log.exception("failed", extra={"fields": {"request_id": visit.id}})
+            refusal = 500, f"the server failed; its log has the cause, under the request id {visit.id}"
+        if refusal and status is None and not scope["state"].get("accepted"):
+            visit.detail = refusal[1]
+            await problem(*refusal)(scope, read, write)
+        if status:  # An accepted WebSocket has none, and logs each message instead.
+            self._service.log(visit, status, method=scope.get("method", "GET"), path=path[:200])
+
+
+def _route(path: str) -> str | None:
+    if path in _UNCOUNTED:
+        return None
+    return path if path in ROUTES else "/models/{name}" if path.startswith("/models/") else "other"
+
+
+def _check_key(authorization: str, key: bytes) -> None:
+    scheme, _, sent = authorization.partition(" ")
+    if scheme.lower() not in ("bearer", "api-key"):
+        raise RequestError("this server needs its key, as `Authorization: Bearer KEY` or `Api-Key KEY`", 401)
+    if not secrets.compare_digest(sent.strip().encode("latin-1"), key):
+        raise RequestError("the key in the Authorization header is not this server's RHOPLAN_API_KEY", 401)

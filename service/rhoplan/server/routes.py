@@ -1,0 +1,159 @@
+"""The HTTP routes. Bodies are parsed in a lane's thread rather than by FastAPI, whose errors would echo them."""
+
+import pathlib
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Literal
+
+from fastapi import FastAPI, Path, Request, Response
+from pydantic import BaseModel, Field, ValidationError
+
+from rhoplan.engine.diagnose import DiagnoseReply, DiagnoseRequest
+from rhoplan.engine.flow import FlowInfo, InferReply, InferRequest
+from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
+from rhoplan.errors import InvalidRequest, RequestError, explain, quote
+from rhoplan.server import metrics
+from rhoplan.server.bodies import check_density, read_body
+from rhoplan.server.lanes import Lane
+from rhoplan.server.openapi import DIAGNOSE_QUERY, refusals, takes
+from rhoplan.server.problems import Busy
+from rhoplan.server.service import Service, Visit
+
+_PAGE = pathlib.Path(__file__).with_name("page")
+_PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+class Models(BaseModel):
+    models: list[WorldModelInfo | FlowInfo]
+    default: str = Field(description="The model of a request that names none.")
+    refused: dict[str, str] = Field(description="Why each damaged bundle does not load. An older version may serve.")
+
+
+class Status(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+def add_work(app: FastAPI, service: Service) -> None:
+    catalog, lanes, settings = service.catalog, service.lanes, service.settings
+
+    async def post(request: Request, lane: Lane, limit: int, answer: Callable[[bytes, Visit], str | bytes]) -> Response:
+        body = await read_body(request, lane, limit, settings.read_timeout_s)
+
+        def job() -> str | bytes:
+            check_density(body, max(limit, settings.max_body_bytes))
+            return answer(body, request.state.visit)
+
+        return _json(await lane.run(job, partial(_departure, request)))
+
+    def planned(body: bytes, visit: Visit) -> str:
+        asked = PlanRequest.parse(body)
+        engine = catalog.world_model(asked.model)
+        visit.model = engine.name
+        visit.reply = engine.plan(asked, visit.arrived)
+        return visit.reply.model_dump_json()
+
+    def inferred(body: bytes, visit: Visit) -> bytes:
+        asked = InferRequest.parse(body)
+        engine = catalog.flow(asked.model)
+        visit.model = engine.name
+        reply = engine.infer(asked, visit.arrived)
+        visit.reply = reply.model_copy(update={"results": []})  # Or the event loop would have to free them.
+        return reply.to_json()
+
+    def diagnosed(asked: DiagnoseRequest, visit: Visit) -> str:
+        engine = catalog.world_model(asked.model)
+        visit.model = engine.name
+        return engine.diagnose(asked).model_dump_json()
+
+    @app.post("/plan", response_model=PlanReply, **takes(PlanRequest))
+    async def plan(request: Request) -> Response:
+        """The action to take now, and the plan that it starts."""
+        return await post(request, lanes.plan, settings.max_plan_bytes, planned)
+
+    @app.post("/infer", response_model=InferReply, **takes(InferRequest))
+    async def infer(request: Request) -> Response:
+        """Classify inputs with a flow network."""
+        return await post(request, lanes.infer, settings.max_body_bytes, inferred)
+
+    @app.get("/diagnose", response_model=DiagnoseReply, responses=refusals(404, 422, 503), openapi_extra=DIAGNOSE_QUERY)
+    async def diagnose(request: Request) -> Response:
+        """ρ, the depth curve and the regime, on the bundle's held-out episodes."""
+        try:
+            asked = DiagnoseRequest.model_validate(dict(request.query_params), strict=False)
+        except ValidationError as error:
+            raise InvalidRequest(explain(error, (each["name"] for each in DIAGNOSE_QUERY["parameters"]))) from None
+        return _json(
+            await lanes.diagnose.run(lambda: diagnosed(asked, request.state.visit), partial(_departure, request))
+        )
+
+    @app.post("/diagnose", response_model=DiagnoseReply, **takes(DiagnoseRequest))
+    async def diagnose_episodes(request: Request) -> Response:
+        """ρ and the depth curve, on the caller's own episodes."""
+        return await post(
+            request,
+            lanes.diagnose,
+            settings.max_body_bytes,
+            lambda body, visit: diagnosed(DiagnoseRequest.parse(body), visit),
+        )
+
+
+def add_status(app: FastAPI, service: Service) -> None:
+    catalog = service.catalog
+
+    @app.get("/models", responses=refusals())
+    async def models() -> Models:
+        """Each model, with what a client needs to call it."""
+        served = [engine.info() for engine in catalog.engines.values()]
+        return Models(models=served, default=catalog.default, refused=catalog.refused)
+
+    @app.get("/models/{name}", responses=refusals(404, 422))
+    async def model(request: Request, name: Annotated[str, Path(examples=["moons"])]) -> WorldModelInfo | FlowInfo:
+        engine = catalog.get(name)
+        request.state.visit.model = engine.name
+        return engine.info()
+
+    @app.get("/healthz")
+    async def healthz() -> Status:
+        """The process is alive. It needs no key and waits in no queue."""
+        return Status()
+
+    @app.get("/readyz", responses=refusals(503))
+    async def readyz() -> Status:
+        """At least one model is loaded and warm. It needs no key."""
+        if not catalog.engines:
+            raise Busy("no model is loaded")
+        return Status()
+
+    @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}, **refusals(503)})
+    async def scrape(request: Request) -> Response:
+        """Prometheus's text format, summed over the workers."""
+        service.metrics.sample_process()
+        text = await service.lanes.metrics.run(service.metrics.render, partial(_departure, request))
+        return Response(text, media_type=metrics.MEDIA_TYPE)
+
+
+def add_page(app: FastAPI) -> None:
+    @app.get("/page/{name}", include_in_schema=False)
+    async def page_file(name: str) -> Response:
+        files = {path.name: path for path in _PAGE.glob("*") if path.suffix in _PAGE_TYPES}
+        if name not in files:
+            raise RequestError(f"the page has no file {quote(name)}", 404)
+        return Response(files[name].read_bytes(), headers=_PAGE_HEADERS, media_type=_PAGE_TYPES[files[name].suffix])
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return await page_file("index.html")
+
+
+def _json(text: str | bytes) -> Response:
+    return Response(text, media_type="application/json")
+
+
+async def _departure(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass

@@ -1,0 +1,107 @@
+"""One worker's models, queues and accounts, which the routes and the WebSocket share."""
+
+import asyncio
+import logging
+import multiprocessing
+import re
+import secrets
+import signal
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import rhoplan_zoo
+from rhoplan.engine.catalog import Catalog
+from rhoplan.engine.flow import InferReply
+from rhoplan.engine.plan_messages import PlanReply
+from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan.server.lanes import Lane
+from rhoplan.server.metrics import Metrics
+from rhoplan.server.settings import Settings
+
+_TICK_S = 1.0
+_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Visit:
+    """One request or WebSocket message, from its arrival to its line in the log."""
+
+    id: str
+    route: str | None  # One of `metrics.ROUTES`, or None for probes, scrapes and pages, which are not counted.
+    arrived: float = field(default_factory=time.perf_counter)
+    model: str = ""  # Set only once the name has been found in the catalog.
+    reply: PlanReply | InferReply | None = None
+    detail: str | None = None  # Of a refusal.
+
+
+class Lanes(NamedTuple):
+    plan: Lane
+    infer: Lane
+    diagnose: Lane
+    metrics: Lane
+
+
+def request_id(offered: str) -> str:
+    """The caller's own, if it is safe to repeat in a header and a log."""
+    return offered if _REQUEST_ID.fullmatch(offered) else secrets.token_hex(8)
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        parents = [rhoplan_zoo.BUNDLES] * settings.zoo + ([settings.models] if settings.models else [])
+        self.catalog = Catalog.of_folders(parents, RuntimeOptions(settings.provider), settings.limits)
+        self.catalog.default = settings.default_model
+        self.metrics = Metrics(self.catalog)
+        for engine in self.catalog.engines.values():
+            self.metrics.declare(engine)
+        # More threads for the other queues would mostly fight each other, and the plans, for the GIL.
+        threads = {name: settings.plan_threads if name == "plan" else 1 for name in Lanes._fields}
+        self.lanes = Lanes._make(
+            Lane(name, count, settings.max_queue, self.metrics.queue_depth) for name, count in threads.items()
+        )
+        self.websockets = 0
+
+    async def keep_house(self) -> None:
+        """Until cancelled: pick up changed bundles, report on the process, and never outlive the supervisor."""
+        supervisor = multiprocessing.parent_process()
+        while not supervisor or supervisor.is_alive():
+            self.metrics.sample_process()
+            await asyncio.sleep(_TICK_S)
+            if self.settings.models:
+                for engine in await asyncio.to_thread(self.catalog.refresh):
+                    self.metrics.declare(engine)
+                    _log.info("loaded", extra={"fields": {"model": engine.name, "version": engine.version}})
+        signal.raise_signal(signal.SIGTERM)
+
+    def count(self, visit: Visit, status: int) -> None:
+        """Call just before the reply is sent, so that a client who has it finds it in `/metrics`."""
+        if visit.route:
+            self.metrics.count_request(visit.model, visit.route, status, time.perf_counter() - visit.arrived)
+            if visit.reply and status == 200:
+                self.metrics.count_compute(visit.reply)
+
+    def log(self, visit: Visit, status: int, **fields: Any) -> None:
+        level = logging.INFO if visit.route else logging.DEBUG
+        if not _log.isEnabledFor(level):
+            return
+        fields |= {"request_id": visit.id, "status": status, "ms": _rounded(time.perf_counter() - visit.arrived)}
+        if visit.model:
+            fields["model"] = visit.model
+        if visit.detail:
+            fields["detail"] = visit.detail[:300]
+        if reply := visit.reply:
+            fields |= {"version": reply.version, "queue_ms": round(reply.timing.queue_ms, 2)}
+            if isinstance(reply, PlanReply):
+                fields |= {"preset": reply.settings.preset, "stopped": reply.stopped, "seed": reply.seed}
+                fields["blocks"] = reply.compute.blocks
+            else:
+                fields["field_evaluations"] = reply.compute.field_evaluations
+        _log.log(level, "request", extra={"fields": fields})
+
+
+def _rounded(seconds: float) -> float:
+    return round(1000 * seconds, 2)
