@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -124,6 +125,8 @@ class _Gymnasium:
             from gymnasium.spaces import Box, Dict
         except ModuleNotFoundError as error:
             raise RhoplanError(f"gym:{name} needs Gymnasium: {_INSTALL_HINT}") from error
+        if ":" in name and "" not in sys.path:
+            sys.path.append("")  # A user's own module is usually in the working folder, which a script's path lacks.
         try:
             env = gymnasium.make(name, render_mode="rgb_array") if render else gymnasium.make(name)
         except (gymnasium.error.Error, ImportError) as error:

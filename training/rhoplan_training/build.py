@@ -113,7 +113,7 @@ def _run(
     pipeline: "Pipeline", until: str | None, destination: Path, goal: list[float | None] | None, quiet: bool
 ) -> dict[str, Any]:
     from rhoplan_training import report
-    from rhoplan_training.calibration import calibrated
+    from rhoplan_training.calibration.table import calibrated
 
     dataset = pipeline.dataset
     episodes = [*dataset.train, *dataset.heldout]

@@ -75,10 +75,11 @@ class SearchConfig(Record):
 
 class CalibrateConfig(Record):
     enabled: bool = True
-    episodes: int = Field(24, ge=2)  # The most that any one planner is given.
+    episodes: int = Field(32, ge=2)  # The most that any one planner is given.
     check_episodes: int = Field(8, ge=2)
     decisions: PositiveInt | None = None  # Cuts episodes short; for smoke runs.
     states: int = Field(96, ge=2)  # Offline: held-out states to plan from.
+    workers: PositiveInt | None = None  # None: one a core.
 
 
 class Config(Record):
@@ -120,7 +121,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "model": {"width": 16, "latent": 8, "encoder_width": 16, "action_embedding": 4},
         "fit": {"steps": 60, "batch": 32, "rate": 5e-3, "warmup": 5, "target_momentum": 0.8},
         "heads": {"steps": 40, "batch": 64, "width": 16},
-        "calibrate": {"episodes": 2, "check_episodes": 2, "decisions": 5, "states": 2},
+        "calibrate": {"episodes": 2, "check_episodes": 2, "decisions": 5, "states": 2, "workers": 1},
     },
 }
 

@@ -17,7 +17,7 @@ class Report(Protocol):
 
 
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Report]:
+def progress(title: str, total: int | None) -> Iterator[Report]:
     columns = [
         TextColumn("{task.description}", markup=False),
         *Progress.get_default_columns()[1:],
@@ -31,8 +31,8 @@ def progress(title: str, total: int) -> Iterator[Report]:
             nonlocal logged
             bar.update(task, completed=done, note=note)
             now = time.monotonic()
-            if not console.is_terminal and (now - logged > _LOG_EVERY_S or done >= total):
+            if not console.is_terminal and (now - logged > _LOG_EVERY_S or done == total):
                 logged = now
-                console.print(f"{title}: {done}/{total} after {now - started:.0f} s {note}".rstrip())
+                console.print(f"{title}: {done}/{total or '?'} after {now - started:.0f} s {note}".rstrip())
 
         yield report

@@ -1,6 +1,7 @@
 """One graph of a bundle, ready to run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +14,9 @@ from rhoplan.bundle.manifest import WEIGHTS_FILE
 from rhoplan.errors import BadBundle, RhoplanError
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
+# Called before every run of a graph. A server sets one that raises once its client has gone.
+interrupt: ContextVar[Callable[[], None] | None] = ContextVar("interrupt", default=None)
 
 
 @dataclass(frozen=True)
@@ -57,5 +61,7 @@ class Graph:
 
     def __call__(self, *inputs: NDArray[np.number[Any]]) -> Floats:
         """The graph's only output."""
+        if check := interrupt.get():
+            check()
         (output,) = self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)))
         return output

@@ -1,0 +1,44 @@
+# Each target makes the virtual environment that it needs, from the versions pinned in constraints.txt.
+PYTHON ?= python3
+DEMO := .venv-demo
+DEV := .venv
+PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint bench loadtest constraints
+
+demo: $(DEMO)/ready
+	$(DEMO)/bin/rhoplan demo
+
+test: $(DEV)/ready
+	$(DEV)/bin/pytest $(ARGS)
+
+lint: $(DEV)/ready
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+bench: $(DEV)/ready
+	$(DEV)/bin/python $(PIP) --editable '.[bench]'
+	$(DEV)/bin/python loadtests/bench_plan.py
+
+loadtest: $(DEMO)/ready
+	$(DEMO)/bin/python $(PIP) --editable '.[load]'
+	$(DEMO)/bin/python loadtests/loadtest.py $(ARGS)
+
+# Pins the newest versions that pyproject.toml allows, except for torch, whose pin is edited by hand.
+constraints:
+	$(PYTHON) -m venv --clear .venv-pins
+	.venv-pins/bin/python -m pip install --quiet "$$(grep '^torch==' constraints.txt)" '.[sim,train,dev,load,bench]'
+	.venv-pins/bin/python -m pip freeze --exclude rhoplan | sed 's/+cpu$$//' > constraints.txt
+
+$(DEMO)/ready: EXTRAS := sim
+$(DEV)/ready: EXTRAS := sim,train,dev,load
+$(DEMO)/ready $(DEV)/ready: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info[:2] in ((3, 11), (3, 12)) else \
+		"dm_control needs Python 3.11 or 3.12: run make with PYTHON=python3.12")'
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) --editable '.[$(EXTRAS)]'
+	touch $@

@@ -1,0 +1,80 @@
+"""Runs trials over the cores, and remembers each outcome, on disk too, so that a killed run resumes."""
+
+import hashlib
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from rhoplan.bundle.interface import Record
+from rhoplan_training.calibration.trials import Arm, Outcome, Trials, Venue, label
+from rhoplan_training.files import replacing
+from rhoplan_training.progress import progress
+
+Runner = Callable[[Arm, range], list[Outcome]]
+
+_trials: Trials | None = None  # A worker's own.
+
+
+class _Journal(Record):
+    format_version: int = 1
+    outcomes: dict[str, Outcome]
+
+
+@contextmanager
+def runner(
+    venue: Venue, workers: int | None, folder: Path, make_trials: Callable[[Venue], Trials] = Trials
+) -> Iterator[Runner]:
+    """Yields `run(arm, seeds)`. What it keeps in `folder` is removed once the work ends well."""
+    model = venue.bundle.manifest.model_dump_json(exclude={"calibration", "provenance", "twins"})
+    key = hashlib.sha256(f"{model} {venue.env} {venue.max_decisions}".encode()).hexdigest()[:10]
+    journal = folder / f"{make_trials.__name__.lower()}-{key}.json"
+    known = _Journal.model_validate_json(journal.read_bytes()).outcomes if journal.exists() else {}
+    workers = workers or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+    with ExitStack() as stack:
+        report = stack.enter_context(progress("trials", None))
+        if workers == 1:
+            here = make_trials(venue)
+        else:
+            # Spawned, because a forked copy of torch's or onnxruntime's threads can deadlock.
+            context = multiprocessing.get_context("spawn")
+            pool = ProcessPoolExecutor(workers, context, _start_worker, (make_trials, venue))
+            stack.callback(pool.shutdown, cancel_futures=True)
+
+        def run(arm: Arm, seeds: range) -> list[Outcome]:
+            names = {seed: f"{label(arm)}, seed {seed}" for seed in seeds}
+            missing = [seed for seed in seeds if names[seed] not in known]
+            fresh = map(partial(here.run, arm), missing) if workers == 1 else pool.map(partial(_run, arm), missing)
+            for seed, outcome in zip(missing, fresh, strict=True):
+                known[names[seed]] = outcome
+                report(len(known), label(arm))
+            if missing:
+                with replacing(journal) as partial_file:
+                    partial_file.write_text(_Journal(outcomes=known).model_dump_json())
+            return [known[name] for name in names.values()]
+
+        yield run
+    journal.unlink(missing_ok=True)
+
+
+def _start_worker(make_trials: Callable[[Venue], Trials], venue: Venue) -> None:
+    global _trials
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    _trials = make_trials(venue)
+
+
+def _leave_with_parent() -> None:
+    """A pool's workers would otherwise wait for ever after their parent is killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _run(arm: Arm, seed: int) -> Outcome:
+    assert _trials is not None
+    return _trials.run(arm, seed)
