@@ -171,9 +171,7 @@ def main() -> None:
     exact = solvers.exact(np.hstack(solvers.model.encode(inputs)).astype(np.float64))
 
     rows = []
-    print(
-        "| tol | Solver | ms | × ours | Forces an input | Median error | Worst error |\n" + "|---" * 7 + "|"
-    )
+    print("| tol | Solver | ms | × ours | Forces an input | Median error | Worst error |\n" + "|---" * 7 + "|")
     for tol in options.tol:
         for row in compare(solvers, rivals, inputs, exact, tol, options.repeats):
             line = "| {tol} | {solver} | {ms:.1f} | {times_ours:.1f} | {forces:.0f} "

@@ -53,9 +53,7 @@ def test_zoo_models_classify_fresh_points_and_agree_with_the_fine_grid(name):
     fresh = toy(name, 1234)[1]
 
     def labels(**fields):
-        return np.array(
-            [result.label for result in infer(fresh.inputs.tolist(), engine(name), **fields).results]
-        )
+        return np.array([result.label for result in infer(fresh.inputs.tolist(), engine(name), **fields).results])
 
     reference = labels(steps=256)
     assert np.mean(reference == fresh.classes) >= (0.97 if name == "spirals" else 0.99)
@@ -128,9 +126,7 @@ def test_extrapolation_ends_nearer_the_fine_grid():
         return np.array([result.trace.q[-1] for result in infer(POINTS[:20], trace=True, **fields).results])
 
     reference = ends(steps=1024)
-    plain, extrapolated = (
-        np.median(np.abs(ends(tol=0.003, extrapolate=on) - reference)) for on in (False, True)
-    )
+    plain, extrapolated = (np.median(np.abs(ends(tol=0.003, extrapolate=on) - reference)) for on in (False, True))
     assert extrapolated < plain / 5
 
 

@@ -24,9 +24,7 @@ def pendulums(q, rows=None):
 def oscillator_error(end, q, p, omega):
     omega = np.asarray(omega)[:, None]
     cos, sin = np.cos(omega * SPAN), np.sin(omega * SPAN)
-    return max(
-        np.abs(end.q - (q * cos + p * sin / omega)).max(), np.abs(end.p - (p * cos - q * omega * sin)).max()
-    )
+    return max(np.abs(end.q - (q * cos + p * sin / omega)).max(), np.abs(end.p - (p * cos - q * omega * sin)).max())
 
 
 def starts(seed, inputs=6, size=3):
@@ -64,9 +62,7 @@ def test_both_renders_match_the_harmonic_oscillator():
 
 def test_the_grid_converges_at_second_order():
     omega, (q, p) = [1.0, 2.0], starts(1, 2)
-    errors = [
-        oscillator_error(uniform_grid(springs(omega), q, p, SPAN, n), q, p, omega) for n in (64, 128, 256)
-    ]
+    errors = [oscillator_error(uniform_grid(springs(omega), q, p, SPAN, n), q, p, omega) for n in (64, 128, 256)]
     assert np.log2(np.divide(errors[:-1], errors[1:])) == pytest.approx([2, 2], abs=0.03)
 
 

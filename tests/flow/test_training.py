@@ -51,9 +51,7 @@ def test_a_table_with_text_labels_becomes_a_model_that_returns_them(tmp_path):
         for _ in range(20)
     ]
     table = saved(tmp_path, "\n".join(["Kind,acid,sugar,salt,constant", *rows]))
-    report = json.loads(
-        train(table, "--out", tmp_path / "wines", "--label", "kind", "--updates", 40, "--json")
-    )
+    report = json.loads(train(table, "--out", tmp_path / "wines", "--label", "kind", "--updates", 40, "--json"))
     assert report["features"] == ["acid", "sugar", "salt", "constant"]
     assert (report["training_rows"], report["heldout_rows"], report["heldout_accuracy"]) == (48, 12, 1)
 
@@ -101,10 +99,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     [("10", "9", (9, 10)), ("1.0", "-1.0", (-1, 1)), ("007", "7", ("007", "7")), ("a", "A", ("A", "a"))],
 )
 def test_labels_are_whole_numbers_only_when_all_are(tmp_path, up, down, labels):
-    assert (
-        read_examples(saved(tmp_path, CLEAN.replace("up", up).replace("down", down)), None, None).labels
-        == labels
-    )
+    assert read_examples(saved(tmp_path, CLEAN.replace("up", up).replace("down", down)), None, None).labels == labels
 
 
 def test_features_are_taken_in_the_order_named(tmp_path):

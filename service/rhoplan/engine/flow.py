@@ -100,9 +100,7 @@ class FlowEngine:
         limit = limits.max_field_evaluations
         if request.trace:
             if count > limits.max_trace_inputs:
-                raise TooLarge(
-                    f"inputs has {count:,} rows, and the limit with trace is {limits.max_trace_inputs:,}"
-                )
+                raise TooLarge(f"inputs has {count:,} rows, and the limit with trace is {limits.max_trace_inputs:,}")
             limit = min(limit, MAX_TRACED_NUMBERS // (2 * self._manifest.size + 2))
         force = _MeteredForce(self._model, limit, request.trace)
         if request.tol is None:

@@ -60,9 +60,7 @@ class InferRequest(Request):
         if tol is None or MIN_TOL <= tol <= MAX_TOL:
             return tol
         fault = "is below what float32 can resolve" if tol > 0 else "is not positive"
-        raise ValueError(
-            f"{tol:g} {'is too large' if tol > MAX_TOL else fault}; use {MIN_TOL:g} to {MAX_TOL:g}"
-        )
+        raise ValueError(f"{tol:g} {'is too large' if tol > MAX_TOL else fault}; use {MIN_TOL:g} to {MAX_TOL:g}")
 
     @model_validator(mode="after")
     def _one_render(self) -> Self:

@@ -15,12 +15,10 @@ class FlowModel:
 
     def __init__(self, bundle: Bundle[FlowManifest], options: RuntimeOptions) -> None:
         self.manifest = bundle.manifest
-        self._encoder, self.force, self._readout = (
-            Graph(bundle.files, graph, options) for graph in FLOW_GRAPHS
-        )
+        self._encoder, self.force, self._readout = (Graph(bundle.files, graph, options) for graph in FLOW_GRAPHS)
         self._mean = np.array(self.manifest.normalisation.mean)
         self._scale = np.array(self.manifest.normalisation.scale)
-        self._warm(bundle.name)
+        self._warm()
 
     def encode(self, inputs: NDArray[np.floating]) -> tuple[Floats, Floats]:
         """Inputs (rows, features) in the user's units, to q and p, each (rows, size)."""
@@ -36,8 +34,8 @@ class FlowModel:
             weights = np.exp(logits - logits.max(axis=1, keepdims=True))
         return weights / weights.sum(axis=1, keepdims=True)
 
-    def _warm(self, name: str) -> None:
-        problem = f"bundle {name!r} is refused: its graphs do not have the sizes in its manifest"
+    def _warm(self) -> None:
+        problem = "its graphs do not have the sizes in its manifest"
         try:
             q, p = self.encode(self._mean[None])
             labels = self.probabilities(q, p + self.force(q)).shape[1]

@@ -53,22 +53,16 @@ def flow(
             }
         )
         return
-    score = (
-        "too few to hold any out" if accuracy is None else f"{accuracy:.1%} right on {len(heldout)} held out"
-    )
+    score = "too few to hold any out" if accuracy is None else f"{accuracy:.1%} right on {len(heldout)} held out"
     terminal.out.print(f"Wrote {out}: trained on {len(training)} rows, {score}.", soft_wrap=True)
     terminal.out.print(f"Inputs, in order: {', '.join(map(repr, training.features))}")
     terminal.out.print(f"Labels: {', '.join(map(repr, training.labels))}")
 
 
-def _prepare(
-    data: str, label: str | None, features: str | None, seed: int
-) -> tuple[Examples, Examples, Recipe]:
+def _prepare(data: str, label: str | None, features: str | None, seed: int) -> tuple[Examples, Examples, Recipe]:
     if data in TOYS:
         if label is not None or features is not None:
-            raise RhoplanError(
-                f"--label and --features are for tables; for a file named {data}, write ./{data}"
-            )
+            raise RhoplanError(f"--label and --features are for tables; for a file named {data}, write ./{data}")
         return *toy(data, seed), Recipe()
     if not Path(data).is_file():
         raise RhoplanError(f"{quote(data, 200)} is neither a file nor one of {', '.join(TOYS)}")

@@ -47,9 +47,7 @@ class Effort:
     force: Values  # The mean length of the force along the accepted path.
 
 
-def render(
-    model: FlowModel, inputs: Values, *, tol: float = 0, steps: int = 0, trace: bool = False
-) -> Render:
+def render(model: FlowModel, inputs: Values, *, tol: float = 0, steps: int = 0, trace: bool = False) -> Render:
     def force(q: Reals, _: object) -> Reals:
         return model.force(q)
 

@@ -66,9 +66,7 @@ def fit(standard: Tensor, classes: Tensor, labels: int, recipe: Recipe, seed: in
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, recipe.updates)
     with _flushing_denormals(), progress("flow", recipe.updates) as report:
         for update in range(1, recipe.updates + 1):
-            rows = (
-                torch.randint(len(classes), (recipe.batch,)) if len(classes) > recipe.batch else slice(None)
-            )
+            rows = torch.randint(len(classes), (recipe.batch,)) if len(classes) > recipe.batch else slice(None)
             inputs = standard[rows] + recipe.input_noise * torch.randn_like(standard[rows])
             loss = nn.functional.cross_entropy(network(inputs), classes[rows])
             if not loss.isfinite():
