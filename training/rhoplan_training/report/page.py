@@ -1,5 +1,6 @@
 """The report as one HTML file that needs no network and runs no script."""
 
+import re
 from collections.abc import Iterable
 from html import escape
 
@@ -13,7 +14,7 @@ h2 { margin-top: 2.2rem; font-size: 1.2rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem 1.4rem .25rem 0; border-bottom: 1px solid #dde2e8; text-align: left; vertical-align: top }
 th { white-space: nowrap }
-svg { width: 100%; height: auto }
+svg { width: 100%; height: auto; margin-top: 1rem }
 .warning, .fine { padding: .5rem .9rem; border-left: 4px solid #c2410c; background: #fff4ec }
 .fine { border-color: #15803d; background: #effaf2 }
 """
@@ -23,7 +24,7 @@ def page(report: Report, trajectories_svg: str, curves_svg: str) -> str:
     verdict = _each('<p class="warning">{}</p>', report.warnings) or (
         '<p class="fine">The model heeds actions, beats persistence and a linear model, and plans in time.</p>'
     )
-    summary = "".join(f"<tr><th>{escape(name)}</th><td>{escape(text)}</td></tr>" for name, text in facts(report))
+    summary = "".join(f"<tr><th>{escape(name)}</th><td>{_html(text)}</td></tr>" for name, text in facts(report))
     errors = "\n".join(f"<tr>{_each('<td>{}</td>', row)}</tr>" for row in error_rows(report))
     notes = f"<h2>About the data</h2><ul>{_each('<li>{}</li>', report.data_warnings)}</ul>"
     return f"""<!doctype html>
@@ -50,5 +51,9 @@ training data, features and actions. Shuffled actions is this model, given anoth
 """
 
 
+def _html(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+
+
 def _each(template: str, texts: Iterable[str]) -> str:
-    return "".join(template.format(escape(text)) for text in texts)
+    return "".join(template.format(_html(text)) for text in texts)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from rhoplan_training.report.forecast import Values
 
@@ -40,7 +40,7 @@ def trajectories(pieces: Sequence[Piece], columns: Mapping[int, str], period_s: 
     height = 1.45 * len(columns) + 0.75
     figure = Figure((9, height))
     grid = figure.subplots(len(columns), len(pieces), squeeze=False, sharex="col")
-    figure.subplots_adjust(0.09, 0.45 / height, 0.99, 1 - 0.35 / height, wspace=0.22, hspace=0.18)
+    figure.subplots_adjust(0.09, 0.45 / height, 0.99, 1 - 0.35 / height, wspace=0.28, hspace=0.18)
     for piece, stack in zip(pieces, grid.T, strict=True):
         count, points, _ = piece.truth.shape
         times = (np.arange(count)[:, None] * (points - 1) + np.arange(points)) * (period_s or 1.0)
@@ -66,6 +66,7 @@ def curves(by_step: Mapping[str, Values], by_depth: Mapping[int, float | None]) 
         ahead.plot(np.arange(len(errors)) + 1, errors, ".-", color=_COLOURS[name], label=name.replace("_", " "))
     if any((errors > 0).any() for errors in by_step.values()):
         ahead.set_yscale("log")
+        ahead.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         ahead.yaxis.set_major_formatter("{x:g}")
         ahead.yaxis.set_minor_formatter(NullFormatter())
     ahead.set(xlabel="decisions ahead", ylabel="mean square error / variance")

@@ -27,7 +27,10 @@ def error_rows(report: Report) -> list[list[str]]:
     def cells(errors: Errors) -> list[str]:
         return ["not finite" if value is None else f"{value:.3g}" for _, value in errors]
 
-    return [["all", *cells(report.mse)], *([name, *cells(errors)] for name, errors in report.rmse.items())]
+    return [
+        ["all (MSE / variance)", *cells(report.mse)],
+        *([name, *cells(errors)] for name, errors in report.rmse.items()),
+    ]
 
 
 def facts(report: Report) -> list[tuple[str, str]]:

@@ -97,7 +97,9 @@ def _time_plans(engine: WorldModelEngine, preset: Preset, test: Windows) -> Plan
     stop = time.perf_counter() + _TIMING_S
     for first, *_, last in (test.observations[at].tolist() for at in _evenly(len(test.observations), _MOST_PLANS)):
         request = PlanRequest(observation=first, goal=last if needs_goal else None, preset=preset, seed=0)
-        milliseconds.append(engine.plan(request).timing.compute_ms)
+        started = time.thread_time()  # Not the clock, which would count whatever else the machine is doing.
+        engine.plan(request)
+        milliseconds.append(1000 * (time.thread_time() - started))
         if len(milliseconds) >= _FEWEST_PLANS and time.perf_counter() > stop:
             break
     median, p95 = np.percentile(milliseconds, [50, 95])

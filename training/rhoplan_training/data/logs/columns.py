@@ -31,7 +31,7 @@ def column_warnings(episodes: Sequence[Episode], interface: Interface) -> list[s
     if constant := [name for name, spread in zip(names, np.ptp(observations, axis=0), strict=True) if not spread]:
         warnings.append(f"These observations never change, so nothing is learned of them: {listing(constant)}.")
     spreads = np.ptp(np.concatenate([episode.actions for episode in episodes]), axis=0)
-    for at in np.flatnonzero(spreads == 0):
+    for at in np.flatnonzero(spreads == 0).tolist():
         warnings.append(f"Action {at} never changes, so its effect cannot be learned.")
     return warnings
 

@@ -21,4 +21,4 @@ class LogOptions(Record):
     decision_period: PositiveFloat | None = None  # Seconds.
     action_low: tuple[float, ...] = ()  # One number for all actions, or one for each.
     action_high: tuple[float, ...] = ()
-    frames: Annotated[int, Field(ge=1, le=16)] | None = None
+    frames: Annotated[int, Field(ge=1, le=8)] | None = None  # The client's controller remembers eight.

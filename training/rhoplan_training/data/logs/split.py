@@ -30,7 +30,7 @@ def hold_out(episodes: Sequence[Episode], frames: int) -> tuple[list[Episode], l
     if len(eligible) >= _MANY_EPISODES and lengths.max() < lengths.sum() / PIECES:
         count = max(PIECES, min(len(eligible) // 10, int(_MOST_HELD / lengths.mean())))
         for at in ((np.arange(count) + 0.5) * len(eligible) / count).astype(int):
-            held[eligible[at]].append((0, lengths[at]))
+            held[eligible[at]].append((0, int(lengths[at])))
     else:
         for at, start, stop in _pieces(lengths, shortest):
             held[eligible[at]].append((start, stop))

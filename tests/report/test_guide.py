@@ -1,0 +1,35 @@
+"""The commands of docs/your-robot.md, as written but for the smoke profile and a free port."""
+
+import re
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+import httpx
+
+
+def test_the_log_is_read_and_built(guide):
+    assert re.search(r"Transitions +9900", guide.inspected)
+    assert "50 ms" in guide.inspected
+    assert "warning" not in guide.inspected
+    for words in ("persistence", "shuffled actions", "Plan time, auto", "Regime", "offline"):
+        assert words in guide.built
+    assert (guide.folder / "models/pendulum/report.html").stat().st_size < 300_000
+
+
+def test_the_served_model_drives_the_robot(guide):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    serve, control = ([word.replace("8000", port) for word in command] for command in (guide.serve, guide.control))
+    with subprocess.Popen(serve, cwd=guide.folder, env=guide.environment) as server:
+        try:
+            for _ in range(600):
+                assert server.poll() is None
+                with suppress(httpx.TransportError):
+                    if httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).is_success:
+                        break
+                time.sleep(0.1)
+            assert re.fullmatch(r"angle -?[\d.]+, speed -?[\d.]+\n", guide.run(control))
+        finally:
+            server.terminate()

@@ -1,0 +1,56 @@
+"""`write_report` on the guide's smoke bundle."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rhoplan.bundle.interface import Entry
+from rhoplan.bundle.store import read_bundle
+from rhoplan_training.data.logs import LogOptions, read_logs
+from rhoplan_training.report import Report, show, write_report
+
+NAME = "<script>$\\x$ 速[/b]"
+
+
+@pytest.fixture(scope="module")
+def built(guide):
+    options = LogOptions(observation=("angle", "speed"), action=("torque",), angle=("angle",))
+    return read_bundle(guide.folder / "models/pendulum"), read_logs([guide.folder / "pendulum.csv"], options)
+
+
+def test_errors_are_in_the_users_units_and_names_stay_text(built, tmp_path, capsys):
+    bundle, dataset = built
+    entries = (Entry(name="angle"), Entry(name=NAME))
+    interface = bundle.manifest.interface.model_copy(update={"observation": entries, "period_s": 1e-6})
+    manifest = bundle.manifest.model_copy(update={"interface": interface, "goal": None})
+    report = write_report(replace(bundle, name=NAME, manifest=manifest), dataset, tmp_path / "report.html")
+
+    speeds = np.array([episode.observations[:, 1] for episode in dataset.heldout])
+    changes = [speeds[:, ahead : ahead + 90] - speeds[:, :90] for ahead in range(1, 11)]
+    assert report.windows == 90 * len(speeds)
+    assert report.rmse[NAME].persistence == pytest.approx(np.sqrt(np.mean(np.square(changes))))
+    assert report.mse.linear < report.mse.persistence
+    assert report.mse.model != report.mse.shuffled_actions
+    assert "too slow" in report.warnings[-1]
+    assert Report.model_validate_json(report.model_dump_json()) == report
+
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<script" not in page
+    assert page.count("&lt;script&gt;$\\x$") == 4  # Title, heading, plot and table.
+    assert page.count("<svg") == 2
+    assert not re.search(r'(src|href)="(?!#)', page)
+    show(report)
+    assert NAME in capsys.readouterr().out
+
+
+def test_short_episodes_and_constant_actions_are_reported(built, tmp_path):
+    bundle, dataset = built
+    short = [
+        replace(episode, observations=episode.observations[:4], actions=0 * episode.actions[:3])
+        for episode in dataset.heldout
+    ]
+    report = write_report(bundle, replace(dataset, heldout=short), tmp_path / "report.html")
+    assert report.horizon == 3
+    assert "ignores actions" in report.warnings[0]
