@@ -1,16 +1,42 @@
 """Admission: each kind of work has its own threads and its own bounded queue, so none can starve another."""
 
 import asyncio
-import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
 from prometheus_client import Gauge
 
+from rhoplan.errors import RequestError
+from rhoplan.runtime.graph import interrupt
 from rhoplan.server.problems import Busy, ClientGone
 
 T = TypeVar("T")
+
+
+class _Job(Generic[T]):
+    """Work that holds on to its body no longer than it must, because a body may be megabytes."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work: Callable[[], T] | None = work
+        self.refusal: tuple[str, int] | None = None  # Not the exception, whose traceback would be a cycle.
+
+    def abandon(self) -> None:
+        self._work = None  # A cancelled job stays in the executor's queue until its turn.
+
+    def check(self) -> None:
+        if self._work is None:
+            raise ClientGone
+
+    def __call__(self) -> T | None:
+        interrupt.set(self.check)  # So abandoned work stops at its next graph call.
+        try:
+            return work() if (work := self._work) else None
+        except RequestError as error:
+            self.refusal = error.detail, error.status
+            return None
+        finally:
+            interrupt.set(None)
 
 
 class Lane:
@@ -19,41 +45,40 @@ class Lane:
     def __init__(self, name: str, threads: int, queue: int, depth: Gauge) -> None:
         self.capacity = threads + queue
         self.uploading = 0  # Bytes of bodies that have not fully arrived.
-        self._name, self._held, self._depth = name, 0, depth.labels(name)
-        self._thread_count = threads
-        self._threads = ThreadPoolExecutor(threads, thread_name_prefix=name)
+        self._name, self._threads, self._held = name, threads, 0
+        self._depth = depth.labels(name)
+        self._executor = ThreadPoolExecutor(threads, thread_name_prefix=name)
 
     def check_room(self) -> None:
         if self._held >= self.capacity:
             raise Busy(f"the {self._name} queue is full, with {self._held} running or waiting; try again shortly")
 
-    async def run(self, job: Callable[[], T], departure: Callable[[], Coroutine[Any, Any, Any]]) -> T:
-        """`job`'s result, from one of the lane's threads. `departure` returns if the client leaves."""
+    async def run(self, work: Callable[[], T], departure: Callable[[], Awaitable[None]]) -> T:
+        """`work`'s result, from one of the lane's threads. `departure` returns if the client leaves."""
         self.check_room()
-        # A cancelled job stays in the executor's queue, and must not keep its body alive there.
-        waiting, gone = [job], threading.Event()
-        running = self._threads.submit(lambda: waiting.pop()())
+        job = _Job(work)
 
         async def watch() -> None:
             await departure()
-            gone.set()
-            if running.cancel():
-                waiting.clear()
+            job.abandon()
+            running.cancel()
 
-        watcher = asyncio.create_task(watch())
         self._count(+1)
+        watcher = asyncio.create_task(watch())
+        running = asyncio.get_running_loop().run_in_executor(self._executor, job)
         try:
-            result = await asyncio.wrap_future(running)
+            result = await running
         except asyncio.CancelledError:
-            if not gone.is_set():
-                raise
+            job.check()  # Raises if the client left. Otherwise it is this task that was cancelled.
+            raise
         finally:
             self._count(-1)
             watcher.cancel()
-        if gone.is_set():
-            raise ClientGone
+        if job.refusal:
+            raise RequestError(*job.refusal)
+        assert result is not None
         return result
 
     def _count(self, change: int) -> None:
         self._held += change
-        self._depth.set(max(0, self._held - self._thread_count))
+        self._depth.set(max(0, self._held - self._threads))

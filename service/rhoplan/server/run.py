@@ -29,10 +29,10 @@ _log = logging.getLogger(__name__)
 def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT."""
     _check(settings)
-    logs.configure(settings.log_level)
-    # uvicorn raises the signal again once it has finished, and an orderly end should exit with 0.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _bind(settings.host, settings.port) as listener:
+        logs.configure(settings.log_level)
+        # uvicorn raises the signal again once it has finished, and an orderly end should exit with 0.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         logs.announce(
             "starting",

@@ -1,0 +1,150 @@
+"""A server with one thread, two places in its queue, and a key."""
+
+import json
+import socket
+import time
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+
+import httpx
+import msgpack
+import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync import client as websockets
+
+from rhoplan.server.child import child_server
+from rhoplan_client import Client, Unavailable
+from servers import HANGING, Scrape, connect, logged, until
+
+KEY = {"Authorization": "Bearer s3cret"}
+QUICK = {"observation": HANGING, "preset": "policy"}
+# Many minutes of work, so the thread is held for exactly as long as the client stays.
+ENDLESS = {"observation": HANGING, "preset": "full", "candidates": 2000, "horizon": 200, "iterations": 100}
+
+
+@pytest.fixture(scope="module")
+def small():
+    settings = {"THREADS": 1, "MAX_QUEUE": 2, "MAX_WEBSOCKETS": 2, "READ_TIMEOUT_S": 1, "MAX_PREDICTOR_CALLS": 10**8}
+    env = {f"RHOPLAN_{name}": str(value) for name, value in settings.items()}
+    with child_server(env={**env, "RHOPLAN_API_KEY": "s3cret\n"}) as running:
+        yield running
+
+
+@pytest.fixture
+def http(small):
+    with connect(small, headers=KEY) as client:
+        yield client
+
+
+def start(server, body):
+    connection = HTTPConnection("127.0.0.1", httpx.URL(server.url).port, timeout=60)
+    connection.request("POST", "/plan", json.dumps(body), KEY)
+    return closing(connection)
+
+
+def raw(server, text):
+    connection = socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=60)
+    connection.sendall(text.encode())
+    return connection
+
+
+def head(length):
+    return f"POST /plan HTTP/1.1\r\nAuthorization: Bearer s3cret\r\nContent-Length: {length}\r\n\r\n"
+
+
+def open_socket(server, headers=KEY):
+    return websockets.connect(server.url.replace("http", "ws"), additional_headers=headers, proxy=None)
+
+
+def await_waiting(http, count):
+    until(lambda: Scrape(http)("rhoplan_queue_depth", queue="plan") == count)
+
+
+def test_a_full_queue_refuses_plans_and_nothing_else(small, http):
+    with ExitStack() as clients:
+        for _ in range(3):
+            clients.enter_context(start(small, ENDLESS))
+        await_waiting(http, 2)
+        with raw(small, head(100)) as unsent:
+            assert unsent.recv(4096).startswith(b"HTTP/1.1 503")  # Its body was never sent, so never read.
+        with Client(small.url, api_key="s3cret") as client, pytest.raises(Unavailable, match="queue is full") as full:
+            client.plan(HANGING)
+        assert full.value.retry_after_s == 1
+        with open_socket(small) as policy:
+            policy.recv()
+            policy.send(msgpack.packb({"state": HANGING}))
+            assert json.loads(policy.recv())["status"] == 503
+        assert http.post("/infer", json={"model": "moons", "inputs": [[0, 0]]}).status_code == 200
+        assert [http.get(path).status_code for path in ("/healthz", "/readyz", "/diagnose?horizon=1")] == [200] * 3
+    await_waiting(http, 0)
+    assert http.post("/plan", json=QUICK).status_code == 200
+
+
+def test_no_work_is_done_for_clients_that_left_running_or_waiting(small, http):
+    before = Scrape(http)
+    with start(small, ENDLESS), open_socket(small) as policy:
+        policy.send(msgpack.packb({"state": HANGING, **ENDLESS}))
+        with start(small, ENDLESS):
+            await_waiting(http, 2)
+        await_waiting(http, 1)
+    assert http.post("/plan", json=QUICK).status_code == 200  # It would time out behind any of the three.
+    until(
+        lambda: Scrape(http)("rhoplan_requests_total", status=499) - before("rhoplan_requests_total", status=499) == 3
+    )
+    assert Scrape(http)("rhoplan_blocks_total") == before("rhoplan_blocks_total")
+
+
+def test_a_deadline_counts_the_wait_in_the_queue(small, http):
+    with start(small, ENDLESS) as first, start(small, ENDLESS) as second:
+        await_waiting(http, 1)
+        with start(small, {**QUICK, "preset": "full", "deadline_ms": 200}) as late:
+            await_waiting(http, 2)
+            time.sleep(0.2)
+            first.close()
+            second.close()
+            reply = json.load(late.getresponse())
+    assert (reply["stopped"], reply["iterations_done"]) == ("deadline", 0)
+    assert reply["timing"]["queue_ms"] >= 200
+
+
+def test_slow_senders_hold_no_place_and_are_sent_away(small, http):
+    with ExitStack() as clients:
+        slow = [clients.enter_context(raw(small, head(100) + "{")) for _ in range(4)]
+        headless = clients.enter_context(raw(small, "POST /plan HTTP/1.1\r\nAutho"))
+        assert http.post("/plan", json=QUICK).status_code == 200
+        assert all(connection.recv(4096).startswith(b"HTTP/1.1 408") for connection in slow)
+        assert headless.recv(4096) == b""
+
+
+def test_unfinished_uploads_share_a_bounded_memory(small):
+    with ExitStack() as clients:
+        uploads = [clients.enter_context(raw(small, head(262_144) + " " * 262_000)) for _ in range(4)]
+        assert sorted(connection.recv(4096).split()[1] for connection in uploads) == [b"408"] * 3 + [b"503"]
+
+
+def test_websockets_are_limited(small):
+    with open_socket(small), open_socket(small), pytest.raises(InvalidStatus) as refusal:
+        open_socket(small)
+    assert refusal.value.response.status_code == 503
+
+
+@pytest.mark.parametrize("authorization", [b"", b"s3cret", b"Bearer", b"Bearer s3cre", b"Basic s3cret", b"Bearer \xff"])
+def test_everything_but_the_probes_and_the_page_needs_the_key(small, http, authorization):
+    paths = http.get("/openapi.json").json()["paths"]
+    routes = [(method, path) for path in paths for method in paths[path] if path not in ("/healthz", "/readyz")]
+    with connect(small, headers={"Authorization": authorization}) as stranger:
+        for method, path in [*routes, ("get", "/docs"), ("get", "/openapi.json"), ("get", "/nope")]:
+            reply = stranger.request(method, path)
+            assert (reply.json()["status"], reply.headers["www-authenticate"]) == (401, "Bearer")
+        assert [stranger.get(path).status_code for path in ("/healthz", "/readyz", "/", "/page/page.js")] == [200] * 4
+
+
+def test_the_websocket_needs_the_key_in_either_scheme(small):
+    for headers in ({}, {"Authorization": "Api-Key wrong"}):
+        with pytest.raises(InvalidStatus) as refusal:
+            open_socket(small, headers)
+        assert refusal.value.response.status_code == 401
+    with open_socket(small, {"Authorization": "Api-Key s3cret"}) as policy:
+        assert msgpack.unpackb(policy.recv())["kind"] == "world_model"
+    assert "s3cret" not in small.log.read_text()
+    assert [line for line in logged(small) if line["level"] == "error"] == []

@@ -1,0 +1,65 @@
+"""Bundles that are added, replaced, damaged and removed while a server runs."""
+
+import os
+import shutil
+
+import pytest
+
+import rhoplan_zoo
+from rhoplan.bundle.store import read_bundle, write_bundle
+from rhoplan.engine.catalog import Catalog
+from rhoplan.engine.messages import Limits
+from rhoplan.errors import UnknownModel
+from rhoplan.runtime.graph import RuntimeOptions
+
+MOONS, RINGS = (read_bundle(rhoplan_zoo.BUNDLES / name) for name in ("moons", "rings"))
+
+
+@pytest.fixture
+def catalog(tmp_path):
+    """`toy` is in both parents, and the later one's is served."""
+    write_bundle(tmp_path / "zoo/toy", RINGS)
+    write_bundle(tmp_path / "own/toy", MOONS)
+    return Catalog.of_folders([tmp_path / "zoo", tmp_path / "own"], RuntimeOptions(), Limits())
+
+
+def test_only_what_changed_is_loaded(catalog, tmp_path):
+    assert catalog.refresh() == []
+    write_bundle(tmp_path / "own/new", RINGS)
+    write_bundle(tmp_path / "own/.unfinished", RINGS)
+    write_bundle(tmp_path / "own" / os.fsdecode(b"not-text-\xff"), RINGS)
+    assert [engine.name for engine in catalog.refresh()] == ["new"]
+    write_bundle(tmp_path / "own/toy", RINGS)
+    assert [(engine.name, engine.version) for engine in catalog.refresh()] == [("toy", RINGS.version)]
+
+
+def test_a_damaged_bundle_leaves_the_old_one_until_it_is_mended_in_place(catalog, tmp_path):
+    write_bundle(tmp_path / "own/toy", RINGS)
+    (tmp_path / "own/toy/weights.bin").write_bytes(b"half copied")
+    assert catalog.refresh() == []
+    assert catalog.get("toy").version == MOONS.version
+    assert "weights.bin does not match" in catalog.refused["toy"]
+    (tmp_path / "own/toy/weights.bin").write_bytes(RINGS.files["weights.bin"])
+    catalog.refresh()
+    assert (catalog.get("toy").version, catalog.refused) == (RINGS.version, {})
+
+
+@pytest.mark.parametrize("missing", ["own/toy", "own"])
+def test_a_folder_may_be_missing_for_an_instant(catalog, tmp_path, missing):
+    (tmp_path / missing).rename(tmp_path / "aside")
+    catalog.refresh()
+    assert catalog.get("toy").version == MOONS.version
+
+
+def test_a_folder_that_stays_missing_gives_way_to_its_namesake_and_then_to_nothing(catalog, tmp_path):
+    shutil.rmtree(tmp_path / "own/toy")
+    catalog.refresh(grace_s=0)
+    assert catalog.get("toy").version == RINGS.version
+    write_bundle(tmp_path / "own/toy", MOONS)
+    catalog.refresh()
+    assert catalog.get("toy").version == MOONS.version
+    for parent in ("zoo", "own"):
+        shutil.rmtree(tmp_path / parent / "toy")
+    catalog.refresh(grace_s=0)
+    with pytest.raises(UnknownModel, match="the models are none"):
+        catalog.get("toy")

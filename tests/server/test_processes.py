@@ -1,0 +1,185 @@
+"""Starting, replacing bundles, losing a worker and stopping, with clients that never pause."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+
+import httpx
+import msgpack
+import onnxruntime
+import pytest
+from typer.testing import CliRunner
+from websockets.exceptions import ConnectionClosed
+from websockets.sync import client as websockets
+
+import rhoplan
+import rhoplan_zoo
+from rhoplan.bundle.store import read_bundle, seal, write_bundle
+from rhoplan.cli import app
+from rhoplan.server.child import child_server
+from rhoplan.server.settings import usable_cpus
+from servers import HANGING, Scrape, connect, logged, until
+
+CARTPOLE = read_bundle(rhoplan_zoo.BUNDLES / "cartpole-swingup")
+SEARCH = {"preset": "full", "candidates": 8, "iterations": 1, "seed": 1}
+PLAN = {"model": "robot", "observation": HANGING, **SEARCH}
+FRESH = {"Connection": "close"}  # So that requests spread over the workers.
+
+
+def with_half_the_force(bundle):
+    interface = bundle.manifest.interface.model_copy(update={"action_low": (-0.5,), "action_high": (0.5,)})
+    return seal(bundle.name, bundle.manifest.model_copy(update={"interface": interface}), bundle.files)
+
+
+@contextmanager
+def load(http, clients=3):
+    replies, done = [], threading.Event()
+
+    def client():
+        while not done.wait(0.02):
+            replies.append(http.post("/plan", json=PLAN).raise_for_status().json())
+
+    with ThreadPoolExecutor(clients) as pool:
+        running = [pool.submit(client) for _ in range(clients)]
+        try:
+            yield replies
+        finally:
+            done.set()
+        for each in running:
+            each.result()
+
+
+def pids(server, message):
+    return [line["pid"] for line in logged(server) if line["message"] == message]
+
+
+def listening(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", httpx.URL(url).port)) == 0
+
+
+@pytest.fixture
+def models(tmp_path):
+    write_bundle(tmp_path / "robot", CARTPOLE)
+    return tmp_path
+
+
+def test_two_workers_follow_a_replaced_bundle_and_survive_a_kill_with_their_totals(models):
+    (models / "damaged").mkdir()
+    with child_server(models, ["--no-zoo", "--workers", "2"]) as server, connect(server, headers=FRESH) as http:
+        until(lambda: len(pids(server, "ready")) == 2)
+        assert "bundle 'damaged' is refused: manifest.json" in http.get("/models/damaged").json()["detail"]
+        weaker = with_half_the_force(CARTPOLE)
+        expected = {}
+        with load(http) as replies:
+            expected[CARTPOLE.version] = rhoplan.load(models / "robot").plan(HANGING, **SEARCH).raw["actions"]
+            until(lambda: replies)
+            write_bundle(models / "robot", weaker)
+            expected[weaker.version] = rhoplan.load(models / "robot").plan(HANGING, **SEARCH).raw["actions"]
+            until(lambda: len(set(pids(server, "loaded"))) == 2)
+            (models / "robot/step.onnx").write_bytes(b"damaged")
+            until(lambda: "robot" in http.get("/models").json()["refused"])
+            until(lambda: len({line["pid"] for line in logged(server) if line.get("path") == "/plan"}) == 2)
+        assert expected[CARTPOLE.version] != expected[weaker.version]
+        assert {reply["version"] for reply in replies} == expected.keys()
+        assert all(reply["actions"] == expected[reply["version"]] for reply in replies)
+        before = Scrape(http)
+        assert before("rhoplan_blocks_total") == sum(reply["compute"]["blocks"] for reply in replies)
+        assert before("rhoplan_requests_total", route="/plan", status=200) == len(replies)
+
+        write_bundle(models / "robot", weaker)
+        os.kill(pids(server, "ready")[0], signal.SIGKILL)
+        until(lambda: len(pids(server, "ready")) == 3)
+        after = Scrape(http)
+        counters = [each for each in before.samples if each.name.endswith(("_total", "_count"))]
+        assert all(after(each.name, **each.labels) >= each.value for each in counters)
+        assert after("process_resident_memory_bytes") < 1.3 * before("process_resident_memory_bytes")  # Two, not three.
+        assert http.post("/plan", json=PLAN).json()["version"] == weaker.version
+
+        server.process.kill()
+        until(lambda: not listening(server.url))  # Workers do not outlive their supervisor.
+
+
+def test_sigterm_answers_everything_that_was_accepted(models):
+    args = ["--no-zoo", "--threads", "1", "--default-model", "robot"]
+    slow = {**PLAN, "candidates": 256, "horizon": 9, "iterations": 100, "deadline_ms": 1000}
+    with child_server(models, args) as server, connect(server) as http:
+        connections = [HTTPConnection("127.0.0.1", httpx.URL(server.url).port, timeout=60) for _ in range(4)]
+        with websockets.connect(server.url.replace("http", "ws"), proxy=None) as policy:
+            policy.recv()
+            for connection in connections:
+                connection.request("POST", "/plan", json.dumps(slow))
+            policy.send(msgpack.packb({"state": HANGING, **slow}))
+            until(lambda: Scrape(http)("rhoplan_queue_depth", queue="plan") == 4)
+            server.process.terminate()
+            assert "actions" in msgpack.unpackb(policy.recv())
+            with pytest.raises(ConnectionClosed, match="1012"):
+                policy.recv()
+        for connection in connections:
+            with closing(connection):
+                assert "actions" in json.load(connection.getresponse())
+        assert server.process.wait(60) == 0
+        assert [line["status"] for line in logged(server) if line["message"] == "request"] == [200] * 5
+
+
+def test_an_empty_server_is_alive_but_not_ready_and_ends_with_its_parent(tmp_path):
+    script = """if True:
+        import sys
+        from rhoplan.server.child import child_server
+        with child_server(sys.argv[1], ["--no-zoo"]) as server:
+            print(server.url, flush=True)
+            input()
+    """
+    command, env = [sys.executable, "-c", script, tmp_path], {**os.environ, "TMPDIR": str(tmp_path.parent)}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env) as parent:
+        url = parent.stdout.readline().strip()
+        assert [httpx.get(url + path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
+        write_bundle(tmp_path / "robot", CARTPOLE)
+        until(lambda: httpx.get(f"{url}/readyz").is_success)
+        parent.kill()
+    until(lambda: not listening(url))
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["--models", "nowhere"], "nowhere is not a folder"),
+        (["--models", str(rhoplan_zoo.BUNDLES / "moons")], "give the folder that holds it"),
+        (["--no-zoo"], "nothing to serve"),
+        (["--provider", "cuda"], "no CUDAExecutionProvider"),
+        ([], "cannot listen on 127.0.0.1"),
+    ],
+)
+def test_a_server_that_cannot_work_says_why(args, cause, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = CliRunner().invoke(app, ["serve", *args], env={"RHOPLAN_PORT": str(taken.getsockname()[1])})
+    assert isinstance(result.exception, rhoplan.RhoplanError)
+    assert cause in str(result.exception)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 64),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu.max": "250000 100000\n"}, 2),
+        ({"cpu.max": "50000 100000\n"}, 1),
+        ({"cpu.max": "9900000 100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+    ],
+)
+def test_threads_follow_the_containers_quota(files, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_cpus(tmp_path) == expected
