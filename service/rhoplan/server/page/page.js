@@ -78,6 +78,8 @@ function askForKey() {
 }
 
 async function poll() {
+  // A link cannot carry the key.
+  for (const link of document.querySelectorAll(".keyless")) link.hidden = hasKey();
   try {
     if (!document.hidden) {
       known = await models();

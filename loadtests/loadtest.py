@@ -1,0 +1,135 @@
+"""What each preset and each flow render costs a server under load. See docs/load-test.md.
+
+    python loadtests/loadtest.py [--url URL] [--model walker-walk] [--out loadtests/out]
+
+Needs the `load` extra. Without --url it starts a server on one core, and stops it.
+"""
+
+import locust  # isort: skip (it patches sockets and ssl for gevent, which must come before httpx is imported)
+
+import logging
+import math
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from load_report import write_report
+from load_scenarios import INPUTS_A_REQUEST, Scenario, infer_scenarios, plan_scenarios
+from load_stages import Target, summarise, within
+
+from rhoplan import terminal
+from rhoplan.engine.catalog import locate
+from rhoplan.errors import RhoplanError
+from rhoplan.server.child import child_server
+from rhoplan_client import Client, ModelInfo
+
+ROUNDS = 3  # Scenarios take turns, so that a slow spell on the machine falls on all of them.
+ROBOT_LOADS = (0.5, 0.7, 0.85, 0.95)  # Shares of a preset's saturated rate.
+WARM_UP_S = 0.3
+OUT = Path(__file__).with_name("out")
+
+app = terminal.make_app("")
+
+
+@app.command(help=__doc__)
+def main(
+    url: Annotated[str | None, typer.Option(help="A running server. Its key is read from RHOPLAN_API_KEY.")] = None,
+    model: Annotated[str, typer.Option(help="A zoo name or a bundle's folder, for its observations.")] = "walker-walk",
+    flow_model: Annotated[str, typer.Option(help="The name of a served flow network.")] = "spirals",
+    only: Annotated[Literal["plan", "infer"] | None, typer.Option(help="Load one route alone.")] = None,
+    clients: Annotated[int, typer.Option(min=1, help="That saturate it: use two for each server core.")] = 2,
+    seconds: Annotated[float, typer.Option(min=0.1, max=600, help="Of each scenario at each load.")] = 9.0,
+    tol: Annotated[float, typer.Option(help="Of the adaptive render.")] = 0.03,
+    out: Annotated[Path, typer.Option(help="The report's folder.")] = OUT,
+) -> None:
+    logging.getLogger("locust").setLevel(logging.ERROR)  # It warns of starting over 100 users at once.
+    out.mkdir(parents=True, exist_ok=True)
+    folder = Path(os.path.abspath(locate(model))) if only != "infer" else None  # noqa: PTH100 (a link keeps its name)
+    results: dict[str, Any] = {
+        "format_version": 1,
+        "server": "given by --url" if url else "started for this test, with one worker and one planning thread",
+        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs",
+        "locust": locust.__version__,
+        "clients": clients,
+        "seconds": seconds,
+    }
+    with nullcontext(url) if url else one_core_server(folder) as address, Client(address) as client:
+        target = Target(address, os.environ.get("RHOPLAN_API_KEY"))
+        # Both are prepared first, so that a wrong name is found before minutes of load.
+        if folder:
+            world = served(client, folder.name, "world_model")
+            plans = plan_scenarios(client, world, folder)
+        if only != "plan":
+            flow = served(client, flow_model, "flow")
+            renders = infer_scenarios(client, flow, tol)
+        if folder:
+            rows = saturate(target, plans, clients, seconds)
+            if world.period_s:
+                add_robots(target, plans, rows, world.period_s, seconds)
+            results["plan"] = {"model": world.name, "version": world.version, "period_s": world.period_s, "rows": rows}
+        if only != "plan":
+            rows = saturate(target, renders, clients, seconds / 2)
+            results["infer"] = {"model": flow.name, "version": flow.version, "inputs": INPUTS_A_REQUEST, "rows": rows}
+    write_report(results, out)
+
+
+@contextmanager
+def one_core_server(bundle: Path | None) -> Iterator[str]:
+    """Where the system allows it, the server gets one core and the load generator the others."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+    with tempfile.TemporaryDirectory() as models:
+        if bundle:
+            Path(models, bundle.name).symlink_to(bundle)
+        if len(cores) > 1:
+            os.sched_setaffinity(0, {max(cores)})  # The server inherits it.
+        with child_server(Path(models), ["--workers", "1", "--threads", "1"]) as server:
+            if len(cores) > 1:
+                os.sched_setaffinity(0, cores - {max(cores)})
+            yield server.url
+
+
+def served(client: Client, name: str, kind: str) -> ModelInfo:
+    models = {model.name: model for model in client.models() if model.kind == kind}
+    if name not in models:
+        words = kind.replace("flow", "flow network").replace("_", " ")
+        raise RhoplanError(f"the server has no {words} {name!r}; it has {', '.join(models) or 'none (see --only)'}")
+    return models[name]
+
+
+def saturate(target: Target, scenarios: list[Scenario], clients: int, seconds: float) -> list[dict[str, Any]]:
+    for scenario in scenarios:
+        target.run(scenario, clients, min(WARM_UP_S, seconds / ROUNDS))
+    rounds = []
+    for number in range(1, ROUNDS + 1):
+        print(f"{scenarios[0].route}: saturating, round {number} of {ROUNDS}", file=sys.stderr)
+        rounds.append([target.run(scenario, clients, seconds / ROUNDS) for scenario in scenarios])
+    return [
+        {"name": scenario.name, **scenario.facts, "saturated": summarise(stages)}
+        for scenario, *stages in zip(scenarios, *rounds, strict=True)
+    ]
+
+
+def add_robots(
+    target: Target, scenarios: list[Scenario], rows: list[dict[str, Any]], period_s: float, seconds: float
+) -> None:
+    """Fleets of rising size. A fleet is held if no request fails and the p99 is within one decision period."""
+    fleets: list[dict[int, dict[str, Any]]] = [{} for _ in rows]
+    for load in ROBOT_LOADS:
+        print(f"/plan: robots at {load:.0%} of the saturated rate", file=sys.stderr)
+        for scenario, row, tried in zip(scenarios, rows, fleets, strict=True):
+            robots = max(1, math.floor(load * row["saturated"]["per_s"] * period_s))
+            if robots not in tried:
+                tried[robots] = {"robots": robots, **summarise([target.run(scenario, robots, seconds, period_s)])}
+    for row, tried in zip(rows, fleets, strict=True):
+        row["fleets"] = list(tried.values())
+        row["robots_held"] = max((size for size, fleet in tried.items() if within(fleet, 1000 * period_s)), default=0)
+
+
+if __name__ == "__main__":
+    terminal.run(app)

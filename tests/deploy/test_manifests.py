@@ -1,0 +1,33 @@
+"""The deployment files agree with each other and with the server. Nothing here needs a container engine."""
+
+import re
+from pathlib import Path
+
+import typer
+import yaml
+
+from rhoplan.server.command import serve
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def test_every_variable_is_a_setting_of_the_server():
+    app = typer.Typer(add_completion=False)
+    app.command()(serve)
+    known = {option.envvar for option in typer.main.get_command(app).params} | {"RHOPLAN_API_KEY"}
+    for file in ("Dockerfile", "compose.yaml", "kubernetes.yaml"):
+        used = set(re.findall(r"RHOPLAN_[A-Z_]+", (DEPLOY / file).read_text()))
+        assert used and used <= known, file
+
+
+def test_compose_mounts_files_that_exist_and_publishes_only_on_loopback():
+    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+    for name, service in compose["services"].items():
+        assert all(port.startswith("127.0.0.1:") for port in service["ports"]), name
+        folders = re.findall(r"\./([\w/]+)", " ".join(service["volumes"]))
+        assert folders and all((DEPLOY / folder).is_dir() for folder in folders), name
+    (job,) = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text())["scrape_configs"]
+    (secret,) = compose["services"]["prometheus"]["secrets"]
+    assert job["authorization"]["credentials_file"] == f"/run/secrets/{secret}"
+    host, port = job["static_configs"][0]["targets"][0].split(":")
+    assert compose["services"][host]["ports"][0].endswith(f":{port}")
