@@ -10,7 +10,7 @@ import rich.table
 from load_stages import within
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, ScalarFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 from rhoplan import terminal
 from rhoplan.bundle.calibration import Planner
@@ -177,7 +177,9 @@ def _latency_against_rate(axes: Axes, rows: list[Row], period_s: float | None) -
     if period_s:
         axes.axhline(1000 * period_s, color="black", linewidth=0.8, linestyle="--", label="one decision")
     axes.set(title="robots' p99 and p50 (dotted); ★ saturated", xlabel="plans a second", ylabel="ms", yscale="log")
-    axes.yaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+    axes.yaxis.set(
+        major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=ScalarFormatter(), minor_formatter=NullFormatter()
+    )
     axes.set_xlim(left=0)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(fontsize=8, frameon=False)
