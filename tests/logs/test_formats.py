@@ -182,3 +182,5 @@ def test_real_logs():
     dfki = read_logs([SHARED / "dfki_pendulum"], options)
     assert (dfki.interface.period_s, dfki.interface.action_repeat, dfki.interface.frames) == (0.02, 4, 1)
     assert [len(episode) for episode in dfki.heldout] == [60] * 8
+    undeclared = read_logs([SHARED / "dfki_pendulum"], options.model_copy(update={"angle": ()}))
+    assert "'position' acts like an angle" in " ".join(undeclared.warnings)

@@ -113,13 +113,24 @@ def test_bounds_and_constant_columns(read):
         read(table, action=["k"]).dataset()
 
 
-def test_frames_are_stacked_only_when_velocities_are_missing(read):
+def pendulum():
     rng, angle, speed, rows = np.random.default_rng(0), 3.0, 0.0, []
     for torque in rng.uniform(-4, 4, 2000):
-        rows.append((np.cos(angle), np.sin(angle), speed, torque))
+        rows.append((np.cos(angle), np.sin(angle), angle, speed, torque))
         speed += 0.05 * (3 * torque - 10 * np.sin(angle) - 0.03 * speed)
         angle += 0.05 * speed
-    table = dict(zip("csvu", np.array(rows).T, strict=True))
+    return dict(zip("csavu", np.array(rows).T, strict=True))
+
+
+def test_an_angle_that_never_wraps_is_pointed_out(read):
+    assert read(pendulum(), observation=list("av")).warnings == [
+        "'a' acts like an angle that goes round many times. If it is, give it to --angle."
+    ]
+    assert read(pendulum(), observation=list("av"), angle=["a"]).warnings == []
+
+
+def test_frames_are_stacked_only_when_velocities_are_missing(read):
+    table = pendulum()
     assert read(table, observation=list("csv")).interface.frames == 1
     assert read(table, observation=list("cs")).interface.frames == 2
     assert read(table, observation=list("cs"), frames=1).interface.frames == 1

@@ -53,4 +53,4 @@ def test_short_episodes_and_constant_actions_are_reported(built, tmp_path):
     ]
     report = write_report(bundle, replace(dataset, heldout=short), tmp_path / "report.html")
     assert report.horizon == 3
-    assert "ignores actions" in report.warnings[0]
+    assert "ignores actions" in " ".join(report.warnings)

@@ -59,6 +59,8 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
     diagnosis = engine.diagnose(DiagnoseRequest(horizon=horizon))
     plan_times = [_time_plans(engine, "auto", test), _time_plans(engine, "full", test)]
     warnings = [*prediction_warnings(mse, rmse), *speed_warnings(plan_times[0], interface.period_s)]
+    if not diagnosis.healthy:
+        warnings.insert(0, f"By its latent errors, {diagnosis.reason}.")
     if manifest.calibration and manifest.calibration.controls is False:
         warnings.insert(0, "In closed loop, the planner does no better than random actions.")
     report = Report(

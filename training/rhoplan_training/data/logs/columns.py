@@ -48,25 +48,50 @@ def lacks_velocities(episodes: Sequence[Episode], interface: Interface) -> bool:
     The predictor is a regression on random waves of the state. A linear one would find history useful
     for any nonlinear system, because the last change stands in for the terms that it lacks.
     """
-    rows: list[Values] = []
-    total = sum(map(len, episodes))
-    for episode in episodes[:: max(1, min(len(episodes) // 200, total // _MOST_ROWS))]:
-        at = np.arange(1, len(episode))
-        at = at[:: max(1, total // _MOST_ROWS)] if len(episodes) < 400 else at[: _MOST_ROWS // 200]
-        past, now, later = (interface.frame(episode.observations[at + shift]) for shift in (-1, 0, 1))
-        rows.append(np.hstack([later - now, now - past, now, episode.actions[at]]))
-    table, size = np.concatenate(rows), interface.frame_size
-    if len(table) < _FEWEST_ROWS:
+    change, history, state = map(_standard, _transitions(episodes, interface))
+    if len(change) < _FEWEST_ROWS:
         return False
-    table = Normalisation.of(table).apply(table).astype(np.float64)
-    change, history, state = table[:, :size], table[:, size : 2 * size], table[:, 2 * size :]
     change = change[:, change.std(axis=0) > 0.5]
     rng = np.random.default_rng(0)
-    directions = rng.normal(size=(state.shape[1], min(_WAVES, len(table) // 20))) / np.sqrt(state.shape[1])
+    directions = rng.normal(size=(state.shape[1], min(_WAVES, len(state) // 20))) / np.sqrt(state.shape[1])
     waves = np.cos(state @ directions + rng.uniform(0, 2 * np.pi, directions.shape[1]))
     without = _unexplained(np.hstack([state, waves]), change)
     helped = (without > 0.02) & (_unexplained(np.hstack([state, waves, history]), change) < without / 2)
     return bool(helped.sum() > len(helped) / 2)
+
+
+def undeclared_angles(episodes: Sequence[Episode], interface: Interface) -> list[str]:
+    """Columns that span more than a turn, and act on the next change with a period of 2π and not a nearby one."""
+    change, _, raw = _transitions(episodes, interface)
+    if len(change) < _FEWEST_ROWS:
+        return []
+    change, state = _standard(change), _standard(raw)
+    plain = _unexplained(state, change)
+
+    def gain(phase: Values) -> float:
+        return float((plain - _unexplained(np.column_stack([state, np.sin(phase), np.cos(phase)]), change)).max())
+
+    return [
+        name
+        for name, values in zip(interface.columns, raw.T, strict=False)
+        if np.ptp(values) > 3 * np.pi and gain(values) > max(0.02, 2 * gain(0.7 * values), 2 * gain(1.3 * values))
+    ]
+
+
+def _transitions(episodes: Sequence[Episode], interface: Interface) -> list[Values]:
+    """For a few thousand steps: the frame's next change, its last change, and the frame with the action."""
+    rows, total = [], sum(map(len, episodes))
+    chosen = episodes[:: max(1, min(len(episodes) // 200, total // _MOST_ROWS))]
+    stride = max(1, sum(map(len, chosen)) // _MOST_ROWS)
+    for episode in chosen:
+        at = np.arange(1, len(episode), stride)
+        past, now, later = (interface.frame(episode.observations[at + shift]) for shift in (-1, 0, 1))
+        rows.append(np.hstack([later - now, now - past, now, episode.actions[at]]))
+    return np.hsplit(np.concatenate(rows), [interface.frame_size, 2 * interface.frame_size])
+
+
+def _standard(values: Values) -> Values:
+    return Normalisation.of(values).apply(values).astype(np.float64) if len(values) else values
 
 
 def _unexplained(inputs: Values, targets: Values) -> Values:

@@ -8,9 +8,9 @@ import numpy as np
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
-from rhoplan.errors import RhoplanError
+from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.data.dataset import Dataset
-from rhoplan_training.data.logs.columns import column_warnings, lacks_velocities
+from rhoplan_training.data.logs.columns import column_warnings, lacks_velocities, undeclared_angles
 from rhoplan_training.data.logs.log import Log, Values, pick
 from rhoplan_training.data.logs.options import LogOptions
 from rhoplan_training.data.logs.resample import as_decisions, on_grid, resample
@@ -82,6 +82,8 @@ def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int
             f"A decision lasts {repeat} samples, and its action is their mean. "
             "--decision-period or --action-repeat changes this."
         )
+    for name in undeclared_angles(decisions, interface) if decisions else ():
+        warnings.append(f"{quote(name)} acts like an angle that goes round many times. If it is, give it to --angle.")
     frames = options.frames or 1
     if not options.frames and decisions and lacks_velocities(decisions, interface):
         frames = 2
