@@ -10,6 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from rhoplan.server.child import child_server
 
 HANGING = [0.0, -1.0, 0.0, 0.0, 0.0]  # cartpole-swingup, at rest.
+# Many minutes of work, so the thread is held for exactly as long as the client stays.
+ENDLESS = {"observation": HANGING, "preset": "full", "candidates": 2000, "horizon": 200, "iterations": 100}
 
 
 @pytest.fixture(scope="session")

@@ -14,17 +14,16 @@ from websockets.sync import client as websockets
 
 from rhoplan.server.child import child_server
 from rhoplan_client import Client, Unavailable
-from servers import HANGING, Scrape, connect, logged, until
+from servers import ENDLESS, HANGING, Scrape, connect, logged, until
 
 KEY = {"Authorization": "Bearer s3cret"}
 QUICK = {"observation": HANGING, "preset": "policy"}
-# Many minutes of work, so the thread is held for exactly as long as the client stays.
-ENDLESS = {"observation": HANGING, "preset": "full", "candidates": 2000, "horizon": 200, "iterations": 100}
 
 
 @pytest.fixture(scope="module")
 def small():
     settings = {"THREADS": 1, "MAX_QUEUE": 2, "MAX_WEBSOCKETS": 2, "READ_TIMEOUT_S": 1, "MAX_PREDICTOR_CALLS": 10**8}
+    settings["MAX_BODY_BYTES"] = 100
     env = {f"RHOPLAN_{name}": str(value) for name, value in settings.items()}
     with child_server(env={**env, "RHOPLAN_API_KEY": "s3cret\n"}) as running:
         yield running
@@ -111,15 +110,24 @@ def test_slow_senders_hold_no_place_and_are_sent_away(small, http):
     with ExitStack() as clients:
         slow = [clients.enter_context(raw(small, head(100) + "{")) for _ in range(4)]
         headless = clients.enter_context(raw(small, "POST /plan HTTP/1.1\r\nAutho"))
+        refused = clients.enter_context(raw(small, head(10**9)))
+        assert refused.recv(4096).startswith(b"HTTP/1.1 413")
+        refused.sendall(b"{")
         assert http.post("/plan", json=QUICK).status_code == 200
         assert all(connection.recv(4096).startswith(b"HTTP/1.1 408") for connection in slow)
         assert headless.recv(4096) == b""
+        until(lambda: refused.recv(4096) == b"")
 
 
 def test_unfinished_uploads_share_a_bounded_memory(small):
     with ExitStack() as clients:
         uploads = [clients.enter_context(raw(small, head(262_144) + " " * 262_000)) for _ in range(4)]
         assert sorted(connection.recv(4096).split()[1] for connection in uploads) == [b"408"] * 3 + [b"503"]
+
+
+def test_a_size_limit_admits_exactly_that_many_bytes(http):
+    body = json.dumps({"model": "moons", "inputs": [[0, 0]], "tol": 0.3})
+    assert [http.post("/infer", content=body.ljust(size)).status_code for size in (100, 101)] == [200, 413]
 
 
 def test_websockets_are_limited(small):

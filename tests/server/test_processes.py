@@ -25,7 +25,7 @@ from rhoplan.bundle.store import read_bundle, seal, write_bundle
 from rhoplan.cli import app
 from rhoplan.server.child import child_server
 from rhoplan.server.settings import usable_cpus
-from servers import HANGING, Scrape, connect, logged, until
+from servers import ENDLESS, HANGING, Scrape, connect, logged, until
 
 CARTPOLE = read_bundle(rhoplan_zoo.BUNDLES / "cartpole-swingup")
 SEARCH = {"preset": "full", "candidates": 8, "iterations": 1, "seed": 1}
@@ -108,25 +108,28 @@ def test_two_workers_follow_a_replaced_bundle_and_survive_a_kill_with_their_tota
 
 
 def test_sigterm_answers_everything_that_was_accepted(models):
-    args = ["--no-zoo", "--threads", "1", "--default-model", "robot"]
-    slow = {**PLAN, "candidates": 256, "horizon": 9, "iterations": 100, "deadline_ms": 1000}
+    args = ["--no-zoo", "--threads", "1", "--default-model", "robot", "--max-predictor-calls", str(10**8)]
     with child_server(models, args) as server, connect(server) as http:
-        connections = [HTTPConnection("127.0.0.1", httpx.URL(server.url).port, timeout=60) for _ in range(4)]
+        holder, *waiting = (HTTPConnection(server.url.removeprefix("http://"), timeout=60) for _ in range(4))
         with websockets.connect(server.url.replace("http", "ws"), proxy=None) as policy:
             policy.recv()
-            for connection in connections:
-                connection.request("POST", "/plan", json.dumps(slow))
-            policy.send(msgpack.packb({"state": HANGING, **slow}))
+            holder.request("POST", "/plan", json.dumps(ENDLESS))
+            Scrape(http)  # A round trip, after which the holder has the thread.
+            for connection in waiting:
+                connection.request("POST", "/plan", json.dumps(PLAN))
+            policy.send(msgpack.packb({"state": HANGING, **SEARCH}))
             until(lambda: Scrape(http)("rhoplan_queue_depth", queue="plan") == 4)
             server.process.terminate()
+            until(lambda: not listening(server.url))
+            holder.close()
             assert "actions" in msgpack.unpackb(policy.recv())
             with pytest.raises(ConnectionClosed, match="1012"):
                 policy.recv()
-        for connection in connections:
+        for connection in waiting:
             with closing(connection):
                 assert "actions" in json.load(connection.getresponse())
         assert server.process.wait(60) == 0
-        assert [line["status"] for line in logged(server) if line["message"] == "request"] == [200] * 5
+        assert sorted(line["status"] for line in logged(server) if line["message"] == "request") == [200] * 4 + [499]
 
 
 def test_an_empty_server_is_alive_but_not_ready_and_ends_with_its_parent(tmp_path):

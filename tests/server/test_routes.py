@@ -101,6 +101,15 @@ def test_metrics_equal_the_replies_and_seeds_repeat_under_load(http):
     assert after("rhoplan_queue_depth") == 0
 
 
+def test_a_large_body_is_answered_beside_plans(http):
+    body = {"model": "moons", "inputs": [[0.123456789012, 0.123456789012]] * 10_000, "steps": 1}
+    with ThreadPoolExecutor(1) as pool:
+        large = pool.submit(http.post, "/infer", json=body)
+        while not large.done():
+            http.post("/plan", json={"observation": HANGING}).raise_for_status()
+    assert len(large.result().json()["results"]) == 10_000
+
+
 def test_the_rho_gauge_is_the_diagnosed_one(http):
     assert Scrape(http)("rhoplan_rho", model=MODEL) == pytest.approx(http.get("/diagnose").json()["rho"], rel=1e-3)
 

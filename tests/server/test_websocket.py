@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from rhoplan.errors import RequestError
 from rhoplan.server.openpi import unpack_request
-from rhoplan_client import Client
+from rhoplan_client import Client, RequestError
 from rhoplan_client.envs import hold, make_env
 from servers import HANGING, Scrape
 

@@ -2,16 +2,18 @@
 
 import asyncio
 import codecs
+from typing import Any
 
+from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
-from rhoplan.errors import InvalidRequest, RequestError, TooLarge
+from rhoplan.errors import InvalidRequest, TooLarge
 from rhoplan.server.lanes import Lane
 from rhoplan.server.problems import Busy, ClientGone
+from rhoplan.server.settings import Settings
+from rhoplan_client import RequestError
 
-# Parsing holds the GIL, for a time that follows the number of values rather than of bytes. So a body may have one
-# of each kind for every so many bytes of the size limit. Counting the marks takes about a millisecond a megabyte.
-_BYTES_EACH = {"values": (b",", 8), "lists": (b"[", 64), "objects": (b"{", 512), "keys": (b":", 512)}
+_MARKS = {"values": b",", "lists": b"[", "objects": b"{", "keys": b":"}
 
 
 def too_many_bytes(what: str, size: int, limit: int) -> TooLarge:
@@ -44,7 +46,29 @@ async def read_body(request: Request, lane: Lane, limit: int, timeout_s: float) 
     return bytes(body).removeprefix(codecs.BOM_UTF8)
 
 
-def check_density(body: bytes, size_limit: int) -> None:
-    for kind, (mark, bytes_each) in _BYTES_EACH.items():
-        if (found := body.count(mark)) > (most := size_limit // bytes_each):
+def density_limits(size_limit: int) -> dict[str, int]:
+    """Parsing holds the GIL, for a time that follows how many things a body holds rather than its bytes."""
+    size_limit = max(size_limit, Settings.max_body_bytes)  # A small size limit must still let a request's keys in.
+    return {
+        "values": size_limit // 8,
+        "lists": size_limit // 64,
+        "objects": size_limit // 512,
+        "keys": size_limit // 512,
+    }
+
+
+def parse_object(body: bytes, size_limit: int) -> dict[str, Any]:
+    """Validating the result takes a separate turn with the GIL, and is cheaper than validating the text would be:
+    there, each error makes its own copy of the value that it is about.
+    """
+    for kind, most in density_limits(size_limit).items():
+        # Marks inside strings count too. No request has long strings, and counting is far quicker than parsing.
+        if (found := body.count(_MARKS[kind])) > most:
             raise TooLarge(f"the body has about {found:,} {kind}, and the limit is {most:,}; send less at once")
+    try:
+        fields = from_json(body)
+    except ValueError as error:
+        raise InvalidRequest(f"the body is not valid JSON in UTF-8: {error}") from None
+    if not isinstance(fields, dict):
+        raise InvalidRequest("the body should be a JSON object, with the request's fields as its keys")
+    return fields

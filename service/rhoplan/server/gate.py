@@ -1,7 +1,6 @@
 """What every request passes through: its id, the key, and its entry in the metrics and the log."""
 
 import asyncio
-import logging
 import os
 import secrets
 from contextlib import suppress
@@ -9,15 +8,12 @@ from contextlib import suppress
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rhoplan.errors import RequestError
 from rhoplan.server.metrics import ROUTES
-from rhoplan.server.problems import problem
 from rhoplan.server.service import Service, Visit, request_id
+from rhoplan_client import RequestError
 
 _OPEN = ("/", "/healthz", "/readyz")
 _UNCOUNTED = ("/metrics", "/docs", "/openapi.json")
-
-_log = logging.getLogger(__name__)
 
 
 class Gate:
@@ -65,14 +61,10 @@ class Gate:
             if self._key and not is_open:
                 _check_key(headers.get("authorization", ""), self._key)
             await self._app(scope, read, write)
-        except RequestError as error:
-            refusal = error.status, error.detail
-        except Exception:
-            _log.exception("failed", extra={"fields": {"request_id": visit.id}})
-            refusal = 500, f"the server failed; its log has the cause, under the request id {visit.id}"
+        except Exception as error:
+            refusal = visit.refuse(error)
         if refusal and status is None and not scope["state"].get("accepted"):
-            visit.detail = refusal[1]
-            await problem(*refusal)(scope, read, write)
+            await refusal(scope, read, write)
         if status:  # An accepted WebSocket has none, and logs each message instead.
             self._service.log(visit, status, method=scope.get("method", "GET"), path=path[:200])
 

@@ -1,17 +1,21 @@
 """Admission: each kind of work has its own threads and its own bounded queue, so none can starve another."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 from prometheus_client import Gauge
 
-from rhoplan.errors import RequestError
 from rhoplan.runtime.graph import interrupt
 from rhoplan.server.problems import Busy, ClientGone
+from rhoplan_client import RequestError
 
 T = TypeVar("T")
+
+_POLL_S = 0.003
+_GIVE_WAY_S = 0.2
 
 
 class _Job(Generic[T]):
@@ -40,12 +44,13 @@ class _Job(Generic[T]):
 
 
 class Lane:
-    """Call it from the event loop only."""
+    """Only `give_way` may be called off the event loop."""
 
     def __init__(self, name: str, threads: int, queue: int, depth: Gauge) -> None:
         self.capacity = threads + queue
         self.uploading = 0  # Bytes of bodies that have not fully arrived.
-        self._name, self._threads, self._held = name, threads, 0
+        self._name, self._threads = name, threads
+        self._held = self._finished = 0
         self._depth = depth.labels(name)
         self._executor = ThreadPoolExecutor(threads, thread_name_prefix=name)
 
@@ -73,11 +78,19 @@ class Lane:
             raise
         finally:
             self._count(-1)
+            self._finished += 1
             watcher.cancel()
         if job.refusal:
             raise RequestError(*job.refusal)
         assert result is not None
         return result
+
+    def give_way(self) -> None:
+        """From another lane's thread: wait a little for the work that is here now to finish."""
+        time.sleep(_POLL_S)  # For the event loop to admit whatever arrived while the caller held the GIL.
+        give_up, wanted = time.perf_counter() + _GIVE_WAY_S, self._finished + self._held
+        while self._held and self._finished < wanted and time.perf_counter() < give_up:
+            time.sleep(_POLL_S)
 
     def _count(self, change: int) -> None:
         self._held += change

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from rhoplan.errors import RequestError
+from rhoplan_client import RequestError
 
 MEDIA_TYPE = "application/problem+json"
 CLIENT_GONE = 499  # nginx's convention. It is counted and logged, and there is nobody to send it to.

@@ -1,4 +1,4 @@
-"""What uvicorn's connections lack: limits on headers, and a shutdown that loses no request."""
+"""What uvicorn's connections lack: limits on headers and on slow senders, and a shutdown that loses no request."""
 
 import asyncio
 
@@ -11,15 +11,15 @@ _LAST_CALL_S = 0.25
 
 class HttpProtocol(HttpToolsProtocol):
     _head_bytes: int | None = 0  # Read so far of a request's line and headers. None inside a body.
-    _head_timer: asyncio.TimerHandle | None = None
+    _closer: asyncio.TimerHandle | None = None
     _stopping = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._await_head(self.timeout_keep_alive)
+        self._close_after(self.timeout_keep_alive)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._await_head(None)
+        self._close_after(None)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -39,17 +39,20 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._await_head(self.app_state["read_timeout_s"])
+        self._close_after(self.app_state["read_timeout_s"])
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
-        self._await_head(None)
+        # The route answers a slow body with 408 before this. It is for the rest of a body that was refused unread.
+        self._close_after(2 * self.app_state["read_timeout_s"])
         super().on_headers_complete()
         if self._stopping and self.cycle:
             self.cycle.keep_alive = False
 
     def on_message_complete(self) -> None:
         self._head_bytes = 0
+        answered = not self.parser.should_upgrade() and self.cycle.response_complete
+        self._close_after(self.timeout_keep_alive if answered else None)
         super().on_message_complete()
 
     def shutdown(self) -> None:
@@ -60,10 +63,10 @@ class HttpProtocol(HttpToolsProtocol):
         else:
             super().shutdown()
 
-    def _await_head(self, seconds: float | None) -> None:
-        if self._head_timer:
-            self._head_timer.cancel()
-        self._head_timer = None if seconds is None else self.loop.call_later(seconds, self.transport.close)
+    def _close_after(self, seconds: float | None) -> None:
+        if self._closer:
+            self._closer.cancel()
+        self._closer = None if seconds is None else self.loop.call_later(seconds, self.transport.close)
 
 
 class WebSocketProtocol(WebSocketsSansIOProtocol):

@@ -3,7 +3,7 @@
 import pathlib
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from fastapi import FastAPI, Path, Request, Response
 from pydantic import BaseModel, Field, ValidationError
@@ -11,14 +11,18 @@ from pydantic import BaseModel, Field, ValidationError
 from rhoplan.engine.diagnose import DiagnoseReply, DiagnoseRequest
 from rhoplan.engine.flow import FlowInfo, InferReply, InferRequest
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
-from rhoplan.errors import InvalidRequest, RequestError, explain, quote
+from rhoplan.errors import InvalidRequest, explain, quote
 from rhoplan.server import metrics
-from rhoplan.server.bodies import check_density, read_body
+from rhoplan.server.bodies import parse_object, read_body
 from rhoplan.server.lanes import Lane
 from rhoplan.server.openapi import DIAGNOSE_QUERY, refusals, takes
 from rhoplan.server.problems import Busy
 from rhoplan.server.service import Service, Visit
+from rhoplan_client import RequestError
 
+R = TypeVar("R", PlanRequest, InferRequest, DiagnoseRequest)
+
+_LARGE_BYTES = 256 * 1024
 _PAGE = pathlib.Path(__file__).with_name("page")
 _PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _PAGE_HEADERS = {
@@ -41,24 +45,30 @@ class Status(BaseModel):
 def add_work(app: FastAPI, service: Service) -> None:
     catalog, lanes, settings = service.catalog, service.lanes, service.settings
 
-    async def post(request: Request, lane: Lane, limit: int, answer: Callable[[bytes, Visit], str | bytes]) -> Response:
+    async def post(request: Request, kind: type[R], lane: Lane, answer: Callable[[R, Visit], str | bytes]) -> Response:
+        limit = settings.max_plan_bytes if lane is lanes.plan else settings.max_body_bytes
         body = await read_body(request, lane, limit, settings.read_timeout_s)
+        # Each stage of a large body holds the GIL for tens of milliseconds. A plan should meet only one of them.
+        pause = lanes.plan.give_way if len(body) > _LARGE_BYTES and lane is not lanes.plan else lambda: None
 
         def job() -> str | bytes:
-            check_density(body, max(limit, settings.max_body_bytes))
-            return answer(body, request.state.visit)
+            pause()
+            fields = parse_object(body, limit)
+            pause()
+            asked = kind.parse(fields)
+            del fields
+            pause()
+            return answer(asked, request.state.visit)
 
         return _json(await lane.run(job, partial(_departure, request)))
 
-    def planned(body: bytes, visit: Visit) -> str:
-        asked = PlanRequest.parse(body)
+    def planned(asked: PlanRequest, visit: Visit) -> str:
         engine = catalog.world_model(asked.model)
         visit.model = engine.name
         visit.reply = engine.plan(asked, visit.arrived)
         return visit.reply.model_dump_json()
 
-    def inferred(body: bytes, visit: Visit) -> bytes:
-        asked = InferRequest.parse(body)
+    def inferred(asked: InferRequest, visit: Visit) -> bytes:
         engine = catalog.flow(asked.model)
         visit.model = engine.name
         reply = engine.infer(asked, visit.arrived)
@@ -73,12 +83,12 @@ def add_work(app: FastAPI, service: Service) -> None:
     @app.post("/plan", response_model=PlanReply, **takes(PlanRequest))
     async def plan(request: Request) -> Response:
         """The action to take now, and the plan that it starts."""
-        return await post(request, lanes.plan, settings.max_plan_bytes, planned)
+        return await post(request, PlanRequest, lanes.plan, planned)
 
     @app.post("/infer", response_model=InferReply, **takes(InferRequest))
     async def infer(request: Request) -> Response:
         """Classify inputs with a flow network."""
-        return await post(request, lanes.infer, settings.max_body_bytes, inferred)
+        return await post(request, InferRequest, lanes.infer, inferred)
 
     @app.get("/diagnose", response_model=DiagnoseReply, responses=refusals(404, 422, 503), openapi_extra=DIAGNOSE_QUERY)
     async def diagnose(request: Request) -> Response:
@@ -94,12 +104,7 @@ def add_work(app: FastAPI, service: Service) -> None:
     @app.post("/diagnose", response_model=DiagnoseReply, **takes(DiagnoseRequest))
     async def diagnose_episodes(request: Request) -> Response:
         """ρ and the depth curve, on the caller's own episodes."""
-        return await post(
-            request,
-            lanes.diagnose,
-            settings.max_body_bytes,
-            lambda body, visit: diagnosed(DiagnoseRequest.parse(body), visit),
-        )
+        return await post(request, DiagnoseRequest, lanes.diagnose, diagnosed)
 
 
 def add_status(app: FastAPI, service: Service) -> None:

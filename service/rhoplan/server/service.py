@@ -10,6 +10,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from starlette.responses import Response
+
 import rhoplan_zoo
 from rhoplan.engine.catalog import Catalog
 from rhoplan.engine.flow import InferReply
@@ -17,7 +19,9 @@ from rhoplan.engine.plan_messages import PlanReply
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.server.lanes import Lane
 from rhoplan.server.metrics import Metrics
+from rhoplan.server.problems import problem
 from rhoplan.server.settings import Settings
+from rhoplan_client import RequestError
 
 _TICK_S = 1.0
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
@@ -34,7 +38,15 @@ class Visit:
     arrived: float = field(default_factory=time.perf_counter)
     model: str = ""  # Set only once the name has been found in the catalog.
     reply: PlanReply | InferReply | None = None
-    detail: str | None = None  # Of a refusal.
+    detail: str = ""  # Of a refusal.
+
+    def refuse(self, error: Exception) -> Response:
+        """Anything but a deliberate refusal is a fault, whose traceback goes to the log and never to the client."""
+        if isinstance(error, RequestError):
+            self.detail = error.detail
+            return problem(error.status, self.detail)
+        _log.error("failed", exc_info=error, extra={"fields": {"request_id": self.id}})
+        return problem(500, f"the server failed; its log has the cause, under the request id {self.id}")
 
 
 class Lanes(NamedTuple):
@@ -88,7 +100,8 @@ class Service:
         level = logging.INFO if visit.route else logging.DEBUG
         if not _log.isEnabledFor(level):
             return
-        fields |= {"request_id": visit.id, "status": status, "ms": _rounded(time.perf_counter() - visit.arrived)}
+        elapsed_ms = 1000 * (time.perf_counter() - visit.arrived)
+        fields |= {"request_id": visit.id, "status": status, "ms": round(elapsed_ms, 2)}
         if visit.model:
             fields["model"] = visit.model
         if visit.detail:
@@ -101,7 +114,3 @@ class Service:
             else:
                 fields["field_evaluations"] = reply.compute.field_evaluations
         _log.log(level, "request", extra={"fields": fields})
-
-
-def _rounded(seconds: float) -> float:
-    return round(1000 * seconds, 2)

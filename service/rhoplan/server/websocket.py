@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import logging
 from contextlib import suppress
 from functools import partial
 
@@ -10,15 +9,13 @@ import msgpack
 from fastapi import FastAPI, WebSocket, WebSocketDisconnect
 from starlette.types import Message
 
-from rhoplan.errors import InvalidRequest, RequestError
+from rhoplan.errors import InvalidRequest
 from rhoplan.server.bodies import too_many_bytes
 from rhoplan.server.openpi import pack_reply, unpack_request
-from rhoplan.server.problems import CLIENT_GONE, Busy, problem
+from rhoplan.server.problems import CLIENT_GONE, Busy
 from rhoplan.server.service import Service, Visit
 
 _SERVICE_RESTART = 1012
-
-_log = logging.getLogger(__name__)
 
 
 def add_websockets(app: FastAPI, service: Service) -> None:
@@ -70,12 +67,9 @@ async def _answer(
         if len(data) > service.settings.max_plan_bytes:
             raise too_many_bytes("message", len(data), service.settings.max_plan_bytes)
         return 200, await service.lanes.plan.run(partial(_plan, service, data, visit), partial(_departure, following))
-    except RequestError as error:
-        status, visit.detail = error.status, error.detail
-    except Exception:
-        _log.exception("failed", extra={"fields": {"request_id": visit.id}})
-        status, visit.detail = 500, f"the server failed; its log has the cause, under the request id {visit.id}"
-    return status, bytes(problem(status, visit.detail).body)
+    except Exception as error:
+        refusal = visit.refuse(error)
+        return refusal.status_code, bytes(refusal.body)
 
 
 def _plan(service: Service, data: bytes, visit: Visit) -> bytes:

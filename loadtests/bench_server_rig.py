@@ -1,0 +1,91 @@
+"""What the two server benchmarks share: a server on one core, a client on another, and one results file."""
+
+import argparse
+import io
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+
+from rhoplan.bundle.episodes import load_episodes
+from rhoplan.bundle.store import read_bundle
+from rhoplan.bundle.world_model import HELDOUT_FILE
+from rhoplan.engine.catalog import locate
+from rhoplan.server.child import ChildServer, child_server
+
+CORES = sorted(os.sched_getaffinity(0))
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    ms: float
+
+
+class Wire:
+    """One kept-alive `http.client` connection."""
+
+    def __init__(self, server: ChildServer) -> None:
+        self._connection = HTTPConnection(server.url.removeprefix("http://"), timeout=120)
+
+    def __call__(self, path: str, body: bytes | None = None) -> Reply:
+        started = time.perf_counter()
+        self._connection.request("GET" if body is None else "POST", path, body)
+        response = self._connection.getresponse()
+        return Reply(response.status, response.read(), 1000 * (time.perf_counter() - started))
+
+    def metric(self, name: str) -> float:
+        families = text_string_to_metric_families(self("/metrics").body.decode())
+        return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+
+    def memory_mb(self) -> float:
+        return self.metric("process_resident_memory_bytes") / 1e6
+
+
+class Rig:
+    def __init__(self, model: str, scale: float) -> None:
+        self.folder, self._scale = locate(model), scale
+        self._models = None if model == self.folder.name else self.folder.parent
+        self.bundle = read_bundle(self.folder)
+        self.episodes = load_episodes(io.BytesIO(self.bundle.files[HELDOUT_FILE]))
+        self.observations = np.concatenate([episode.observations for episode in self.episodes])
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self._scale))
+
+    def plan(self, index: int, **fields: Any) -> bytes:
+        """A request for one of the bundle's held-out observations."""
+        observation = self.observations[37 * index % len(self.observations)].tolist()
+        return json.dumps({"model": self.bundle.name, "observation": observation, "seed": index, **fields}).encode()
+
+    @contextmanager
+    def server(self, args: Sequence[str] = ()) -> Iterator[ChildServer]:
+        os.sched_setaffinity(0, CORES[:1])  # The child inherits it.
+        with child_server(self._models, args, {"RHOPLAN_API_KEY": ""}) as server:
+            os.sched_setaffinity(0, CORES[-1:])
+            yield server
+
+
+def main(description: str | None, parts: Sequence[Callable[[Rig], Any]]) -> None:
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    parser.add_argument("--model", default="walker-walk", help="A zoo name, or a bundle's folder.")
+    parser.add_argument("--scale", type=float, default=1.0, help="Of every count and duration, for a quick look.")
+    parser.add_argument("--out", type=Path, help="Also put the results in this JSON file, beside those it has.")
+    options = parser.parse_args()
+    rig = Rig(options.model, options.scale)
+    for name in options.only:
+        result = {"model": rig.bundle.name, "version": rig.bundle.version, **by_name[name](rig)}
+        result = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 3))
+        print(json.dumps({name: result}, indent=1), flush=True)
+        if options.out:
+            results = json.loads(options.out.read_text()) if options.out.exists() else {"format_version": 1}
+            options.out.write_text(json.dumps({**results, name: result}, indent=1) + "\n")
