@@ -18,7 +18,7 @@ from rhoplan_training.progress import progress
 Heads = dict[str, nn.Sequential]
 
 _ROUTER_WIDTH = 32  # It runs at every step of a routed plan, so it must cost a small part of one block.
-_ROUTER_ROWS = 60_000
+_ROUTER_ROWS = 40_000
 _ROUTER_ACTION_NOISE = 0.3  # About what the planner adds to a good action.
 
 
@@ -107,8 +107,14 @@ class _Trainer:
             _rescale_output(logit, gain, -gain * predicted.mean())
 
     def _exit_errors(self, z: Tensor, actions: Tensor) -> Tensor:
-        """How far each shallow exit lands from the deepest, (rows, exits - 1)."""
+        """How far each shallow exit lands from the deepest, (rows, exits - 1).
+
+        With a value, the distance is in the planner's score: an error that changes no ranking needs no depth.
+        """
         exits = self._model.predictor(z, actions)
+        if "value" in self.heads:
+            before = torch.cat([z, actions], dim=1).expand(len(exits), -1, -1)
+            exits = self.heads["reward"](torch.cat([before, exits], dim=-1)) + self.heads["value"](exits)
         return (exits[:-1] - exits[-1]).square().mean(dim=-1).T
 
     def _ahead(self) -> Tensor:

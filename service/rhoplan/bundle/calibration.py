@@ -32,7 +32,7 @@ class Row(Record):
     kept: float | None
     kept_at_least: float | None  # A lower confidence bound.
     blocks: float  # A plan.
-    plan_ms: float
+    plan_ms: float = 0.0  # The median, on the machine that calibrated.
     exit_shares: dict[int, float]
 
 

@@ -3,6 +3,7 @@
 import math
 import secrets
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class WorldModelEngine:
         self.name, self.version, self.bundle = bundle.name, bundle.version, bundle
         self.sessions = Sessions(bundle, options)
         self.diagnose = Diagnoser(bundle, options, limits)
+        self.view: Callable[[Sessions], WorldModel] = WorldModel  # An experiment may swap a learned function here.
         self._limits = limits
         try:
             WorldModel(self.sessions).warm()
@@ -36,8 +38,8 @@ class WorldModelEngine:
             raise BadBundle(f"its graphs do not fit its manifest: {error}") from error
 
     @np.errstate(all="ignore")  # A candidate that overflows ranks last.
-    def plan(self, request: PlanRequest, arrived: float | None = None, model: WorldModel | None = None) -> PlanReply:
-        """`arrived` is a `time.perf_counter()` reading. `model` lets an experiment swap a learned function."""
+    def plan(self, request: PlanRequest, arrived: float | None = None) -> PlanReply:
+        """`arrived` is a `time.perf_counter()` reading."""
         started = time.perf_counter()
         arrived = started if arrived is None else arrived
         manifest, interface = self.bundle.manifest, self.bundle.manifest.interface
@@ -49,7 +51,7 @@ class WorldModelEngine:
         constraints = inputs.constraints_of(request, interface, pending)
         seed = secrets.randbits(31) if request.seed is None else request.seed
 
-        model = model or WorldModel(self.sessions)
+        model = self.view(self.sessions)
         horizon = chosen.settings.horizon
         problem = Problem(
             z=model.encode(features),

@@ -73,7 +73,7 @@ def cem(
 def _noise(rng: np.random.Generator, shape: tuple[int, int, int], correlation: float) -> Floats:
     """Unit variance at every step, with the given correlation between neighbouring steps."""
     noise = rng.standard_normal(shape, dtype=np.float32)
-    fresh = math.sqrt(1 - correlation**2)
+    noise[1:] *= math.sqrt(1 - correlation**2)
     for index in range(1, shape[0]):
-        noise[index] = correlation * noise[index - 1] + fresh * noise[index]
+        noise[index] += correlation * noise[index - 1]
     return noise

@@ -32,7 +32,7 @@ def runner(
     """Yields `run(arm, seeds)`. What it keeps in `folder` is removed once the work ends well."""
     model = venue.bundle.manifest.model_dump_json(exclude={"calibration", "provenance", "twins"})
     key = hashlib.sha256(f"{model} {venue.env} {venue.max_decisions}".encode()).hexdigest()[:10]
-    journal = folder / f"{make_trials.__name__.lower()}-{key}.json"
+    journal = folder / f"trials-{key}.json"
     known = _Journal.model_validate_json(journal.read_bytes()).outcomes if journal.exists() else {}
     workers = workers or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 

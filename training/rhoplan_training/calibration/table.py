@@ -15,13 +15,13 @@ from rhoplan_training import seeds
 from rhoplan_training.calibration.choose import Race, Returns
 from rhoplan_training.calibration.ladder import THRESHOLDS, ladder
 from rhoplan_training.calibration.runner import Runner, runner
+from rhoplan_training.calibration.timing import plan_times, timed
 from rhoplan_training.calibration.trials import Arm, Trials, Venue, label
 from rhoplan_training.config import CalibrateConfig
 
 AUTO_TARGET, ROUTER_TARGET = 0.95, 0.9
 
 _BUDGET_FINALISTS = 8
-_TIMED_PLANS = 10
 
 
 class Scoreboard:
@@ -49,7 +49,6 @@ class Scoreboard:
             kept=kept,
             kept_at_least=kept_at_least,
             blocks=sum(depth * calls for depth, calls in exits.items()) / max(1, sum(each.plans for each in outcomes)),
-            plan_ms=float(np.median([outcome.plan_ms for outcome in outcomes])),
             exit_shares={depth: calls / exits.total() for depth, calls in sorted(exits.items())},
         )
 
@@ -73,6 +72,7 @@ def calibrated(
             raise RhoplanError(f"{bundle.name} has no reward or default goal to pursue: build it with --goal")
     with runner(venue, config.workers, folder) as run:
         calibration = _calibrate(venue, run, config, budget_ms)
+    calibration = timed(calibration, Trials(venue))
     return seal(bundle.name, manifest.model_copy(update={"calibration": calibration}), bundle.files)
 
 
@@ -129,16 +129,7 @@ def _calibrate(venue: Venue, run: Runner, config: CalibrateConfig, budget_ms: fl
 
 def _within_budget(venue: Venue, race: Race[Arm], planners: list[Planner], budget_ms: float) -> Choice:
     """Timed here, one plan at a time, so calibrate on the machine that will serve."""
-    trials = Trials(venue)
-
-    def slow_plan_ms(planner: Planner) -> float:
-        times: list[float] = []
-        while len(times) < _TIMED_PLANS and (len(times) < 2 or min(times) <= budget_ms):
-            request = trials.heldout_request(planner, seeds.CHOOSING + len(times))
-            times.append(trials.engine.plan(request).timing.compute_ms)
-        return float(np.quantile(times, 0.9))
-
-    times = {planner: slow_plan_ms(planner) for planner in planners}
+    times = {arm: float(np.quantile(ms, 0.9)) for arm, ms in plan_times(Trials(venue), planners, budget_ms).items()}
     fitting = [planner for planner in planners if times[planner] <= budget_ms]
     if not fitting:
         raise RhoplanError(

@@ -33,7 +33,6 @@ class Outcome(Record):
     score: float
     plans: int = 0
     exits: dict[int, int] = {}  # Predictor calls by depth, over all the plans.
-    plan_ms: float = 0.0  # The median.
 
 
 @dataclass(frozen=True)
@@ -68,8 +67,7 @@ class Trials:
             return self._random_episode(seed)
         limit = self._venue.max_decisions
         run = run_episode(Local(self.engine), self._env, seed, max_decisions=limit, **fields_of(arm))
-        median = float(np.median(run.compute_ms))
-        return Outcome(score=run.total_return, plans=len(run.compute_ms), exits=run.exits, plan_ms=median)
+        return Outcome(score=run.total_return, plans=len(run.compute_ms), exits=run.exits)
 
     def heldout_request(self, arm: Arm, seed: int) -> PlanRequest:
         """From a held-out state. A model with no objective of its own aims at a state from later in the episode."""
@@ -104,7 +102,7 @@ class Trials:
         else:
             reply = self.engine.plan(request)
             actions = np.array(reply.actions)
-            outcome = Outcome(score=0, plans=1, exits=reply.compute.exits, plan_ms=reply.timing.compute_ms)
+            outcome = Outcome(score=0, plans=1, exits=reply.compute.exits)
         model, goal = WorldModel(self.engine.sessions), inputs.goal_of(request, manifest)
         objective = Goal(model, *goal) if goal else Return(model, manifest.search.discount, "value" in manifest.heads)
         z = model.encode(inputs.features_of(request, manifest))

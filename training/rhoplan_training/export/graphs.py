@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from rhoplan.bundle.manifest import WEIGHTS_FILE
 from rhoplan.errors import RhoplanError
 
-_OPSET, _IR_VERSION = 20, 9
+_OPSET, _IR_VERSION = 23, 11
 _ALIGNMENT = 64  # Bytes.
 
 
@@ -91,6 +91,8 @@ class GraphBuilder:
             case nn.LayerNorm():
                 gain, bias_name = self.weight(module.weight), self.weight(module.bias)
                 return self.op("LayerNormalization", value, gain, bias_name, axis=-1, epsilon=module.eps)
+            case nn.RMSNorm():
+                return self.op("RMSNormalization", value, self.weight(module.weight), axis=-1, epsilon=module.eps)
             case nn.ReLU():
                 return self.op("Relu", value)
             case nn.Tanh() | nn.Sigmoid():

@@ -1,6 +1,8 @@
 """Stage 4: a world model's graphs, each checked against torch."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -34,12 +36,13 @@ def export_graphs(
         joined = graph.op("Concat", *inputs, axis=1) if len(inputs) > 1 else inputs[0]
         graph.finish(graph.layer(network, joined), "output", expected.shape[1])
         checks[name] = inputs, expected
+    predictor = _without_centring(model.predictor)
     for index, depth in enumerate(DEPTHS):
         graph = graphs.graph(exit_graph(depth), z=model.latent, action=model.action_size)
-        hidden = _blocks(graph, model.predictor.blocks[:depth], _enter(graph, model.predictor))
-        graph.finish(graph.op("Add", "z", graph.layer(model.predictor.exits[index], hidden)), "next_z", model.latent)
+        hidden = _blocks(graph, predictor.blocks[:depth], _enter(graph, predictor))
+        graph.finish(graph.op("Add", "z", graph.layer(predictor.exits[index], hidden)), "next_z", model.latent)
         checks[exit_graph(depth)] = ("z", "action"), exits[index]
-    _step_graph(graphs.graph("step", z=model.latent, action=model.action_size), model)
+    _step_graph(graphs.graph("step", z=model.latent, action=model.action_size), predictor, model.latent)
 
     files = graphs.files()
     arrays = {name: value.cpu().numpy() for name, value in values.items()}
@@ -52,11 +55,27 @@ def export_graphs(
     return files
 
 
-def _step_graph(graph: GraphBuilder, model: WorldModel) -> None:
+def _without_centring(trained: Predictor) -> Predictor:
+    """The same function, about 5% quicker. Only layer norms read the hidden state, so its mean can be taken out
+    of the weights that write to it, and each norm then has none to subtract.
+    """
+    predictor = copy.deepcopy(trained)
+    for writer in (predictor.enter, *(cast(nn.Sequential, block)[-1] for block in predictor.blocks)):
+        for parameter in writer.parameters():
+            parameter -= parameter.mean(dim=0)
+    for reader in cast(list[nn.Sequential], [*predictor.blocks, *predictor.exits]):
+        norm, linear = cast(nn.LayerNorm, reader[0]), cast(nn.Linear, reader[1])
+        linear.bias += linear.weight @ norm.bias
+        reader[0] = nn.RMSNorm(norm.normalized_shape[0], norm.eps)
+        reader[0].weight = norm.weight
+    return predictor
+
+
+def _step_graph(graph: GraphBuilder, predictor: Predictor, latent: int) -> None:
     """Every exit in one graph. Rows come deepest first; `splits` has, for each shallow exit, how many go on and
     how many leave there. Rows that have left cost nothing more.
     """
-    predictor, shallow = model.predictor, len(DEPTHS) - 1
+    shallow = len(DEPTHS) - 1
     splits = graph.ops("Split", [graph.integer_input("splits", 2 * shallow)], shallow, num_outputs=shallow)
     hidden, changes = _enter(graph, predictor), []
     for index, (start, depth) in enumerate(zip((0, *DEPTHS), DEPTHS, strict=False)):
@@ -64,7 +83,7 @@ def _step_graph(graph: GraphBuilder, model: WorldModel) -> None:
         if index < shallow:
             hidden, leaving = graph.ops("Split", [hidden, splits[index]], 2)
         changes.append(graph.layer(predictor.exits[index], leaving))
-    graph.finish(graph.op("Add", "z", graph.op("Concat", *reversed(changes), axis=0)), "next_z", model.latent)
+    graph.finish(graph.op("Add", "z", graph.op("Concat", *reversed(changes), axis=0)), "next_z", latent)
 
 
 def _enter(graph: GraphBuilder, predictor: Predictor) -> str:

@@ -1,0 +1,91 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import rhoplan
+from rhoplan.bundle.interface import Entry, Interface, Normalisation
+from rhoplan.bundle.store import read_bundle, seal, write_bundle
+from rhoplan.errors import BadBundle
+from rhoplan_training.checkpoint import load_checkpoint
+from rhoplan_training.data.dataset import Dataset
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(FIXTURES / "world-model-v1", tmp_path / "mine")
+
+
+def edit(**changes):
+    def apply(folder):
+        path = folder / "manifest.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+    return apply
+
+
+def swap_graphs(folder):
+    bundle = read_bundle(folder)
+    write_bundle(folder, seal("mine", bundle.manifest, {**bundle.files, "encoder.onnx": bundle.files["decoder.onnx"]}))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda folder: (folder / "exit_06.onnx").unlink(), "exit_06.onnx: No such file"),
+        (lambda folder: (folder / "weights.bin").write_bytes(b"version https://git-lfs"), "weights.bin does not match"),
+        (lambda folder: (folder / "manifest.json").write_text("{"), "not JSON"),
+        (lambda folder: (folder / "manifest.json").write_text("[]"), "not a JSON object"),
+        (edit(format_version=99), "format_version is '99'"),
+        (edit(kind="robot"), "kind is 'robot'"),
+        (edit(files={}), "does not list"),
+        (edit(files={"../outside": "0"}), "files"),
+        (edit(depths=[12, 2]), "depths must rise"),
+        (swap_graphs, "do not fit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_bundle_is_refused_by_name(folder, damage, cause):
+    damage(folder)
+    with pytest.raises(BadBundle, match=f"bundle 'mine' is refused: .*{cause}"):
+        rhoplan.load(folder)
+
+
+def test_a_loaded_bundle_does_not_depend_on_its_folder(folder):
+    model = rhoplan.load(folder)
+    shutil.rmtree(folder)
+    assert model.diagnose().rho == rhoplan.load(FIXTURES / "world-model-v1").diagnose().rho
+
+
+def test_a_version_1_data_set_opens_whole():
+    dataset = Dataset.load(FIXTURES / "dataset-v1")
+    (train,), (heldout,) = dataset.train, dataset.heldout
+    assert (train.observations.tolist(), train.actions.tolist()) == ([[0], [1], [3]], [[1], [2]])
+    assert (train.rewards.tolist(), train.terminated, heldout.terminated) == ([0.5, 1.5], True, False)
+    assert (dataset.interface.angles, dataset.warnings) == ((0,), ("a warning",))
+
+
+def test_a_version_1_checkpoint_opens_whole():
+    layer = torch.nn.Linear(1, 1, bias=False)
+    optimiser = torch.optim.Adam(layer.parameters())
+    assert load_checkpoint(FIXTURES / "checkpoint-v1.safetensors", {"layer": layer, "adam": optimiser}) == {"step": 1}
+    assert layer.weight.item() == pytest.approx(1.999)
+    assert optimiser.state[layer.weight]["exp_avg"].item() == pytest.approx(0.3)
+
+
+def test_angles_wrap_and_earlier_frames_enter_as_differences():
+    entries = Entry(name="q"), Entry(name="x")
+    interface = Interface(observation=entries, action_low=(0,), action_high=(1,), angles=(0,), frames=2)
+    observations = np.array([[0, 1.0], [np.pi / 2 - 4 * np.pi, 3.0]])
+    np.testing.assert_allclose(interface.features(observations), [[0, 1, 1, 0, 0, 0], [1, 3, 0, 1, 2, -1]], atol=1e-12)
+    np.testing.assert_allclose(interface.unframe(interface.frame(observations)), [[0, 1], [np.pi / 2, 3]])
+
+
+def test_a_constant_column_is_not_blown_up():
+    scaling = Normalisation.of(np.full((1000, 1), 0.1))
+    assert scaling.apply(np.array([[0.2]])) == pytest.approx(0.1)

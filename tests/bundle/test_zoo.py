@@ -1,0 +1,65 @@
+"""What must hold of every world model in the zoo, and of the stored fixture of each format version."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import rhoplan
+import rhoplan_zoo
+from rhoplan.bundle.episodes import load_episodes
+from rhoplan.bundle.store import read_bundle
+from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan.runtime.world_model import Sessions, WorldModel
+from rhoplan_client.envs import make_env
+from rhoplan_training.config import Config, make_config, read_toml
+from rhoplan_training.data.collect import interface_of
+
+ZOO = sorted(path.parent for path in rhoplan_zoo.BUNDLES.glob("*/step.onnx"))
+FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("world-model-v*"))
+every_bundle = pytest.mark.parametrize("folder", ZOO + FIXTURES, ids=lambda path: path.name)
+the_zoo = pytest.mark.parametrize("folder", ZOO, ids=lambda path: path.name)
+
+
+def test_nothing_is_missing():
+    assert {"cartpole-swingup", "walker-walk"} <= {path.name for path in ZOO} and FIXTURES
+    assert sum(path.stat().st_size for path in rhoplan_zoo.BUNDLES.rglob("*")) < 40e6
+
+
+@every_bundle
+def test_each_exit_runs_under_stock_onnxruntime_and_equals_the_step_graph(folder):
+    bundle, rng = read_bundle(folder), np.random.default_rng(0)
+    manifest = bundle.manifest
+    z = rng.normal(size=(30, manifest.latent_size)).astype(np.float32)
+    actions = rng.uniform(-1, 1, (30, manifest.interface.action_size)).astype(np.float32)
+    model, exits = WorldModel(Sessions(bundle, RuntimeOptions())), rng.permutation(30) % len(manifest.depths)
+    routed = model.step_each(z, actions, exits)
+    for index, depth in enumerate(manifest.depths):
+        path = folder / f"exit_{depth:02d}.onnx"
+        onnx.checker.check_model(path)
+        (stock,) = onnxruntime.InferenceSession(path).run(None, {"z": z, "action": actions})
+        np.testing.assert_allclose(model.step(z, actions, depth), stock, atol=1e-5)
+        np.testing.assert_allclose(routed[exits == index], stock[exits == index], atol=1e-4)
+
+
+@every_bundle
+def test_every_preset_plans_within_bounds_and_the_audit_is_reproduced(folder):
+    model = rhoplan.load(folder)
+    info, observation = model.models()[0], load_episodes(folder / "heldout.npz")[-1].observations[5]
+    for preset in info.presets:
+        actions = model.plan(observation, preset=preset, seed=0).actions
+        assert np.all((info.action_low <= actions) & (actions <= info.action_high))
+    found = model.diagnose()
+    assert found.rho == pytest.approx(info.raw["rho"], rel=1e-3)
+
+
+@the_zoo
+def test_it_matches_its_simulator_and_its_recipe(folder):
+    manifest = read_bundle(folder).manifest
+    assert manifest.interface == interface_of(make_env(f"dmc:{folder.name}").spec, manifest.interface.action_repeat)
+    recipe = make_config("compact", read_toml(rhoplan_zoo.RECIPES / f"{folder.name}.toml"))
+    assert Config.model_validate(manifest.provenance.config) == recipe
+    assert [(twin.k, twin.healthy) for twin in manifest.twins] == [(4, True), (1, True)]
+    assert manifest.calibration.mode == "closed_loop" and manifest.calibration.auto.planner.candidates >= 16

@@ -1,0 +1,35 @@
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import pytest
+from hypothesis import settings
+
+import rhoplan
+from servers import server  # noqa: F401 (a fixture)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cartpole():
+    return rhoplan.load("cartpole-swingup")
+
+
+@pytest.fixture(scope="session")
+def walker():
+    return rhoplan.load("walker-walk")
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """A whole `smoke` build on dm_control: its folder, and the pipeline that can reach its torch models."""
+    from commands import train
+    from rhoplan_training.config import make_config
+    from rhoplan_training.pipeline import Pipeline
+
+    folder = tmp_path_factory.mktemp("models") / "tiny"
+    train("build", "dmc:cartpole-swingup", "--profile", "smoke", "--out", folder)
+    return folder, Pipeline("dmc:cartpole-swingup", make_config("smoke"), folder.with_name("tiny.run"))

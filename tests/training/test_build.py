@@ -1,0 +1,122 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rhoplan
+from commands import refusal, serve_side, train
+from rhoplan.server.child import child_server
+
+CARTPOLE = "dmc:cartpole-swingup"
+
+
+def test_a_smoke_build_is_served_on_a_socket_and_drives_dm_control(smoke):
+    with child_server(smoke[0].parent, ["--no-zoo"]) as running:
+        driven = serve_side(
+            "drive", "tiny", "--url", running.url, "--fields", '{"candidates": 4}', "--preset", "full", "--json"
+        )
+    assert driven["plans"] == 250
+    assert driven["compute"]["blocks_per_plan"] == 12 * (4 * 3 * 3 + 2)
+    assert 0 < driven["mean_return"] == driven["returns"][0] < 1000
+
+
+def test_stages_reuse_finished_work_and_an_uncalibrated_auto_is_full(smoke, tmp_path):
+    folder, pipeline = smoke
+    stamps = {path: path.stat().st_mtime_ns for path in pipeline.folder.rglob("*.safetensors")}
+    for stage in ("collect", "fit", "heads", "export"):
+        assert not (tmp_path / "again").exists()
+        train(stage, CARTPOLE, "--profile", "smoke", "--run", pipeline.folder, "--out", tmp_path / "again")
+    assert stamps == {path: path.stat().st_mtime_ns for path in pipeline.folder.rglob("*.safetensors")}
+    assert (tmp_path / "again/weights.bin").read_bytes() == (folder / "weights.bin").read_bytes()
+    plan = rhoplan.load(tmp_path / "again").plan([0, 1, 0, 0, 0])
+    assert not plan.settings.calibrated and plan.compute.blocks == plan.compute.baseline_blocks
+
+
+def test_calibrating_again_changes_the_version_and_keeps_other_files(smoke, tmp_path):
+    folder = shutil.copytree(smoke[0], tmp_path / "tiny")
+    (folder / "notes.txt").write_text("mine")
+    result = train("calibrate", folder, "--budget-ms", 1000, "--workers", 2, "--json")
+    model = rhoplan.load(folder)
+    assert rhoplan.load(smoke[0]).models()[0].version != model.models()[0].version == result["version"]
+    assert model.plan([0, 1, 0, 0, 0]).settings.candidates == result["auto"]["planner"]["candidates"]
+    assert (result["budget_ms"], result["mode"]) == (1000, "closed_loop")
+    assert (folder / "notes.txt").read_text() == "mine" and [path.name for path in tmp_path.iterdir()] == ["tiny"]
+    assert "no planner fits" in refusal("rhoplan-train", "calibrate", folder, "--budget-ms", 1e-4)
+
+
+def test_a_model_no_better_than_random_stays_full_and_says_so(smoke):
+    """Five decisions from hanging still earn nothing, whoever acts."""
+    model = rhoplan.load(smoke[0])
+    auto = model.diagnose().calibration["auto"]
+    assert (auto["qualified"], auto["reason"]) == (False, "full is no better than random")
+    assert model.plan([0, 1, 0, 0, 0]).compute.blocks == 13848
+    assert model.models()[0].controls is False
+    assert any(
+        "tiny" in line and line.split()[-1] == "no"
+        for line in serve_side("models", "--models", smoke[0].parent).splitlines()
+    )
+
+
+def test_a_users_environment_with_terminations(tmp_path, monkeypatch):
+    """Every step pays the same, so only a model of termination gives a reason to back away from the edge."""
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    (tmp_path / "recipe.toml").write_text("[collect]\npolicy = 'random'\n[heads]\nsteps = 300\nrate = 0.02\n")
+    options = ["--profile", "smoke", "--recipe", tmp_path / "recipe.toml", "--horizon", 3, "--no-twin"]
+    train("audit", "gym:ledge:Ledge-v0", *options, "--out", tmp_path / "ledge")
+    model = rhoplan.load(tmp_path / "ledge")
+    assert model.plan({"x": 0.97}, seed=0).action[0] < 2
+    assert model.plan({"x": 0.9}, action_low=14, seed=0).predicted_return < 1.5
+    # Most episodes here end at the time limit, far from the edge. That must not look like falling.
+    assert model.plan({"x": -0.5}, seed=0).predicted_return > 2.9
+    with pytest.raises(rhoplan.RhoplanError, match="no policy prior"):
+        model.plan([0.0], preset="policy")
+
+
+def test_a_log_without_rewards_plans_by_goal_and_is_calibrated_offline(tmp_path):
+    rng = np.random.default_rng(0)
+    push = rng.uniform(-1, 1, 1500)
+    angle = np.cumsum(np.r_[0, push[:-1]]) * 0.5
+    np.savetxt(
+        tmp_path / "log.csv", np.c_[np.arange(1500) * 0.1, angle, push], delimiter=",", header="time,q,u", comments=""
+    )
+    (tmp_path / "recipe.toml").write_text("[fit]\nsteps = 120\n[heads]\nsteps = 200\nrate = 0.02\n")
+    columns = ["--observation", "q", "--action", "u", "--angle", "q", "--frames", 1, "--horizon", 2, "--no-twin"]
+    options = ["--profile", "smoke", "--recipe", tmp_path / "recipe.toml", "--out", tmp_path / "wheel", "--json"]
+    assert train("build", tmp_path / "log.csv", *columns, *options)["calibration"]["mode"] == "offline"
+    model = rhoplan.load(tmp_path / "wheel")
+    with pytest.raises(rhoplan.RhoplanError, match="send a `goal`"):
+        model.plan([0.0])
+    # The short way from 2.8 to -2.8 is forwards, through π.
+    assert model.plan({"q": 2.8}, goal={"q": -2.8}, preset="full", seed=0).action[0] > 0.3
+    assert model.plan({"q": 2.8 - 6 * np.pi}, goal={"q": 2.0}, preset="full", seed=0).action[0] < -0.3
+    assert str(tmp_path) not in (tmp_path / "wheel/manifest.json").read_text()
+
+    train("export", tmp_path / "log.csv", *columns, *options, "--goal", json.dumps({"q": 1.0}))
+    assert rhoplan.load(tmp_path / "wheel").plan([0.0], seed=0).action[0] > 0.3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["dmc:walker-wak"], "walker-walk"),
+        (["gym:CartPole-v1"], "bounded Box"),
+        (["gym:Nothing-v0"], "cannot open"),
+        ([CARTPOLE, "--profile", "huge"], "compact, paper, smoke"),
+        ([CARTPOLE, "--goal", "[1, 2]"], "expects 5"),
+        ([CARTPOLE, "--goal", "{up"], "not JSON"),
+        ([CARTPOLE, "--angle", "q"], "describes a log"),
+        ([CARTPOLE, "--recipe", "missing.toml"], "missing.toml"),
+        ([CARTPOLE, "log.csv"], "not both"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(tmp_path, arguments, cause):
+    assert cause in refusal("rhoplan-train", "build", *arguments, "--out", tmp_path / "model")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_folder_that_is_not_a_bundle_is_never_replaced(tmp_path):
+    (tmp_path / "thesis.tex").write_text("precious")
+    assert "not a bundle" in refusal("rhoplan-train", "build", CARTPOLE, "--out", tmp_path)
+    assert (tmp_path / "thesis.tex").read_text() == "precious"

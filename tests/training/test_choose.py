@@ -1,0 +1,71 @@
+"""Calibration's statistics, on simulated returns whose true means are known."""
+
+import numpy as np
+import pytest
+
+from rhoplan.bundle.calibration import Planner
+from rhoplan_training.calibration.choose import Race
+from rhoplan_training.calibration.ladder import ladder
+from rhoplan_training.config import CalibrateConfig
+
+TRIALS = 200
+EPISODES = CalibrateConfig().episodes
+
+
+def race(means, seed, full=1000.0, random=0.0):
+    """Every episode has its own noise, 5% of `full`'s return, so pairing gives no help."""
+    means = {**dict(enumerate(means)), "full": full, "random": random}
+    noise = np.random.default_rng(seed).normal(0, 0.05 * abs(full), (len(means), EPISODES))
+    returns = {name: mean + row for (name, mean), row in zip(means.items(), noise, strict=True)}
+    return Race(lambda name, trials: returns[name][:trials], "full", "random", EPISODES)
+
+
+def chosen_means(means):
+    picks = (race(means, seed).cheapest(range(len(means)), 0.95) for seed in range(TRIALS))
+    return np.array([1000.0 if pick is None else means[pick] for pick in picks])
+
+
+@pytest.mark.parametrize(
+    "means",
+    [np.linspace(700, 1000, 53), np.linspace(900, 1000, 53), [940] * 20, [949] * 4],
+    ids=["wide ladder", "dense ladder", "many just short", "a few on the edge"],
+)
+def test_the_choice_meets_its_target_nine_times_in_ten(means):
+    assert np.mean(chosen_means(means) >= 950) >= 0.9
+
+
+def test_a_cheaper_planner_as_good_as_full_is_found_eight_times_in_ten():
+    found = [race([600, 800, 900, 1000], seed).cheapest(range(4), 0.95) == 3 for seed in range(TRIALS)]
+    assert np.mean(found) >= 0.8
+
+
+def test_a_clear_loser_is_dropped_at_the_first_look():
+    asked = []
+
+    def returns(name, trials):
+        asked.append(trials)
+        return {"full": 1000, "random": 0, "poor": 500}[name] + np.arange(trials, dtype=float)
+
+    assert Race(returns, "full", "random", 32).keeps("poor", 0.95) is False
+    assert max(asked) == 4
+
+
+def test_negative_returns_are_measured_from_the_random_policy():
+    pendulum = race([-170, -400], 0, full=-150, random=-1200)
+    assert pendulum.kept(0, EPISODES)[0] == pytest.approx(1030 / 1050, abs=0.01)
+    assert (pendulum.keeps(0, 0.95), pendulum.keeps(1, 0.95)) == (True, False)
+
+
+def test_full_must_beat_random():
+    assert race([], 0).full_beats_random()
+    assert np.mean([race([], seed, random=1000).full_beats_random() for seed in range(TRIALS)]) < 0.05
+
+
+def test_under_a_budget_the_best_return_wins():
+    assert np.mean([race([800, 900, 1000, 920, 850], seed).best(range(5)) == 2 for seed in range(50)]) >= 0.95
+
+
+def test_the_ladder_always_plans_and_ends_at_full():
+    planners = ladder((2, 4, 6, 8, 10, 12), Planner(depth="routed", threshold=0.5), 5.0)
+    assert (planners[0], planners[-1]) == (Planner(depth=2, candidates=16, iterations=1), Planner(depth=12))
+    assert {planner.depth for planner in planners} == {2, 4, 6, 8, 10, 12, "routed", "cascade"}

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+
+from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.interface import Entry, Interface, Normalisation
+from rhoplan_training import checkpoint, fit
+from rhoplan_training.config import make_config
+from rhoplan_training.data import collect
+from rhoplan_training.data.replay import Replay
+from rhoplan_training.data.windows import Windows
+from rhoplan_training.export.graphs import count_macs
+from rhoplan_training.export.world_model import export_graphs
+from rhoplan_training.models.world_model import WorldModel
+
+SMOKE = make_config("smoke", {"fit": {"steps": 8}})
+INTERFACE = Interface(observation=(Entry(name="x"),), action_low=(-1,), action_high=(1,))
+
+
+def counting(first, length, terminated=False):
+    """Observation, action and reward all tell which row they are."""
+    rows = np.arange(first, first + length + 1, dtype=np.float32)
+    return Episode(rows[:, None], rows[:-1, None], rows[:-1], terminated)
+
+
+@pytest.fixture
+def windows():
+    return Windows([counting(0, 2), counting(10, 7)], INTERFACE, Normalisation(mean=(0,), scale=(1,)), "cpu")
+
+
+class Killed(Exception):
+    pass
+
+
+def kill_after(monkeypatch, module, saves):
+    """Checkpoint at every chance, and die after the given number of them."""
+    count, save = iter(range(saves - 1, -1, -1)), checkpoint.save_checkpoint
+
+    def dying(*arguments):
+        save(*arguments)
+        if next(count, None) == 0:
+            raise Killed
+
+    monkeypatch.setattr(checkpoint.SaveTimer, "due", lambda _: True)
+    monkeypatch.setattr(module, "save_checkpoint", dying)
+
+
+def test_a_window_stays_inside_its_episode_with_actions_aligned(windows):
+    batch = windows.batch(seed=0, step=0, size=200, k=4)
+    valid = batch.valid.bool()
+    assert torch.equal(batch.actions[valid], batch.features[:-1][valid])
+    assert torch.equal(batch.features[1:][valid], batch.features[:-1][valid] + 1)
+    assert set(batch.features[0, :, 0].tolist()) == {0, 1, *range(10, 17)}
+    assert batch.valid[:, batch.features[0, :, 0] == 0].sum(dim=0).unique().tolist() == [2]
+
+
+def test_twins_see_the_same_data_in_the_same_order(windows):
+    for step in range(3):
+        assert torch.equal(windows.batch(5, step, 16, k=1).features, windows.batch(5, step, 16, k=4).features[:2])
+    assert not torch.equal(windows.batch(5, 0, 16, k=1).features, windows.batch(5, 1, 16, k=1).features)
+
+
+def test_first_step_only_changes_the_shallow_terms_alone(windows):
+    model = WorldModel(1, 1, SMOKE.model)
+    for parameter in model.predictor.parameters():
+        torch.nn.init.normal_(parameter, std=0.2)
+
+    def terms(k, first_only):
+        config = SMOKE.fit.model_copy(update={"deep_sup_first_step_only": first_only})
+        found = fit.loss_terms(model, torch.nn.ModuleDict(), windows.batch(0, 0, 16, k), config)
+        return {name: value.item() for name, value in found.items()}
+
+    ablated, standard, single = terms(4, True), terms(4, False), terms(1, False)
+    assert ablated["latent"] == pytest.approx(standard["latent"])
+    for name in ("deep_supervision", "distillation"):
+        assert ablated[name] == pytest.approx(single[name]) and ablated[name] != pytest.approx(standard[name])
+
+
+def test_a_killed_fit_resumes_to_the_same_weights(windows, tmp_path, monkeypatch):
+    unbroken = fit.fit(windows, SMOKE.model, SMOKE.fit, 0, tmp_path / "a")
+    kill_after(monkeypatch, fit, saves=3)
+    with pytest.raises(Killed):
+        fit.fit(windows, SMOKE.model, SMOKE.fit, 0, tmp_path / "b")
+    resumed = fit.fit(windows, SMOKE.model, SMOKE.fit, 0, tmp_path / "b")
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+
+
+def test_a_killed_explorer_resumes_to_the_same_data(tmp_path, monkeypatch):
+    settings = {"decisions": 200, "explorer": {"random_decisions": 50}}
+    arguments = "gym:Pendulum-v1", 4, make_config("smoke", {"collect": settings}).collect, 0
+    unbroken = collect.collect(*arguments, tmp_path / "a")
+    kill_after(monkeypatch, collect, saves=2)
+    with pytest.raises(Killed):
+        collect.collect(*arguments, tmp_path / "b")
+    assert collect.collect(*arguments, tmp_path / "b").digest() == unbroken.digest()
+
+
+@pytest.mark.parametrize(("terminated", "last"), [(True, [0, 0, 0]), (False, [0.125, 0.25, 0.5])])
+def test_the_explorer_bootstraps_through_a_time_limit_but_not_a_termination(terminated, last):
+    replay = Replay(INTERFACE, SMOKE.collect.explorer.model_copy(update={"discount": 0.5}))
+    replay.add(counting(0, 4, terminated))
+    batch = replay.sample()
+    rows = [batch.observations[:, 0].tolist().index(row) for row in range(4)]
+    assert batch.bootstrap[rows].tolist() == [0.125, *last]
+    assert batch.returns[rows].tolist() == [1.0, 2.75, 3.5, 3.0]
+
+
+def test_the_paper_profile_costs_what_the_paper_says():
+    files = export_graphs(WorldModel(17, 6, make_config("paper").model), {}, torch.randn(8, 17), torch.rand(8, 6))
+    assert count_macs(files["exit_02.onnx"]) == pytest.approx(0.57e6, rel=0.02)
+    assert count_macs(files["exit_12.onnx"]) == pytest.approx(3.19e6, rel=0.02)
