@@ -19,3 +19,6 @@ class Ledge(gymnasium.Env):
 
 
 gymnasium.register("Ledge-v0", Ledge, max_episode_steps=8)
+gymnasium.register(
+    "Unpaid-v0", lambda: gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda _: 0.0)
+)

@@ -46,17 +46,16 @@ def test_calibrating_again_changes_the_version_and_keeps_other_files(smoke, tmp_
     assert "no planner fits" in refusal("rhoplan-train", "calibrate", folder, "--budget-ms", 1e-4)
 
 
-def test_a_model_no_better_than_random_stays_full_and_says_so(smoke):
-    """Five decisions from hanging still earn nothing, whoever acts."""
-    model = rhoplan.load(smoke[0])
-    auto = model.diagnose().calibration["auto"]
+def test_a_model_no_better_than_random_stays_full_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures/world-model-v1", tmp_path / "idle")
+    auto = train("calibrate", folder, "--env", "gym:ledge:Unpaid-v0", "--json")["auto"]
     assert (auto["qualified"], auto["reason"]) == (False, "full is no better than random")
-    assert model.plan([0, 1, 0, 0, 0]).compute.blocks == 13848
+    model = rhoplan.load(folder)
+    assert model.plan([0, 1, 0]).compute.blocks == 13848
     assert model.models()[0].controls is False
-    assert any(
-        "tiny" in line and line.split()[-1] == "no"
-        for line in serve_side("models", "--models", smoke[0].parent).splitlines()
-    )
+    (line,) = [line for line in serve_side("models", "--models", tmp_path).splitlines() if "idle" in line]
+    assert line.split()[-1] == "no"
 
 
 def test_a_users_environment_with_terminations(tmp_path, monkeypatch):

@@ -104,6 +104,8 @@ def _calibrate(venue: Venue, run: Runner, config: CalibrateConfig, budget_ms: fl
     notes = []
     if prior_suffices:
         notes.append(f"The prior alone keeps {AUTO_TARGET}× of full with no blocks, so weigh `auto` against `policy`.")
+    if venue.env and venue.max_decisions:
+        notes.append(f"Episodes were cut to {venue.max_decisions} decisions, which says little of the task.")
     if not venue.env:
         notes.append("Offline: a cheaper plan was judged by the full model's score for it. No robot or simulator ran.")
 
