@@ -54,7 +54,7 @@ def measure(path: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    for rows in map(int, sys.argv[1:] or [250_000, 500_000, 1_000_000]):
+    for rows in map(int, sys.argv[1:] or [250_000, 1_000_000]):
         with tempfile.TemporaryDirectory() as folder:
             # Written by another process, since a child's peak memory starts from its parent's.
             subprocess.run([sys.executable, __file__, "--write", folder, str(rows)], check=True)
