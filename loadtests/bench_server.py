@@ -7,22 +7,20 @@ Linux, with two cores or more. `openpi` needs the `sim` extra and openpi-client.
 
 import itertools
 import json
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import median
 from typing import Any
 
 import numpy as np
-from bench_server_rig import CORES, Rig, Wire, main
+from bench_server_rig import Rig, Wire, main
 
-from rhoplan.engine.catalog import Catalog, open_engine
-from rhoplan.engine.messages import Limits
-from rhoplan.engine.plan_messages import PlanRequest
-from rhoplan.runtime.graph import RuntimeOptions
+import rhoplan
 from rhoplan.server.bodies import density_limits
 from rhoplan.server.settings import Settings
 from rhoplan_client import Client
+from rhoplan_client.calls import Calls
 from rhoplan_client.envs import hold, make_env
 
 
@@ -42,26 +40,38 @@ def startup(rig: Rig) -> dict[str, Any]:
 
 
 def overhead(rig: Rig) -> dict[str, Any]:
-    """The same requests in turn: to the engine in this process, through http.client, and through our client."""
-    engine = Catalog([open_engine(rig.folder, RuntimeOptions(), Limits())]).world_model(rig.bundle.name)
-    results = {}
+    """The same requests through `rhoplan.load`, http.client and our client, in alternating runs of ten.
+
+    A plan's own time drifts by more than HTTP costs, so each call's `compute_ms` is taken off its round trip.
+    """
+    local, results = rhoplan.load(rig.folder), {}
+
+    def by_wire(body: bytes) -> tuple[float, float]:
+        reply = wire("/plan", body)
+        return reply.ms, json.loads(reply.body)["timing"]["compute_ms"]
+
+    def by_calls(calls: Calls, body: bytes) -> tuple[float, float]:
+        fields, started = json.loads(body), time.perf_counter()
+        plan = calls.plan(**fields)
+        return 1000 * (time.perf_counter() - started), plan.timing.compute_ms
+
     with rig.server() as server, Client(server.url) as client:
         wire = Wire(server)
-        os.sched_setaffinity(0, CORES[:1])  # The server's core, because a virtual machine's cores differ in speed.
-        for preset in ("policy", "auto", "full"):
-            rows = []
-            for index in range(rig.scaled(150)):
-                body = rig.plan(index, preset=preset)
-                local = engine.plan(PlanRequest.parse(body)).timing.compute_ms
-                reply, fields = wire("/plan", body), json.loads(body)
-                started = time.perf_counter()
-                plan = client.plan(**fields)
-                ours = 1000 * (time.perf_counter() - started)
-                computed = json.loads(reply.body)["timing"]["compute_ms"]
-                rows.append((local, reply.ms, ours, reply.ms - computed, ours - plan.timing.compute_ms))
-            names = ("in_process", "http_client", "our_client", "http_client_outside_engine", "ours_outside_engine")
-            results[preset] = dict(zip(names, np.median(rows, axis=0).tolist(), strict=True))
-    return {"median_ms": results}
+        ways = {"in_process": partial(by_calls, local), "http_client": by_wire, "our_client": partial(by_calls, client)}
+        for preset in ("policy", "full"):
+            times: dict[str, list[tuple[float, float]]] = {way: [] for way in ways}
+            for run, way in itertools.product(range(rig.scaled(10)), ways):
+                times[way] += [ways[way](rig.plan(10 * run + index, preset=preset)) for index in range(10)]
+            outside = {way: median(whole - computed for whole, computed in times[way]) for way in ways}
+            results[preset] = {
+                way: {
+                    "round_trip_ms": median(whole for whole, _ in times[way]),
+                    "outside_planner_ms": outside[way],
+                    "added_ms": outside[way] - outside["in_process"],
+                }
+                for way in ways
+            }
+    return {"medians": results}
 
 
 def deadline(rig: Rig) -> dict[str, Any]:

@@ -6,6 +6,7 @@ Linux, with two cores or more.
 """
 
 import asyncio
+import itertools
 import json
 import re
 import time
@@ -72,8 +73,17 @@ def _every(period_s: float, seconds: float, measure: Callable[[], float]) -> lis
 
 
 def overload(rig: Rig) -> dict[str, Any]:
-    """Preset `auto`. Capacity is measured before and after, because a shared machine's speed drifts."""
-    bodies, seconds = [rig.plan(index) for index in range(200)], rig.scaled(60)
+    return _overload(rig, "full", rig.scaled(60))
+
+
+def overload_auto(rig: Rig) -> dict[str, Any]:
+    """The hard case: the cheaper the plan, the more the four refusals beside it weigh."""
+    return _overload(rig, "auto", rig.scaled(15))
+
+
+def _overload(rig: Rig, preset: str, seconds: int) -> dict[str, Any]:
+    """Capacity is measured before and after, because a shared machine's speed drifts."""
+    bodies = [rig.plan(index, preset=preset) for index in range(200)]
     with rig.server() as server, ThreadPoolExecutor(2) as watchers:
         before, probe = _capacity(server, bodies, seconds / 10), Wire(server)
 
@@ -89,6 +99,7 @@ def overload(rig: Rig) -> dict[str, Any]:
         goodput = outcomes["200"] / (time.perf_counter() - started)
         after = _capacity(server, bodies, seconds / 10)
     return {
+        "preset": preset,
         "seconds": seconds,
         "capacity_per_s": [before, after],
         "offered_per_s": outcomes.total() / seconds,
@@ -101,11 +112,11 @@ def overload(rig: Rig) -> dict[str, Any]:
 
 
 def memory(rig: Rig) -> dict[str, Any]:
-    """Mostly `policy`, to be quick. Of each 100, two are routed searches, two /infer and two refused."""
-    marks, readings = (rig.scaled(1000), rig.scaled(10_000), rig.scaled(100_000)), {}
-    with rig.server() as server:
+    """Mostly `policy`, to be quick. Of a connection's 100, two are routed searches, two /infer and two refused."""
+
+    def send(indices: range) -> None:
         wire = Wire(server)
-        for index in range(1, marks[-1] + 1):
+        for index in indices:
             path, body, status = "/plan", rig.plan(index, preset="policy"), 200
             if index % 50 == 0:
                 body = rig.plan(index, preset="router", candidates=8 + index % 23, iterations=1)
@@ -113,11 +124,13 @@ def memory(rig: Rig) -> dict[str, Any]:
                 path, body = "/infer", b'{"model": "spirals", "inputs": [[0.1, 0.4]], "tol": 0.3}'
             elif index % 50 == 2:
                 body, status = rig.plan(index, model=f"unknown-{index}"), 404
-            if index % 500 == 0:
-                wire = Wire(server)
             assert wire(path, body).status == status
-            if index in marks:
-                readings[index] = wire.memory_mb()
+
+    marks, readings = (rig.scaled(1000), rig.scaled(10_000), rig.scaled(100_000)), {}
+    with rig.server() as server, ThreadPoolExecutor(8) as clients:
+        for start, end in itertools.pairwise((0, *marks)):
+            list(clients.map(send, (range(first, min(first + 100, end)) for first in range(start, end, 100))))
+            readings[end] = Wire(server).memory_mb()
     return {"memory_mb": readings, "growth": readings[marks[-1]] / readings[marks[0]] - 1}
 
 
@@ -151,4 +164,4 @@ def _until_refused(wire: Wire, body: bytes) -> Counter[str]:
 
 
 if __name__ == "__main__":
-    main(__doc__, [overload, memory, sigterm])
+    main(__doc__, [overload, overload_auto, memory, sigterm])

@@ -1,5 +1,6 @@
 """Every mistake gets a short 4xx that names it, and the next request works."""
 
+import asyncio
 import json
 import socket
 import urllib.error
@@ -8,6 +9,9 @@ import urllib.request
 import httpx
 import pytest
 
+from rhoplan.engine.catalog import Catalog
+from rhoplan.server.app import create_app
+from rhoplan.server.settings import Settings
 from servers import HANGING
 
 MIB = 1024 * 1024
@@ -94,3 +98,22 @@ def test_headers_have_a_limit_that_a_body_does_not_count_towards(server, http):
     with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=60) as connection:
         connection.sendall(b"GET /healthz HTTP/1.1\r\nX-Pad: ".ljust(65_537, b"a"))
         assert b"headers are over 65,536 bytes" in connection.recv(4096)
+
+
+@pytest.mark.parametrize("path", ["/plan", "/diagnose"])
+def test_a_fault_in_the_server_gives_its_request_id_and_no_traceback(path, monkeypatch, caplog):
+    def broken(*_):
+        raise ZeroDivisionError("a secret")
+
+    async def send():
+        transport = httpx.ASGITransport(lambda scope, *rest: app({**scope, "state": {}}, *rest))
+        async with httpx.AsyncClient(transport=transport, base_url="http://test") as client:
+            return await client.post(path, content=plan() if path == "/plan" else "{}")
+
+    app = create_app(Settings(zoo=False))
+    monkeypatch.setattr(Catalog, "world_model", broken)
+    reply = asyncio.run(send())
+    assert reply.json()["status"] == 500
+    assert reply.headers["x-request-id"] in reply.json()["detail"]
+    assert "a secret" not in reply.text
+    assert caplog.text.count("ZeroDivisionError: a secret") == 1

@@ -10,6 +10,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from rhoplan.errors import quote
 from rhoplan.server import logs, openapi, routes
@@ -18,13 +19,14 @@ from rhoplan.server.problems import problem
 from rhoplan.server.service import Service
 from rhoplan.server.settings import Settings
 from rhoplan.server.websocket import add_websockets
+from rhoplan_client import RequestError
 
 # A plan takes the GIL back after each of its graph calls. Beside a thread that is busy in Python, it would wait
 # the default 5 ms every time.
 _SWITCH_INTERVAL_S = 0.0005
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings) -> ASGIApp:
     """With every model loaded and warm."""
     service = Service(settings)
 
@@ -37,6 +39,8 @@ def create_app(settings: Settings) -> FastAPI:
         logs.announce("ready", models={name: engine.version for name, engine in service.catalog.engines.items()})
         yield {"read_timeout_s": settings.read_timeout_s}  # For HttpProtocol.
         housekeeping.cancel()
+        for lane in service.lanes:
+            lane.close()
         logs.announce("stopped")
         logs.flush()
 
@@ -51,11 +55,10 @@ def create_app(settings: Settings) -> FastAPI:
         swagger_ui_oauth2_redirect_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    routes.add_work(app, service)
+    plan = routes.add_work(app, service)
     routes.add_status(app, service)
     routes.add_page(app)
     add_websockets(app, service)
-    app.add_middleware(Gate, service=service)
     document = app.openapi()
     openapi.complete(document, needs_key=settings.api_key is not None)
     known = {path: [method.upper() for method in methods] for path, methods in document["paths"].items()}
@@ -68,4 +71,12 @@ def create_app(settings: Settings) -> FastAPI:
             return problem(405, f"{quote(path)} takes {allowed}, not {request.method}", {"Allow": allowed})
         return problem(404, f"there is no route {quote(path)}; the routes are {', '.join(known)} and /docs")
 
-    return app
+    @app.exception_handler(RequestError)
+    async def refused(request: Request, error: RequestError) -> Response:
+        return request.state.visit.refuse(error)
+
+    @app.exception_handler(Exception)
+    async def failed(_: Request, error: Exception) -> Response:
+        raise error  # For the gate to answer, in place of Starlette's plain text.
+
+    return Gate(app, service, plan)

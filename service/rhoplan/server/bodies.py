@@ -2,16 +2,20 @@
 
 import asyncio
 import codecs
-from typing import Any
+import gc
+from typing import Any, TypeVar
 
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
+from rhoplan.engine import messages
 from rhoplan.errors import InvalidRequest, TooLarge
 from rhoplan.server.lanes import Lane
 from rhoplan.server.problems import Busy, ClientGone
 from rhoplan.server.settings import Settings
 from rhoplan_client import RequestError
+
+R = TypeVar("R", bound=messages.Request)
 
 _MARKS = {"values": b",", "lists": b"[", "objects": b"{", "keys": b":"}
 
@@ -72,3 +76,19 @@ def parse_object(body: bytes, size_limit: int) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise InvalidRequest("the body should be a JSON object, with the request's fields as its keys")
     return fields
+
+
+def parse_in_stages(kind: type[R], body: bytes, size_limit: int, plans: Lane) -> R:
+    """For a large body. Each stage holds the GIL for tens of milliseconds, and a plan should meet only one."""
+    gc.disable()  # Or the collector would walk the growing lists again and again. They hold no cycles.
+    try:
+        plans.give_way()
+        fields = parse_object(body, size_limit)
+        plans.give_way()
+        request = kind.parse(fields)
+        plans.give_way()
+        del fields
+    finally:
+        gc.enable()
+    plans.give_way()
+    return request

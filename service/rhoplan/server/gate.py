@@ -3,9 +3,12 @@
 import asyncio
 import os
 import secrets
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rhoplan.server.metrics import ROUTES
@@ -17,10 +20,13 @@ _UNCOUNTED = ("/metrics", "/docs", "/openapi.json")
 
 
 class Gate:
-    """Plain ASGI, because FastAPI's `@app.middleware` hides a client's departure from the route."""
+    """Plain ASGI, because FastAPI's `@app.middleware` hides a client's departure from the route.
 
-    def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
+    `plan` answers POST /plan without FastAPI's middleware and routing, which a robot would pay for at every decision.
+    """
+
+    def __init__(self, app: ASGIApp, service: Service, plan: Callable[[Request], Awaitable[Response]]) -> None:
+        self._app, self._service, self._plan = app, service, plan
         self._key = service.settings.api_key and os.fsencode(service.settings.api_key)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -45,7 +51,6 @@ class Gate:
                 message["headers"] = [*message["headers"], (b"x-request-id", visit.id.encode())]
                 if unread and status >= 400 and "expect" in headers:  # Its body may never come.
                     message["headers"].append((b"connection", b"close"))
-                self._service.count(visit, status)
             elif unread and status and status >= 400 and headers.get("connection", "").lower() == "close":
                 # Closing on a client that is still sending resets the connection, and it never sees the refusal.
                 await send({**message, "more_body": True})
@@ -60,13 +65,16 @@ class Gate:
         try:
             if self._key and not is_open:
                 _check_key(headers.get("authorization", ""), self._key)
-            await self._app(scope, read, write)
+            if route == "/plan" and scope["method"] == "POST":
+                await (await self._plan(Request(scope, read)))(scope, read, write)
+            else:
+                await self._app(scope, read, write)
         except Exception as error:
             refusal = visit.refuse(error)
         if refusal and status is None and not scope["state"].get("accepted"):
             await refusal(scope, read, write)
         if status:  # An accepted WebSocket has none, and logs each message instead.
-            self._service.log(visit, status, method=scope.get("method", "GET"), path=path[:200])
+            self._service.finish(visit, status, scope.get("method", "GET"), path)
 
 
 def _route(path: str) -> str | None:

@@ -1,26 +1,25 @@
 """What uvicorn's connections lack: limits on headers and on slow senders, and a shutdown that loses no request."""
 
 import asyncio
+import math
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 MAX_HEAD_BYTES = 64 * 1024
 _LAST_CALL_S = 0.25
+_WATCH_S = 1.0
 
 
 class HttpProtocol(HttpToolsProtocol):
     _head_bytes: int | None = 0  # Read so far of a request's line and headers. None inside a body.
-    _closer: asyncio.TimerHandle | None = None
+    _due = math.inf
     _stopping = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._close_after(self.timeout_keep_alive)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._close_after(None)
-        super().connection_lost(exc)
+        self._watch()
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None and self._head_bytes + len(data) > MAX_HEAD_BYTES:
@@ -52,7 +51,7 @@ class HttpProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._head_bytes = 0
         answered = not self.parser.should_upgrade() and self.cycle.response_complete
-        self._close_after(self.timeout_keep_alive if answered else None)
+        self._close_after(self.timeout_keep_alive if answered else math.inf)
         super().on_message_complete()
 
     def shutdown(self) -> None:
@@ -63,10 +62,17 @@ class HttpProtocol(HttpToolsProtocol):
         else:
             super().shutdown()
 
-    def _close_after(self, seconds: float | None) -> None:
-        if self._closer:
-            self._closer.cancel()
-        self._closer = None if seconds is None else self.loop.call_later(seconds, self.transport.close)
+    def _close_after(self, seconds: float) -> None:
+        self._due = self.loop.time() + seconds
+
+    def _watch(self) -> None:
+        """One slow timer for the connection's life costs a request less than its own timers would."""
+        if self.transport.is_closing() or self.transport.get_protocol() is not self:  # A WebSocket has its pings.
+            return
+        if self.loop.time() > self._due:
+            self.transport.close()
+        else:
+            self.loop.call_later(_WATCH_S, self._watch)
 
 
 class WebSocketProtocol(WebSocketsSansIOProtocol):

@@ -1,9 +1,9 @@
 """The HTTP routes. Bodies are parsed in a lane's thread rather than by FastAPI, whose errors would echo them."""
 
 import pathlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from fastapi import FastAPI, Path, Request, Response
 from pydantic import BaseModel, Field, ValidationError
@@ -13,14 +13,12 @@ from rhoplan.engine.flow import FlowInfo, InferReply, InferRequest
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
 from rhoplan.errors import InvalidRequest, explain, quote
 from rhoplan.server import metrics
-from rhoplan.server.bodies import parse_object, read_body
+from rhoplan.server.bodies import R, parse_in_stages, parse_object, read_body
 from rhoplan.server.lanes import Lane
 from rhoplan.server.openapi import DIAGNOSE_QUERY, refusals, takes
 from rhoplan.server.problems import Busy
 from rhoplan.server.service import Service, Visit
 from rhoplan_client import RequestError
-
-R = TypeVar("R", PlanRequest, InferRequest, DiagnoseRequest)
 
 _LARGE_BYTES = 256 * 1024
 _PAGE = pathlib.Path(__file__).with_name("page")
@@ -42,23 +40,18 @@ class Status(BaseModel):
     status: Literal["ok"] = "ok"
 
 
-def add_work(app: FastAPI, service: Service) -> None:
+def add_work(app: FastAPI, service: Service) -> Callable[[Request], Awaitable[Response]]:
+    """Returns the handler of POST /plan."""
     catalog, lanes, settings = service.catalog, service.lanes, service.settings
 
     async def post(request: Request, kind: type[R], lane: Lane, answer: Callable[[R, Visit], str | bytes]) -> Response:
         limit = settings.max_plan_bytes if lane is lanes.plan else settings.max_body_bytes
         body = await read_body(request, lane, limit, settings.read_timeout_s)
-        # Each stage of a large body holds the GIL for tens of milliseconds. A plan should meet only one of them.
-        pause = lanes.plan.give_way if len(body) > _LARGE_BYTES and lane is not lanes.plan else lambda: None
 
         def job() -> str | bytes:
-            pause()
-            fields = parse_object(body, limit)
-            pause()
-            asked = kind.parse(fields)
-            del fields
-            pause()
-            return answer(asked, request.state.visit)
+            if len(body) > _LARGE_BYTES and lane is not lanes.plan:
+                return answer(parse_in_stages(kind, body, limit, lanes.plan), request.state.visit)
+            return answer(kind.parse(parse_object(body, limit)), request.state.visit)
 
         return _json(await lane.run(job, partial(_departure, request)))
 
@@ -105,6 +98,8 @@ def add_work(app: FastAPI, service: Service) -> None:
     async def diagnose_episodes(request: Request) -> Response:
         """ρ and the depth curve, on the caller's own episodes."""
         return await post(request, DiagnoseRequest, lanes.diagnose, diagnosed)
+
+    return plan
 
 
 def add_status(app: FastAPI, service: Service) -> None:

@@ -104,6 +104,7 @@ def _config(app: ASGIApp | partial[ASGIApp], settings: Settings) -> uvicorn.Conf
         lifespan="on",
         log_config=None,
         access_log=False,
+        proxy_headers=False,
         server_header=False,
         timeout_keep_alive=KEEP_ALIVE_S,
         timeout_worker_healthcheck=30,  # Loading many bundles on a busy machine is not a hang.

@@ -89,19 +89,27 @@ class Service:
                     _log.info("loaded", extra={"fields": {"model": engine.name, "version": engine.version}})
         signal.raise_signal(signal.SIGTERM)
 
-    def count(self, visit: Visit, status: int) -> None:
-        """Call just before the reply is sent, so that a client who has it finds it in `/metrics`."""
+    def finish(self, visit: Visit, status: int, method: str, path: str) -> None:
+        """Count and log a request whose reply has just been handed over. That is written first, as the loop turns."""
+        seconds, soon = time.perf_counter() - visit.arrived, asyncio.get_running_loop().call_soon
+        if self.settings.workers > 1:  # The client could otherwise scrape another worker before this one has counted.
+            self._count(visit, status, seconds)
+        else:
+            soon(self._count, visit, status, seconds)
+        soon(self._log, visit, status, seconds, {"method": method, "path": path[:200]})
+
+    def _count(self, visit: Visit, status: int, seconds: float) -> None:
         if visit.route:
-            self.metrics.count_request(visit.model, visit.route, status, time.perf_counter() - visit.arrived)
+            self.metrics.count_request(visit.model, visit.route, status, seconds)
             if visit.reply and status == 200:
                 self.metrics.count_compute(visit.reply)
 
-    def log(self, visit: Visit, status: int, **fields: Any) -> None:
-        level = logging.INFO if visit.route else logging.DEBUG
+    def _log(self, visit: Visit, status: int, seconds: float, fields: dict[str, Any]) -> None:
+        # A line for each 503 would take the core from the plans just when they are short of it.
+        level = logging.INFO if visit.route and status != 503 else logging.DEBUG
         if not _log.isEnabledFor(level):
             return
-        elapsed_ms = 1000 * (time.perf_counter() - visit.arrived)
-        fields |= {"request_id": visit.id, "status": status, "ms": round(elapsed_ms, 2)}
+        fields |= {"request_id": visit.id, "status": status, "ms": round(1000 * seconds, 2)}
         if visit.model:
             fields["model"] = visit.model
         if visit.detail:

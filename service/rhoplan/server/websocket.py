@@ -46,10 +46,9 @@ async def _converse(service: Service, socket: WebSocket, model: str) -> None:
         following = asyncio.create_task(socket.receive())  # Reading on is the only way to see the client leave.
         try:
             status, reply = await _answer(service, message.get("bytes"), visit, following)
-            service.count(visit, status)
             if status != CLIENT_GONE:
                 await (socket.send_bytes(reply) if status == 200 else socket.send_text(reply.decode()))
-            service.log(visit, status, method="WEBSOCKET", path=socket.scope["path"])
+            service.finish(visit, status, "WEBSOCKET", socket.scope["path"])
             socket.state.answering = False
             if socket.scope["state"].get("stopping") and status != CLIENT_GONE:
                 return await socket.close(_SERVICE_RESTART)
