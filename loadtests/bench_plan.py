@@ -47,15 +47,18 @@ def fill(modules: Iterable[nn.Module], files: Mapping[str, bytes], name: str) ->
             parameter.data = torch.tensor(values).view_as(parameter)
 
 
-def mppi_planner(trials: Trials) -> Callable[[PlanRequest], object]:
-    """pytorch-mppi on the bundle's networks. It is spared the prior, and its heads run once for all steps."""
+def mppi_planner(trials: Trials, with_prior: bool) -> Callable[[PlanRequest], object]:
+    """pytorch-mppi on the bundle's networks. As in ours, its heads run once for all steps, and `with_prior`, it
+    starts from the prior's rollout.
+    """
     manifest, files = trials.engine.bundle.manifest, trials.engine.bundle.files
     config = Config.model_validate(manifest.provenance.config)
     latent, size, width = manifest.latent_size, manifest.interface.action_size, config.heads.width
     model = world_model.WorldModel(len(manifest.normalisation.mean), size, config.model)
     predictor, reward, value = model.predictor, mlp(2 * latent + size, width // 2, 1), mlp(latent, width, 1)
     fill([predictor.embed_action, predictor.enter, predictor.blocks, predictor.exits[-1]], files, "exit_12")
-    for name, network in (("encoder", model.encoder), ("reward", reward), ("value", value)):
+    prior = mlp(latent, width, size).append(nn.Tanh())
+    for name, network in (("encoder", model.encoder), ("reward", reward), ("value", value), ("prior", prior)):
         fill([network], files, name)
     horizon = manifest.search.horizon
     discounts = manifest.search.discount ** torch.arange(horizon + 1)
@@ -87,7 +90,11 @@ def mppi_planner(trials: Trials) -> Callable[[PlanRequest], object]:
 
     def plan(request: PlanRequest) -> object:
         start[:] = model.encoder(torch.from_numpy(features_of(request, manifest)))
-        return [mppi.command(start[0], shift_nominal_trajectory=index == 0) for index in range(FULL.iterations)]
+        z = start
+        for index in range(horizon if with_prior else 0):
+            mppi.U[index] = prior(z)[0]
+            z = step(z, mppi.U[index][None]) if index + 1 < horizon else z
+        return [mppi.command(start[0], shift_nominal_trajectory=False) for _ in range(FULL.iterations)]
 
     return plan
 
@@ -108,7 +115,8 @@ def measure(name: str, rounds: int) -> dict[str, Any]:
         )
 
     contenders = {
-        "pytorch-mppi": mppi_planner(trials),
+        "pytorch-mppi": mppi_planner(trials, with_prior=True),
+        "pytorch-mppi, no prior": mppi_planner(trials, with_prior=False),
         **{preset: ours(preset, preset=preset) for preset in ("full", "router", "auto")},
         **{f"depth {depth}": ours(f"depth {depth}", depth=depth) for depth in manifest.depths[:-1]},
         "rollout": lambda _: roll_out(lambda z, action: model.step(z, action, 12), z, actions),
@@ -139,6 +147,7 @@ def measure(name: str, rounds: int) -> dict[str, Any]:
         "median_ms": ms,
         "mean_blocks": {key: float(np.mean(values)) for key, values in blocks.items()},
         "speed_up_over_pytorch_mppi": ms["pytorch-mppi"] / ms["full"],
+        "speed_up_over_pytorch_mppi_with_no_prior": ms["pytorch-mppi, no prior"] / ms["full"],
         "sgemm_gflops": sgemm,
         "rollout_gflops": rollout,
         "rollout_share_of_sgemm": rollout / sgemm,

@@ -40,7 +40,7 @@ class Calls(ABC):
         return Diagnosis.from_json(self._diagnose(_body(model=model, horizon=horizon, space=space, episodes=keyed)))
 
     def infer(self, inputs: ArrayLike, model: str | None = None, **fields: Any) -> Inference:
-        """`fields` are those of `POST /infer`: `tol` or `steps`, `max_evaluations` and `trace`."""
+        """`fields` are those of `POST /infer`: `tol` or `steps`, and its options."""
         return Inference.from_json(self._infer(_body(inputs=inputs, model=model, **fields)))
 
     def models(self) -> list[ModelInfo]:

@@ -1,6 +1,8 @@
 """The `rhoplan` command."""
 
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from rich.progress import track
 import rhoplan_zoo
 from rhoplan import load, views
 from rhoplan.engine.catalog import bundle_folders, locate
+from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.errors import BadBundle, RhoplanError, quote
 from rhoplan.server.child import child_server
 from rhoplan.server.command import serve
@@ -85,8 +88,9 @@ def drive(
 ) -> None:
     """Control a simulator through a running service."""
     extra = parse_json(fields, "--fields")
-    if not isinstance(extra, dict) or extra.keys() & {"model", "observation", "seed"}:
-        raise RhoplanError("--fields takes a JSON object of /plan's fields, other than model, observation and seed")
+    allowed = [name for name in PlanRequest.model_fields if name not in ("model", "observation", "seed")]
+    if not isinstance(extra, dict) or extra.keys() - allowed:
+        raise RhoplanError(f"--fields takes a JSON object with any of {', '.join(allowed)}")
     request = {"preset": preset, "goal": None if goal is None else parse_json(goal, "--goal"), **extra}
     with Client(url) as client:
         info = _world_model(client, _served_name(model))
@@ -102,10 +106,15 @@ def drive(
 @app.command()
 def demo(model: Model = "walker-walk", episodes: Episodes = 1, seed: Seed = 0, as_json: JsonFlag = False) -> None:
     """Start a server, and drive a model's simulator through it with each preset."""
+    load(model)  # So that a damaged bundle is refused by name, before a server starts.
     folder = locate(model).resolve()
     summaries = {}
-    with child_server(None if folder.parent == rhoplan_zoo.BUNDLES.resolve() else folder.parent) as server:
-        client = Client(server.url)
+    with ExitStack() as stack:
+        # A folder of one link, so that the bundle's neighbours are not served.
+        alone = Path(stack.enter_context(TemporaryDirectory()))
+        (alone / folder.name).symlink_to(folder)
+        server = stack.enter_context(child_server(alone, ["--no-zoo", "--workers", "1"]))
+        client = stack.enter_context(Client(server.url))
         info = _world_model(client, folder.name)
         err.print(f"Serving at {server.url}. Every action below is one POST /plan.")
         for preset in ("full", "router", "auto", "policy"):

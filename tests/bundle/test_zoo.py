@@ -32,9 +32,9 @@ def test_nothing_is_missing():
 def test_each_exit_runs_under_stock_onnxruntime_and_equals_the_step_graph(folder):
     bundle, rng = read_bundle(folder), np.random.default_rng(0)
     manifest = bundle.manifest
-    z = rng.normal(size=(30, manifest.latent_size)).astype(np.float32)
-    actions = rng.uniform(-1, 1, (30, manifest.interface.action_size)).astype(np.float32)
-    model, exits = WorldModel(Sessions(bundle, RuntimeOptions())), rng.permutation(30) % len(manifest.depths)
+    z = rng.normal(size=(300, manifest.latent_size)).astype(np.float32)
+    actions = rng.uniform(-1, 1, (300, manifest.interface.action_size)).astype(np.float32)
+    model, exits = WorldModel(Sessions(bundle, RuntimeOptions())), rng.permutation(300) % len(manifest.depths)
     routed = model.step_each(z, actions, exits)
     for index, depth in enumerate(manifest.depths):
         path = folder / f"exit_{depth:02d}.onnx"

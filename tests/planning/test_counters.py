@@ -33,6 +33,7 @@ def fed(monkeypatch):
         {"preset": "router"},
         {"preset": "paper", "candidates": 8},
         {"preset": "policy"},
+        {"preset": "router", "candidates": 600, "iterations": 1, "threshold": 0.5},
         {"depth": 6, "horizon": 2, "pending_actions": np.zeros((2, 6))},
         {"depth": "routed", "threshold": 0.4, "warm_start": np.zeros((1, 6))},
         {"depth": "routed", "threshold": 0.4, "goal": GOAL},

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -59,15 +60,19 @@ def cem(
         if not len(best):
             result = result._replace(iterations=iteration)
             continue
-        # Weights by rank, as in CMA-ES: unlike a softmax of the scores, they need no scale.
-        weights = math.log(len(best) + 0.5) - np.log(np.arange(1, len(best) + 1, dtype=np.float32))
-        weights /= weights.sum()
-        chosen = candidates.take(best, axis=1)
+        weights, chosen = _rank_weights(len(best)), candidates.take(best, axis=1)
         centres = (weights @ chosen)[:, None]
         fitted = np.sqrt(weights @ np.square(chosen - centres))[:, None]
         spread = _SPREAD_MOMENTUM * spread + (1 - _SPREAD_MOMENTUM) * fitted
         result = Result(centres[:, 0], float(weights @ scores[best].astype(np.float64)), iteration)
     return result
+
+
+@lru_cache(maxsize=64)
+def _rank_weights(elites: int) -> Floats:
+    """As in CMA-ES. Unlike a softmax of the scores, they need no scale."""
+    weights = math.log(elites + 0.5) - np.log(np.arange(1, elites + 1, dtype=np.float32))
+    return weights / weights.sum()
 
 
 def _noise(rng: np.random.Generator, shape: tuple[int, int, int], correlation: float) -> Floats:

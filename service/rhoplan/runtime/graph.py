@@ -34,16 +34,15 @@ class RuntimeOptions:
 class Graph:
     """Call it with the graph's inputs in order. Safe to call from several threads."""
 
-    def __init__(self, files: Mapping[str, bytes], name: str, options: RuntimeOptions) -> None:
+    def __init__(self, files: Mapping[str, bytes], name: str, options: RuntimeOptions, *, pooled: bool = False) -> None:
+        """`pooled` reuses buffers, which keeps them in cache. It never frees them, so bound the batch size."""
         self.name = name
         settings = onnxruntime.SessionOptions()
         # Left alone, the pool is sized from the host rather than the container, and spins when idle.
         settings.intra_op_num_threads = options.threads
         settings.inter_op_num_threads = 1
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # Both keep memory for every batch size ever seen, and routing makes many.
-        settings.enable_mem_pattern = False
-        settings.enable_cpu_mem_arena = False
+        settings.enable_mem_pattern = settings.enable_cpu_mem_arena = pooled
         settings.log_severity_level = 4
         weights = files[WEIGHTS_FILE]
         settings.add_external_initializers_from_files_in_memory([WEIGHTS_FILE], [weights], [len(weights)])

@@ -11,6 +11,8 @@ from rhoplan.bundle.world_model import WorldModelManifest, exit_graph
 from rhoplan.runtime.graph import Graph, RuntimeOptions
 from rhoplan.runtime.meter import Meter
 
+_MAX_ROWS = 256  # In one run of the step graph, whose buffers are pooled. More would not run any faster.
+
 
 class Sessions:
     """The graphs that planning needs. One set serves every request, from any thread."""
@@ -18,7 +20,8 @@ class Sessions:
     def __init__(self, bundle: Bundle[WorldModelManifest], options: RuntimeOptions) -> None:
         self.manifest = bundle.manifest
         names = ["encoder", "step", "decoder", "router", *self.manifest.heads]
-        self.graphs = {name: Graph(bundle.files, name, options) for name in names}
+        self.exit_macs = {depth: self.manifest.macs[exit_graph(depth)] for depth in self.manifest.depths}
+        self.graphs = {name: Graph(bundle.files, name, options, pooled=name == "step") for name in names}
 
 
 class WorldModel:
@@ -28,7 +31,7 @@ class WorldModel:
         self.meter = Meter()
         self.depths, self.heads = sessions.manifest.depths, sessions.manifest.heads
         self._graphs, self._macs = sessions.graphs, sessions.manifest.macs
-        self._manifest = sessions.manifest
+        self._manifest, self._exit_macs = sessions.manifest, sessions.exit_macs
 
     def warm(self) -> None:
         """Run every graph once: the first run is slow, and is where a wrong shape shows."""
@@ -77,13 +80,17 @@ class WorldModel:
         return result
 
     def _step(self, z: Floats, actions: Floats, leaving: Sequence[int]) -> Floats:
+        if len(z) > _MAX_ROWS:
+            exits = np.repeat(np.arange(len(leaving)), leaving)[::-1]
+            parts = [slice(start, start + _MAX_ROWS) for start in range(0, len(z), _MAX_ROWS)]
+            return np.concatenate([self.step_each(z[part], actions[part], exits[part]) for part in parts])
         splits, staying = [], len(z)
         for depth, rows in zip(self.depths, leaving, strict=True):
             staying -= rows
             splits += [staying, rows]
             if rows:
                 self.meter.exits[depth] += rows
-                self.meter.macs += rows * self._macs[exit_graph(depth)]
+                self.meter.macs += rows * self._exit_macs[depth]
         return self._graphs["step"](z, actions, np.array(splits[:-2], dtype=np.int64))
 
     def _run(self, name: str, *inputs: Floats) -> Floats:
