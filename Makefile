@@ -32,13 +32,17 @@ loadtest: $(DEMO)/ready
 constraints:
 	$(PYTHON) -m venv --clear .venv-pins
 	.venv-pins/bin/python -m pip install --quiet "$$(grep '^torch==' constraints.txt)" '.[sim,train,dev,load,bench]'
+	.venv-pins/bin/python -m pip install --quiet --no-deps openpi-client
 	.venv-pins/bin/python -m pip freeze --exclude rhoplan | sed 's/+cpu$$//' > constraints.txt
 
 $(DEMO)/ready: EXTRAS := sim
 $(DEV)/ready: EXTRAS := sim,train,dev,load
+# It pins numpy below 2, but runs on later ones.
+$(DEV)/ready: UNRESOLVED := openpi-client
 $(DEMO)/ready $(DEV)/ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info[:2] in ((3, 11), (3, 12)) else \
 		"dm_control needs Python 3.11 or 3.12: run make with PYTHON=python3.12")'
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP) --editable '.[$(EXTRAS)]'
+	$(if $(UNRESOLVED),$(@D)/bin/python $(PIP) --no-deps $(UNRESOLVED))
 	touch $@
