@@ -19,7 +19,7 @@ from rhoplan.server.child import child_server
 from rhoplan.server.command import serve
 from rhoplan.terminal import JsonFlag, err, make_app, out, parse_json, print_json, run
 from rhoplan_client import Client, ModelInfo
-from rhoplan_client.drive import run_episode, summarise
+from rhoplan_client.drive import Run, run_episode, summarise
 from rhoplan_client.envs import make_env
 from rhoplan_client.video import check_video, write_video
 
@@ -157,7 +157,7 @@ def _drive(
     frames: list[NDArray[np.uint8]] = []
     if video:
         check_video(video)
-    runs = []
+    runs: list[Run] = []
     for seed in track(seeds, request["preset"], console=err, transient=True, disable=not err.is_terminal):
         record = (lambda: frames.append(env.render(_VIDEO_SIZE))) if video and not runs else None
         runs.append(run_episode(client, env, seed, model=info.name, on_decision=record, **{**request, **options}))

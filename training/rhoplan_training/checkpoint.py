@@ -22,7 +22,7 @@ Parts = Mapping[str, nn.Module | torch.optim.Optimizer]
 
 
 def save_checkpoint(path: Path, parts: Parts, notes: Mapping[str, Any]) -> None:
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for name, part in parts.items():
         if isinstance(part, nn.Module):
             state = part.state_dict()
@@ -59,6 +59,12 @@ def load_checkpoint(path: Path, parts: Parts) -> dict[str, Any]:
             slots[int(index)][key] = value
         part.load_state_dict({**part.state_dict(), "state": dict(slots)})
     return json.loads(metadata["notes"])
+
+
+def resume(path: Path, parts: Parts, counter: str) -> tuple[int, "SaveTimer"]:
+    """Load `parts` if there is a checkpoint. Gives how far its `counter` had come, and a timer that carries on."""
+    notes = load_checkpoint(path, parts) if path.exists() else {}
+    return notes.get(counter, 0), SaveTimer(notes.get("cpu_s", 0.0))
 
 
 class SaveTimer:

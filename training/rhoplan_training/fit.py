@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rhoplan.errors import RhoplanError
-from rhoplan_training.checkpoint import SaveTimer, load_checkpoint, save_checkpoint
+from rhoplan_training.checkpoint import Parts, resume, save_checkpoint
 from rhoplan_training.config import FitConfig, ModelConfig
 from rhoplan_training.data.windows import Batch, Windows
 from rhoplan_training.models.layers import mlp
@@ -71,12 +71,11 @@ def fit(windows: Windows, shape: ModelConfig, config: FitConfig, seed: int, chec
     networks = nn.ModuleList([model, probes]).to(windows.features.device)
     parameters = [parameter for parameter in networks.parameters() if parameter.requires_grad]
     optimiser = torch.optim.AdamW(parameters, weight_decay=config.weight_decay, fused=True)
-    parts: dict[str, nn.Module | torch.optim.Optimizer] = {"model": model, "probes": probes, "optimiser": optimiser}
-    notes = load_checkpoint(checkpoint, parts) if checkpoint.exists() else {"step": 0, "cpu_s": 0.0}
-    timer = SaveTimer(notes["cpu_s"])
+    parts: Parts = {"model": model, "probes": probes, "optimiser": optimiser}
+    done, timer = resume(checkpoint, parts, "step")
 
     with progress(f"fit (K={config.k}, seed {seed})", config.steps) as report:
-        for step in range(notes["step"], config.steps):
+        for step in range(done, config.steps):
             terms = loss_terms(model, probes, windows.batch(seed, step, config.batch, config.k), config)
             optimiser.param_groups[0]["lr"] = learning_rate(step, config)
             optimiser.zero_grad()

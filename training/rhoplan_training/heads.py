@@ -98,7 +98,7 @@ class _Trainer:
         z, actions = self._encoded[rows], self._windows.actions[rows]
         actions = (actions + _ROUTER_ACTION_NOISE * torch.randn_like(actions)).clamp(-1, 1)
         errors = torch.cat([self._exit_errors(*part) for part in zip(z.split(2048), actions.split(2048), strict=True)])
-        inputs, logit = torch.cat([z, actions], dim=1), head[:-1]
+        inputs, logit = torch.cat([z, actions], dim=1), nn.Sequential(*list(head)[:-1])
         self._regress(logit, inputs, (errors + 0.01 * errors.mean() + 1e-12).log())
         with torch.no_grad():
             # The logistic function of 1.7 standard deviations is close to the normal distribution's.

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from rich.progress import Progress, TextColumn
 
-from rhoplan.terminal import err as console
+from rhoplan.terminal import err
 
 _LOG_EVERY_S = 30.0
 
@@ -24,15 +24,15 @@ def progress(title: str, total: int | None) -> Iterator[Report]:
         TextColumn("{task.fields[note]}", markup=False),
     ]
     started = logged = time.monotonic()
-    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+    with Progress(*columns, console=err, disable=not err.is_terminal) as bar:
         task = bar.add_task(title, total=total, note="")
 
         def report(done: int, note: str = "") -> None:
             nonlocal logged
             bar.update(task, completed=done, note=note)
             now = time.monotonic()
-            if not console.is_terminal and (now - logged > _LOG_EVERY_S or done == total):
+            if not err.is_terminal and (now - logged > _LOG_EVERY_S or done == total):
                 logged = now
-                console.print(f"{title}: {done}/{total or '?'} after {now - started:.0f} s {note}".rstrip())
+                err.print(f"{title}: {done}/{total or '?'} after {now - started:.0f} s {note}".rstrip())
 
         yield report

@@ -32,7 +32,7 @@ class Return:
         if "termination" in self.model.heads:
             ended = self.model.termination(_rows(latents[1:])).reshape(horizon, candidates)
             earned[1:] *= np.cumprod(1 - ended, axis=0)
-        return self.discount ** np.arange(horizon + 1, dtype=np.float32) @ earned
+        return np.power(self.discount, np.arange(horizon + 1), dtype=np.float32) @ earned
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from rhoplan.bundle.episodes import Episode, load_episodes, save_episodes
 from rhoplan.bundle.interface import Entry, Interface
 from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import Environment, EnvSpec, hold, make_env
-from rhoplan_training.checkpoint import SaveTimer, load_checkpoint, save_checkpoint
+from rhoplan_training.checkpoint import Parts, resume, save_checkpoint
 from rhoplan_training.config import CollectConfig
 from rhoplan_training.data.dataset import Dataset
 from rhoplan_training.data.replay import Replay
@@ -86,14 +86,13 @@ def _gather(env: Environment, interface: Interface, config: CollectConfig, seed:
     torch.manual_seed(seed)
     explorer = Explorer(interface.observation_size, interface.action_size, settings)
     trainer, replay = ExplorerTrainer(explorer, settings), Replay(interface, settings)
-    parts = {"explorer": explorer, "actor": trainer.actor_optimiser, "critic": trainer.critic_optimiser}
+    parts: Parts = {"explorer": explorer, "actor": trainer.actor_optimiser, "critic": trainer.critic_optimiser}
     checkpoint, replay_file = folder / EXPLORER_FILE, folder / "replay.npz"
-    notes = load_checkpoint(checkpoint, parts) if checkpoint.exists() else {"episodes": 0, "cpu_s": 0.0}
+    done, timer = resume(checkpoint, parts, "episodes")
     # The replay is saved first, so after a kill it may be ahead of the checkpoint.
-    episodes = load_episodes(replay_file)[: notes["episodes"]] if notes["episodes"] else []
+    episodes = load_episodes(replay_file)[:done] if done else []
     for episode in episodes:
         replay.add(episode)
-    timer = SaveTimer(notes["cpu_s"])
 
     def random(_: NDArray[np.float64]) -> NDArray[np.floating]:
         return torch.empty(interface.action_size).uniform_(-1, 1).numpy()

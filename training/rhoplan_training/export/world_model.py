@@ -1,7 +1,7 @@
 """Stage 4: a world model's graphs, each checked against torch."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
@@ -26,7 +26,7 @@ def export_graphs(
     z = model.encoder(features)
     exits = model.predictor(z, actions)
     values = {"features": features, "z": z, "action": actions, "next_z": exits[-1]}
-    checks: dict[str, tuple[Sequence[str], Tensor]] = {}
+    checks: dict[str, tuple[tuple[str, ...], Tensor]] = {}
 
     networks = {"encoder": model.encoder, "target_encoder": model.target_encoder, **heads}
     for name, network in networks.items():
@@ -62,10 +62,10 @@ def _without_centring(trained: Predictor) -> Predictor:
     predictor = copy.deepcopy(trained)
     for writer in (predictor.enter, *(cast(nn.Sequential, block)[-1] for block in predictor.blocks)):
         for parameter in writer.parameters():
-            parameter -= parameter.mean(dim=0)
+            parameter.sub_(parameter.mean(dim=0))
     for reader in cast(list[nn.Sequential], [*predictor.blocks, *predictor.exits]):
         norm, linear = cast(nn.LayerNorm, reader[0]), cast(nn.Linear, reader[1])
-        linear.bias += linear.weight @ norm.bias
+        linear.bias.add_(linear.weight @ norm.bias)
         reader[0] = nn.RMSNorm(norm.normalized_shape[0], norm.eps)
         reader[0].weight = norm.weight
     return predictor

@@ -10,9 +10,9 @@ import numpy as np
 
 from rhoplan.bundle.flow_model import Label
 from rhoplan.errors import RhoplanError, quote
+from rhoplan.terminal import err
 from rhoplan_training.data.table import BadCell, Table, listing, read_table
 from rhoplan_training.flow.examples import Examples, Values
-from rhoplan_training.progress import console
 
 MAX_CLASSES = 256  # Each result of /infer holds a probability for every class.
 
@@ -39,7 +39,7 @@ def read_examples(path: Path, label: str | None, features: Sequence[str] | None)
             f"A classifier needs 2 to {MAX_CLASSES} classes, and at least twice as many rows"
         )
     if lone := [str(value) for value, rows in Counter(values).items() if rows == 1]:
-        console.print(f"warning: these labels have one row each, and may be misspelt: {listing(lone)}")
+        err.print(f"warning: these labels have one row each, and may be misspelt: {listing(lone)}")
     places = {value: place for place, value in enumerate(labels)}
     inputs = np.column_stack([_feature(table, name) for name in names])
     return Examples(tuple(names), tuple(labels), inputs, np.array([places[value] for value in values]))
@@ -71,7 +71,7 @@ def _feature(table: Table, name: str) -> Values:
         fault = "is empty" if np.isnan(values[index]) else "is beyond float32's range"
         raise BadCell(f"{table.place(int(index), name)}: the cell {fault}. Correct it or remove the row")
     if (np.diff(values) == 1).all():
-        console.print(
+        err.print(
             f"warning: column {quote(name)} counts the rows. In a sorted table that gives the label away; "
             "leave it out with --features"
         )

@@ -54,7 +54,8 @@ class Oracle(WorldModel):
 def every_exit_graph(files: Mapping[str, bytes]) -> Graph:
     """The step graph without its splits: each exit's change in z for every row, deepest exit first."""
     model = onnx.load_model_from_string(files["step.onnx"])
-    graph, nodes = model.graph, []
+    graph = model.graph
+    nodes: list[onnx.NodeProto] = []
     for node in graph.node[1:-2]:  # Not the node that reads `splits`, nor those that add z to make the output.
         copies = [onnx.helper.make_node("Identity", node.input[:1], [name]) for name in node.output]
         nodes += copies if node.op_type == "Split" else [node]

@@ -64,7 +64,8 @@ class ExplorerTrainer:
     def __init__(self, explorer: Explorer, config: ExplorerConfig) -> None:
         self.explorer, self.config = explorer, config
         self._policy = [*explorer.actor.parameters(), explorer.log_temperature]
-        self._critic, self._target = list(explorer.critic.parameters()), list(explorer.target.parameters())
+        self._critic: list[Tensor] = list(explorer.critic.parameters())
+        self._target: list[Tensor] = list(explorer.target.parameters())
         self.critic_optimiser = torch.optim.Adam(self._critic, config.rate, fused=True)
         self.actor_optimiser = torch.optim.Adam(self._policy, config.rate, fused=True)
 
