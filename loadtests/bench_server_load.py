@@ -9,6 +9,7 @@ import asyncio
 import itertools
 import json
 import re
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -112,25 +113,26 @@ def _overload(rig: Rig, preset: str, seconds: int) -> dict[str, Any]:
 
 
 def memory(rig: Rig) -> dict[str, Any]:
-    """Mostly `policy`, to be quick. Of a connection's 100, two are routed searches, two /infer and two refused."""
+    """Cheap ones. Of a connection's 100, 48 are `policy`, 50 name unknown models, and one each is routed or /infer."""
 
     def send(indices: range) -> None:
         wire = Wire(server)
         for index in indices:
             path, body, status = "/plan", rig.plan(index, preset="policy"), 200
-            if index % 50 == 0:
+            if index % 100 == 0:
                 body = rig.plan(index, preset="router", candidates=8 + index % 23, iterations=1)
-            elif index % 50 == 1:
+            elif index % 100 == 2:
                 path, body = "/infer", b'{"model": "spirals", "inputs": [[0.1, 0.4]], "tol": 0.3}'
-            elif index % 50 == 2:
+            elif index % 2:
                 body, status = rig.plan(index, model=f"unknown-{index}"), 404
             assert wire(path, body).status == status
 
-    marks, readings = (rig.scaled(1000), rig.scaled(10_000), rig.scaled(100_000)), {}
+    marks, readings = [rig.scaled(count) for count in (1000, 10_000, 25_000, 50_000, 75_000, 100_000)], {}
     with rig.server() as server, ThreadPoolExecutor(8) as clients:
         for start, end in itertools.pairwise((0, *marks)):
             list(clients.map(send, (range(first, min(first + 100, end)) for first in range(start, end, 100))))
             readings[end] = Wire(server).memory_mb()
+            print(f"{end:,} requests: {readings[end]:.1f} MB", file=sys.stderr)
     return {"memory_mb": readings, "growth": readings[marks[-1]] / readings[marks[0]] - 1}
 
 

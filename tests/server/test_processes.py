@@ -132,6 +132,18 @@ def test_sigterm_answers_everything_that_was_accepted(models):
         assert sorted(line["status"] for line in logged(server) if line["message"] == "request") == [200] * 4 + [499]
 
 
+def test_with_two_workers_sigterm_closes_the_port_while_a_plan_still_runs(models):
+    args = ["--no-zoo", "--workers", "2", "--default-model", "robot", "--max-predictor-calls", str(10**8)]
+    with child_server(models, args) as server:
+        until(lambda: len(pids(server, "ready")) == 2)
+        with closing(HTTPConnection(server.url.removeprefix("http://"), timeout=60)) as holder:
+            holder.request("POST", "/plan", json.dumps(ENDLESS))
+            server.process.terminate()
+            until(lambda: not listening(server.url))
+            assert server.process.poll() is None
+        assert server.process.wait(60) == 0
+
+
 def test_an_empty_server_is_alive_but_not_ready_and_ends_with_its_parent(tmp_path):
     script = """if True:
         import sys

@@ -72,11 +72,19 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        # While this copy is open, the kernel goes on completing connections that no worker will ever accept.
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
+
+
 def _supervise(settings: Settings, listener: socket.socket) -> None:
     with tempfile.TemporaryDirectory(prefix="rhoplan-metrics-") as folder:
         # Each worker keeps its counters in a file here, which outlives it. It is read as they import the library.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        supervisor = Multiprocess(_config(partial(_worker_app, settings), settings), [listener])
+        supervisor = _Supervisor(_config(partial(_worker_app, settings), settings), [listener])
         supervisor.run()
     if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
         raise RhoplanError("a worker could not start: the log says why")
