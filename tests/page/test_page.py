@@ -69,7 +69,7 @@ def test_a_world_model_shows_its_diagnosis_and_presets(page, site):
     down = [float(dot.get_attribute("cy")) for dot in returns.locator(".dot").all()]
     assert across[0] < across[1] < across[2] and down[0] > down[1] > down[2]
     # auto's row is its check on fresh seeds, not the trials that chose it.
-    assert cells(page, "#world .panel > .scroll tbody tr:last-child")[2:7] == ["100", "99%", "777", "97%", "95.1%"]
+    assert cells(page, "#world .panel > .scroll tbody tr:nth-child(3)")[2:7] == ["100", "99%", "777", "97%", "95.1%"]
 
 
 def test_a_tab_opens_another_model_and_the_address_remembers_it(page, site):

@@ -30,8 +30,9 @@ export function logAxis(values) {
 }
 
 export class Chart {
-  constructor({ x, y, xTitle, label, width = 400, height = 250 }) {
-    [this.left, this.right] = [MARGIN.left, width - MARGIN.right];
+  /** `gutter` is room on the right for the names of levels, where points would cover them inside. */
+  constructor({ x, y, xTitle, label, width = 400, height = 250, gutter = 0 }) {
+    Object.assign(this, { left: MARGIN.left, right: width - MARGIN.right - gutter, gutter });
     const bottom = height - MARGIN.bottom;
     this.x = (value) => this.left + x.share(value) * (this.right - this.left);
     this.y = (value) => bottom - y.share(value) * (bottom - MARGIN.top);
@@ -51,10 +52,12 @@ export class Chart {
     return svg("line", { class: kind, x1: this.left, x2: this.right, y1: this.y(y), y2: this.y(y) });
   }
 
-  /** A dashed level with its name at the right, under the line if `below`. */
+  /** A dashed level, named in the gutter, or else over its right end or `below` it. */
   level(y, name, below = false) {
-    const place = { class: "halo", x: this.right, y: this.y(y) + (below ? 13 : -5), "text-anchor": "end" };
-    this.node.append(this.#across(y, "level"), svg("text", place, name));
+    const place = this.gutter
+      ? { x: this.right + 6, y: this.y(y) + 4 }
+      : { x: this.right, y: this.y(y) + (below ? 13 : -5), "text-anchor": "end" };
+    this.node.append(this.#across(y, "level"), svg("text", { class: "halo", ...place }, name));
   }
 
   line(points, kind) {
@@ -98,7 +101,10 @@ export function exitMix(calls, deepest) {
     const attributes = {
       class: strength > 0.6 ? "deep" : "",
       title: `${percent(count / total)} of calls end at depth ${depth}`,
-      style: { flexGrow: count / total, background: `color-mix(in srgb, var(--accent) ${100 * strength}%, var(--card))` },
+      style: {
+        flexGrow: count / total,
+        background: `color-mix(in srgb, var(--accent) ${100 * strength}%, var(--card))`,
+      },
     };
     return html("span", attributes, count / total > 0.08 && depth);
   };

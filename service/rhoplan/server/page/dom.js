@@ -37,11 +37,24 @@ export const problem = (error) => html("p", { class: "problem", role: "alert" },
 export const figure = (title, ...children) => html("figure", {}, html("figcaption", {}, title), children);
 
 export const facts = (pairs) =>
-  html("dl", {}, pairs.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
+  html(
+    "dl",
+    {},
+    pairs.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
+  );
 
 export function table(headings, rows) {
-  const line = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
-  const body = html("tbody", {}, rows.map((row) => line("td", row)));
+  const line = (tag, cells) =>
+    html(
+      "tr",
+      {},
+      cells.map((cell) => html(tag, {}, cell)),
+    );
+  const body = html(
+    "tbody",
+    {},
+    rows.map((row) => line("td", row)),
+  );
   return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, line("th", headings)), body));
 }
 

@@ -100,7 +100,10 @@ class FlowView {
       figure(
         "Effort, in forces",
         effortLegend(least, most),
-        map("Effort map", forces.map((count) => effortColour((count - least) / (most - least || 1)))),
+        map(
+          "Effort map",
+          forces.map((count) => effortColour((count - least) / (most - least || 1))),
+        ),
       ),
       figure("Step sizes at the ring", stepChart(model, traced.results[0])),
     );
@@ -125,7 +128,12 @@ function comparison(renders, reference) {
 function labelLegend({ labels }) {
   const key = (label, index) =>
     html("span", {}, html("i", { style: { background: rgb(labelColour(index)) } }), String(label));
-  return html("div", { class: "legend" }, labels.slice(0, LEGEND_LABELS).map(key), labels.length > LEGEND_LABELS && "…");
+  return html(
+    "div",
+    { class: "legend" },
+    labels.slice(0, LEGEND_LABELS).map(key),
+    labels.length > LEGEND_LABELS && "…",
+  );
 }
 
 function effortLegend(least, most) {
@@ -145,7 +153,16 @@ function stepChart(model, { trace, label, status, accepted_steps: accepted, reje
     height: 200,
   });
   chart.level(trainedStep, "trained grid");
-  chart.line(steps.flatMap(([start, end]) => [[start, end - start], [end, end - start]]), "accent");
+  chart.line(
+    steps.flatMap(([start, end]) => [
+      [start, end - start],
+      [end, end - start],
+    ]),
+    "accent",
+  );
   const outcome = status === "ok" ? `Label ${label}` : `Ended as ${status}`;
-  return [chart.node, note(`${outcome} after ${accepted} half steps and ${rejected} rejections. Click a map to move the ring.`)];
+  return [
+    chart.node,
+    note(`${outcome} after ${accepted} half steps and ${rejected} rejections. Click a map to move the ring.`),
+  ];
 }

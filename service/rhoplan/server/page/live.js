@@ -33,7 +33,9 @@ function byModel(samples, models) {
   const rows = models.flatMap(({ name, kind, depths }) => {
     const own = totals(samples.filter(({ labels }) => labels.model === name));
     if (kind !== "world_model" || !own.plans) return [];
-    return [[name, exitMix(own.exits(depths), depths.at(-1)), whole(own.plans), whole(own.blocks / own.plans), saved(own)]];
+    return [
+      [name, exitMix(own.exits(depths), depths.at(-1)), whole(own.plans), whole(own.blocks / own.plans), saved(own)],
+    ];
   });
   if (rows.length) return table(["Model", "Exit depths", "Plans", "Blocks a plan", "Saved"], rows);
   const simulated = models.find((model) => model.env);

@@ -39,7 +39,12 @@ class Shelf {
       choices.set(this.id, model.name);
       location.replace(`#${choices}`);
     };
-    return html("button", { click }, html("span", {}, model.name), model.rho && html("small", {}, `ρ ${ratio(model.rho)}`));
+    return html(
+      "button",
+      { click },
+      html("span", {}, model.name),
+      model.rho && html("small", {}, `ρ ${ratio(model.rho)}`),
+    );
   }
 
   async #open(model) {
@@ -51,7 +56,10 @@ class Shelf {
       this.#shown = null;
       this.#open(model);
     };
-    const content = await this.makePanel(model).catch((error) => [problem(error), html("button", { click: retry }, "Try again")]);
+    const content = await this.makePanel(model).catch((error) => [
+      problem(error),
+      html("button", { click: retry }, "Try again"),
+    ]);
     if (this.#shown !== model) return; // Another tab was chosen meanwhile.
     this.panel.replaceChildren(...content);
     this.panel.setAttribute("aria-busy", false);

@@ -9,7 +9,7 @@ const REGIMES = {
   created: "Depth helps only after multi-step training.",
   inversion: "After multi-step training, the shallowest exit rolls out best.",
   flat: "Depth makes little difference to rollout error.",
-  boundary: "Depth helps too little to call.",
+  boundary: "After single-step training, depth helps too little to call.",
 };
 const STRATEGIES = { fixed: "fixed depth", routed: "routed", cascade: "cascade" };
 const COLUMNS = ["Exit depths", "Blocks a plan", "Saved", "Return", "Kept", "At least", "Trials", "ms a plan"];
@@ -28,13 +28,19 @@ export async function worldPanel(model) {
       figure("Rollout error at each exit, over the deepest exit's", depthCurve(model, found)),
       figure("Return against compute", calibration ? returnChart(calibration, presets) : note("Not calibrated.")),
     ),
-    html("p", { class: "advice" }, found.advice.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part))),
+    html(
+      "p",
+      { class: "advice" },
+      found.advice.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part)),
+    ),
     ...(calibration ? calibrationTables(calibration, presets, model) : []),
   ];
 }
 
 function summary(model, found) {
-  const interval = found.rho_ci ? `95% interval ${found.rho_ci.map(ratio).join(" to ")}` : "Too few episodes for an interval";
+  const interval = found.rho_ci
+    ? `95% interval ${found.rho_ci.map(ratio).join(" to ")}`
+    : "Too few episodes for an interval";
   const twins = `${found.seeds} seed${found.seeds === 1 ? "" : "s"}${found.provisional ? ", provisional" : ""}`;
   return html(
     "div",
@@ -91,6 +97,7 @@ function returnChart({ rows, mode }, presets) {
     xTitle: mode === "offline" ? "blocks a plan (offline: the model's own estimate of return)" : "blocks a plan",
     label: "Mean return against blocks a plan",
     width: 480,
+    gutter: 70,
   });
   for (const row of controls) chart.level(row.mean_return, row.label);
   for (const row of planners) {
@@ -101,7 +108,8 @@ function returnChart({ rows, mode }, presets) {
     const names = presets.filter((preset) => preset.row === row).map((preset) => preset.name);
     chart.mark(row.blocks, row.mean_return, names.join(", "), names[0] === "router");
   }
-  const keys = Object.entries(STRATEGIES).map(([kind, name]) => html("span", { class: `key ${kind}` }, name));
+  const kinds = new Set(planners.map((row) => strategy(row.planner)));
+  const keys = [...kinds].sort().map((kind) => html("span", { class: `key ${kind}` }, STRATEGIES[kind]));
   return [html("div", { class: "legend" }, keys), chart.node];
 }
 
@@ -110,7 +118,7 @@ function calibrationTables({ rows, notes }, presets, { depths }) {
   const cells = (row) => [
     exitMix(row.exit_shares, depths.at(-1)),
     whole(row.blocks),
-    percent(1 - row.blocks / fullBlocks),
+    percent(row.planner && 1 - row.blocks / fullBlocks),
     rounded(row.mean_return),
     percent(row.kept),
     percent(row.kept_at_least),
@@ -121,15 +129,16 @@ function calibrationTables({ rows, notes }, presets, { depths }) {
     [html("b", { class: "preset" }, name), row.label, check && html("span", { class: "note" }, " on fresh seeds")],
     ...cells(check ?? row),
   ]);
-  const everything = rows.toSorted((a, b) => b.blocks - a.blocks).map((row) => [row.label, ...cells(row)]);
+  const plain = (row) => [row.label, ...cells(row)];
+  const controls = rows.filter((row) => !row.planner).sort((a, b) => b.mean_return - a.mean_return);
   return [
-    table(["Preset", ...COLUMNS], chosen),
+    table(["Presets and controls", ...COLUMNS], [...chosen, ...controls.map(plain)]),
     html(
       "details",
       {},
       html("summary", {}, `All ${rows.length} rows of the calibration`),
       note("Kept is the share of full's gain over a random policy, on the same seeds. At least is its lower bound."),
-      table(["Planner", ...COLUMNS], everything),
+      table(["Planner", ...COLUMNS], rows.toSorted((a, b) => b.blocks - a.blocks).map(plain)),
       notes.map((text) => note(text)),
     ),
   ];
