@@ -69,3 +69,14 @@ def test_the_ladder_always_plans_and_ends_at_full():
     planners = ladder((2, 4, 6, 8, 10, 12), Planner(depth="routed", threshold=0.5), 5.0)
     assert (planners[0], planners[-1]) == (Planner(depth=2, candidates=16, iterations=1), Planner(depth=12))
     assert {planner.depth for planner in planners} == {2, 4, 6, 8, 10, 12, "routed", "cascade"}
+
+
+def test_returns_too_noisy_to_decide_end_the_search():
+    tried = set()
+
+    def returns(name, trials):
+        tried.add(name)
+        return {"full": np.resize([2000.0, 0.0], trials), "random": np.zeros(trials)}.get(name, np.full(trials, 1e3))
+
+    assert Race(returns, "full", "random", 32).cheapest(range(50), 0.95) is None
+    assert tried == {"full", "random", *range(8)}

@@ -17,6 +17,8 @@ Returns = NDArray[np.float64]
 
 # One-sided, for each look. It is strict because many planners get several looks, and any of them may be lucky.
 CONFIDENCE = 0.99
+# When returns are too noisy to show anything, the search must end rather than give every planner every trial.
+MOST_FINALISTS = 8
 
 
 def margin(values: Returns, confidence: float = CONFIDENCE) -> float:
@@ -29,6 +31,7 @@ class Race(Generic[P]):
 
     def __init__(self, returns: Callable[[P, int], Returns], full: P, random: P, most_trials: int) -> None:
         self._returns, self._full, self._random = returns, full, random
+        self._undecided = 0  # Planners that were given every trial, to no conclusion.
         self.looks = sorted({max(2, most_trials // share) for share in (8, 4, 2, 1)})
 
     def full_beats_random(self) -> bool:
@@ -49,11 +52,18 @@ class Race(Generic[P]):
             if mean + margin(surplus, 0.9) < 0:
                 return False
             if trials > self.looks[0] and mean < 0:
-                break  # Even if it does meet the target, the trials left could hardly show it.
+                return None  # Even if it does meet the target, the trials left could hardly show it.
+        self._undecided += 1
         return None
 
     def cheapest(self, cheapest_first: Iterable[P], share: float) -> P | None:
-        return next((planner for planner in cheapest_first if self.keeps(planner, share)), None)
+        give_up = self._undecided + MOST_FINALISTS
+        for planner in cheapest_first:
+            if self.keeps(planner, share):
+                return planner
+            if self._undecided == give_up:
+                break
+        return None
 
     def best(self, planners: Sequence[P]) -> P:
         """Successive halving by mean return, then the best lower bound among the finalists."""
