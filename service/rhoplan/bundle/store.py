@@ -44,9 +44,7 @@ def read_bundle(folder: Path) -> Bundle[Manifest]:
             if _sha256(content) != manifest.files[file]:
                 raise ValueError(f"{file} does not match its hash in the manifest")
     except OSError as error:
-        raise BadBundle(
-            f"bundle {name!r} is refused: {Path(error.filename).name}: {error.strerror}"
-        ) from error
+        raise BadBundle(f"bundle {name!r} is refused: {Path(error.filename).name}: {error.strerror}") from error
     except ValidationError as error:
         raise BadBundle(f"bundle {name!r} is refused: {MANIFEST_FILE}: {explain(error)}") from error
     except ValueError as error:
@@ -62,11 +60,7 @@ def seal(name: str, manifest: M, files: Mapping[str, bytes]) -> Bundle[M]:  # ty
 
 def check_destination(folder: Path) -> None:
     """Refuse to replace anything but a bundle. Call this before long work, too."""
-    if (
-        folder.exists()
-        and not (folder / MANIFEST_FILE).is_file()
-        and (folder.is_file() or any(folder.iterdir()))
-    ):
+    if folder.exists() and not (folder / MANIFEST_FILE).is_file() and (folder.is_file() or any(folder.iterdir())):
         raise RhoplanError(f"{folder} exists and is not a bundle, so it will not be replaced")
 
 

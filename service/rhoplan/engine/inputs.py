@@ -1,14 +1,16 @@
 """A request's observations, goal and limits, checked against the model and turned into arrays."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rhoplan.bundle.episodes import Floats
+from rhoplan.bundle.episodes import Floats, load_episodes
 from rhoplan.bundle.interface import Interface
-from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.bundle.store import Bundle
+from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
 from rhoplan.engine.messages import as_vector, within_float32
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.errors import InvalidRequest, quote
@@ -55,8 +57,19 @@ def features_of(request: PlanRequest, manifest: WorldModelManifest) -> Floats:
     return manifest.normalisation.apply(interface.features(np.array(rows))[-1:])
 
 
-def goal_of(request: PlanRequest, manifest: WorldModelManifest) -> tuple[Floats, Floats] | None:
-    """The target and weights for the decoder's output, or None to plan by reward."""
+def goal_units(bundle: Bundle[WorldModelManifest]) -> Floats:
+    """What counts as a distance of 1 from a goal, for each of the decoder's outputs: half its held-out range.
+
+    Not its standard deviation. A good controller's log stays near its goal, so by that measure the way there
+    looks dearer than staying put.
+    """
+    manifest, episodes = bundle.manifest, load_episodes(io.BytesIO(bundle.files[HELDOUT_FILE]))
+    frames = manifest.interface.frame(np.concatenate([episode.observations for episode in episodes]))
+    return np.maximum(np.ptp(manifest.normalisation.apply(frames), axis=0) / 2, 1)
+
+
+def goal_of(request: PlanRequest, manifest: WorldModelManifest, units: Floats) -> tuple[Floats, Floats] | None:
+    """The target and weights for the decoder's output, or None to plan by reward. `units` is `goal_units`."""
     interface = manifest.interface
     shaped = manifest.goal if request.goal is None else request.goal
     if shaped is None:
@@ -73,7 +86,7 @@ def goal_of(request: PlanRequest, manifest: WorldModelManifest) -> tuple[Floats,
     if not weights.any():
         raise InvalidRequest("the goal cares about nothing: give at least one entry a number and a weight above 0")
     target = manifest.normalisation.apply(interface.frame(np.nan_to_num(goal)))
-    return target, np.append(weights, weights[list(interface.angles)]).astype(np.float32)
+    return target, (np.append(weights, weights[list(interface.angles)]) / units**2).astype(np.float32)
 
 
 def constraints_of(request: PlanRequest, interface: Interface, pending: Reals) -> Constraints[np.float64]:

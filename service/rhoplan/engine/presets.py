@@ -73,13 +73,13 @@ def _preset(request: PlanRequest, manifest: WorldModelManifest) -> tuple[Planner
     """The preset's planner, and whether calibration chose it."""
     if request.preset == "paper":
         return Planner(depth=manifest.depths[-1], candidates=256, iterations=2), False
-    # A search that was cut down for the learned reward, with its prior to lean on, proves nothing for a goal.
     other_objective = request.goal is not None and manifest.goal is None and "reward" in manifest.heads
-    calibration = None if other_objective else manifest.calibration
-    if request.preset == "auto" and calibration:
-        return calibration.auto.planner, True
+    measured = manifest.calibration is not None and not other_objective
+    # A search that was cut down with a prior to lean on is too small for a goal, which has none.
+    if request.preset == "auto" and manifest.calibration and (measured or "prior" not in manifest.heads):
+        return manifest.calibration.auto.planner, measured
     if request.preset == "router":
-        return Planner(depth="routed", threshold=_threshold(manifest)), calibration is not None
+        return Planner(depth="routed", threshold=_threshold(manifest)), measured
     return full_planner(manifest), False
 
 

@@ -34,8 +34,9 @@ class WorldModelEngine:
         self._limits = limits
         try:
             WorldModel(self.sessions).warm()
+            self.goal_units = inputs.goal_units(bundle)
         except Exception as error:  # onnxruntime's errors share no base class.
-            raise BadBundle(f"its graphs do not fit its manifest: {error}") from error
+            raise BadBundle(f"its files do not fit its manifest: {error}") from error
 
     @np.errstate(all="ignore")  # A candidate that overflows ranks last.
     def plan(self, request: PlanRequest, arrived: float | None = None) -> PlanReply:
@@ -45,7 +46,7 @@ class WorldModelEngine:
         manifest, interface = self.bundle.manifest, self.bundle.manifest.interface
         features = inputs.features_of(request, manifest)
         chosen = resolve(request, manifest, self._limits)
-        goal = inputs.goal_of(request, manifest)
+        goal = inputs.goal_of(request, manifest, self.goal_units)
         pending = as_matrix(request.pending_actions or [], interface.action_size, "pending_actions")
         warm_start = as_matrix(request.warm_start or [], interface.action_size, "warm_start")
         constraints = inputs.constraints_of(request, interface, pending)

@@ -103,7 +103,7 @@ class Trials:
             reply = self.engine.plan(request)
             actions = np.array(reply.actions)
             outcome = Outcome(score=0, plans=1, exits=reply.compute.exits)
-        model, goal = WorldModel(self.engine.sessions), inputs.goal_of(request, manifest)
+        model, goal = WorldModel(self.engine.sessions), inputs.goal_of(request, manifest, self.engine.goal_units)
         objective = Goal(model, *goal) if goal else Return(model, manifest.search.discount, "value" in manifest.heads)
         z = model.encode(inputs.features_of(request, manifest))
         deepest = make_strategy(model, Planner(depth=manifest.depths[-1]))
