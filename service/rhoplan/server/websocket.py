@@ -47,7 +47,7 @@ async def _converse(service: Service, socket: WebSocket, model: str) -> None:
         try:
             status, reply = await _answer(service, message.get("bytes"), visit, following)
             if status != CLIENT_GONE:
-                await (socket.send_bytes(reply) if status == 200 else socket.send_text(reply.decode()))
+                await (socket.send_bytes(reply) if isinstance(reply, bytes) else socket.send_text(reply))
             service.finish(visit, status, "WEBSOCKET", socket.scope["path"])
             socket.state.answering = False
             if socket.scope["state"].get("stopping") and status != CLIENT_GONE:
@@ -59,7 +59,7 @@ async def _converse(service: Service, socket: WebSocket, model: str) -> None:
 
 async def _answer(
     service: Service, data: bytes | None, visit: Visit, following: asyncio.Task[Message]
-) -> tuple[int, bytes]:
+) -> tuple[int, str | bytes]:
     try:
         if data is None:
             raise InvalidRequest("the message is a text frame; expected a binary one that holds a msgpack map")
@@ -68,7 +68,7 @@ async def _answer(
         return 200, await service.lanes.plan.run(partial(_plan, service, data, visit), partial(_departure, following))
     except Exception as error:
         refusal = visit.refuse(error)
-        return refusal.status_code, bytes(refusal.body)
+        return refusal.status_code, bytes(refusal.body).decode()
 
 
 def _plan(service: Service, data: bytes, visit: Visit) -> bytes:
