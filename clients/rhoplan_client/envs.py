@@ -53,6 +53,8 @@ class Environment(Protocol):
 
     def render(self, size: int) -> NDArray[np.uint8]: ...
 
+    def close(self) -> None: ...
+
 
 def is_environment(name: str) -> bool:
     return name.startswith(("dmc:", "gym:"))
@@ -114,6 +116,10 @@ class _DmControl:
     def render(self, size: int) -> NDArray[np.uint8]:
         return self._env.physics.render(size, size, camera_id=0)
 
+    def close(self) -> None:
+        """A renderer that is left to the interpreter's exit ends in a traceback."""
+        self._env.physics.free()
+
     def _flatten(self, observation: dict[str, Any]) -> NDArray[np.float64]:
         return np.concatenate([np.ravel(observation[key]) for key in self.spec.observation], dtype=np.float64)
 
@@ -160,6 +166,9 @@ class _Gymnasium:
     def render(self, size: int) -> NDArray[np.uint8]:
         """A frame at the environment's own size: Gymnasium has no common way to ask for another."""
         return np.asarray(self._env.render(), dtype=np.uint8)
+
+    def close(self) -> None:
+        self._env.close()
 
     def _flatten(self, observation: Any) -> NDArray[np.float64]:
         parts = observation if isinstance(observation, dict) else {"observation": observation}

@@ -161,6 +161,7 @@ def _drive(
     for seed in track(seeds, request["preset"], console=err, transient=True, disable=not err.is_terminal):
         record = (lambda: frames.append(env.render(_VIDEO_SIZE))) if video and not runs else None
         runs.append(run_episode(client, env, seed, model=info.name, on_decision=record, **{**request, **options}))
+    env.close()
     if video:
         write_video(video, frames, info.period_s or 0.05)
     return {"model": info.name, "env": env_name, "preset": request["preset"], **summarise(runs)}
