@@ -19,6 +19,7 @@ class ExplorerConfig(Record):
     discount: float = Field(0.97, gt=0, lt=1)  # A decision.
     return_steps: PositiveInt = 3
     decisions_per_update: PositiveInt = 2
+    actor_every: PositiveInt = 1  # Updates of the critic for each of the actor.
     random_decisions: PositiveInt = 2500
     target_momentum: float = Field(0.99, ge=0, lt=1)
 
@@ -55,6 +56,7 @@ class FitConfig(Record):
     covariance_weight: NonNegativeFloat = 0.001
     decoder_weight: NonNegativeFloat = 1.0
     reward_weight: NonNegativeFloat = 0.5
+    bfloat16: bool = False  # For the blocks' matrix products. Many times slower on a CPU that lacks it.
 
 
 class HeadsConfig(Record):

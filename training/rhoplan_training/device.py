@@ -1,6 +1,8 @@
 """Where training runs."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -15,3 +17,18 @@ def training_device() -> torch.device:
     # Adam's moments decay into denormal numbers, which are many times slower to multiply.
     torch.set_flush_denormal(True)
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def quick_products() -> Iterator[None]:
+    """Lets torch take its quickest kernel for float32 matrix products, which may round their inputs.
+
+    On an AMD CPU with AVX-512 that is oneDNN's, twice as quick as MKL's and as exact. Elsewhere it may be TF32 or
+    bfloat16, which training bears and the export's check would not.
+    """
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)

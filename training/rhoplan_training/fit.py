@@ -10,6 +10,7 @@ from rhoplan.errors import RhoplanError
 from rhoplan_training.checkpoint import Parts, resume, save_checkpoint
 from rhoplan_training.config import FitConfig, ModelConfig
 from rhoplan_training.data.windows import Batch, Windows
+from rhoplan_training.device import quick_products
 from rhoplan_training.models.layers import mlp
 from rhoplan_training.models.world_model import WorldModel
 from rhoplan_training.progress import progress
@@ -26,7 +27,7 @@ def loss_terms(model: WorldModel, probes: nn.ModuleDict, batch: Batch, config: F
     latents, shallow = [model.encoder(batch.features[0])], []
     for step, action in enumerate(batch.actions):
         supervised = step == 0 or not config.deep_sup_first_step_only
-        exits = model.predictor(latents[-1], action, shallow=supervised)
+        exits = model.predictor(latents[-1], action, shallow=supervised, bfloat16=config.bfloat16)
         latents.append(exits[-1])  # Overshooting: the rollout, and its gradient, go on at full depth.
         if supervised:
             shallow.append(exits[:-1])
@@ -74,7 +75,7 @@ def fit(windows: Windows, shape: ModelConfig, config: FitConfig, seed: int, chec
     parts: Parts = {"model": model, "probes": probes, "optimiser": optimiser}
     done, timer = resume(checkpoint, parts, "step")
 
-    with progress(f"fit (K={config.k}, seed {seed})", config.steps) as report:
+    with progress(f"fit (K={config.k}, seed {seed})", config.steps) as report, quick_products():
         for step in range(done, config.steps):
             terms = loss_terms(model, probes, windows.batch(seed, step, config.batch, config.k), config)
             optimiser.param_groups[0]["lr"] = learning_rate(step, config)

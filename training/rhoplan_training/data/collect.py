@@ -18,6 +18,7 @@ from rhoplan_training.checkpoint import Parts, resume, save_checkpoint
 from rhoplan_training.config import CollectConfig
 from rhoplan_training.data.dataset import Dataset
 from rhoplan_training.data.replay import Replay
+from rhoplan_training.device import quick_products
 from rhoplan_training.files import replacing
 from rhoplan_training.models.explorer import Explorer, ExplorerTrainer
 from rhoplan_training.progress import progress
@@ -113,8 +114,10 @@ def _gather(env: Environment, interface: Interface, config: CollectConfig, seed:
             if not learning or replay.size // 1000 > before // 1000:
                 _rescale(explorer, replay, episodes if not learning else None)
             if learning:
-                for _ in range(before // settings.decisions_per_update, replay.size // settings.decisions_per_update):
-                    trainer.update(replay.sample())
+                every = settings.decisions_per_update
+                with quick_products():
+                    for number in range(before // every, replay.size // every):
+                        trainer.update(replay.sample(), number)
             recent = np.mean([each.rewards.sum() for each in episodes[-10:] if each.rewards is not None])
             report(min(replay.size, config.decisions), f"return {recent:.0f}")
             if timer.due() or replay.size >= config.decisions:

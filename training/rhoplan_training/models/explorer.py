@@ -69,9 +69,14 @@ class ExplorerTrainer:
         self.critic_optimiser = torch.optim.Adam(self._critic, config.rate, fused=True)
         self.actor_optimiser = torch.optim.Adam(self._policy, config.rate, fused=True)
 
-    def update(self, batch: Transitions) -> None:
+    def update(self, batch: Transitions, number: int) -> None:
+        state = self.explorer.standardise(batch.observations)
+        self._update_critic(state, batch)
+        if number % self.config.actor_every == 0:
+            self._update_actor(state)
+
+    def _update_critic(self, state: Tensor, batch: Transitions) -> None:
         explorer = self.explorer
-        state = explorer.standardise(batch.observations)
         with torch.no_grad():
             later = explorer.standardise(batch.later)
             # No entropy bonus in the target: the planner adds this value to real rewards.
@@ -81,7 +86,11 @@ class ExplorerTrainer:
         self.critic_optimiser.zero_grad()
         functional.mse_loss(value, wanted).backward()
         self.critic_optimiser.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(self._target, self._critic, 1 - self.config.target_momentum)
 
+    def _update_actor(self, state: Tensor) -> None:
+        explorer = self.explorer
         action, log_density = explorer.sample(state)
         value = explorer.critic(torch.cat([state, action], dim=-1)).squeeze(-1)
         temperature = explorer.log_temperature.exp()
@@ -90,5 +99,3 @@ class ExplorerTrainer:
         self.actor_optimiser.zero_grad()
         loss.backward(inputs=self._policy)
         self.actor_optimiser.step()
-        with torch.no_grad():
-            torch._foreach_lerp_(self._target, self._critic, 1 - self.config.target_momentum)

@@ -24,12 +24,14 @@ class Predictor(nn.Module):
         # Exits predict a change in z, and start at none: an untrained model is the persistence baseline.
         self.exits = nn.ModuleList(nn.Sequential(nn.LayerNorm(width), _zeroed(width, latent)) for _ in DEPTHS)
 
-    def forward(self, z: Tensor, action: Tensor, *, shallow: bool = True) -> Tensor:
+    def forward(self, z: Tensor, action: Tensor, *, shallow: bool = True, bfloat16: bool = False) -> Tensor:
         """The next latent from every exit, (exits, rows, latent), or from the deepest alone, (1, rows, latent)."""
         hidden = self.enter(torch.cat([z, self.embed_action(action)], dim=-1))
         changes = []
         for depth, block in enumerate(self.blocks, start=1):
-            hidden = hidden + block(hidden)
+            # The sum stays in float32: rounding it would put a floor under the errors that ρ compares.
+            with torch.autocast(z.device.type, torch.bfloat16, enabled=bfloat16):
+                hidden = hidden + block(hidden)
             if depth == DEPTHS[-1] or (shallow and depth in DEPTHS):
                 changes.append(self.exits[DEPTHS.index(depth)](hidden))
         return z + torch.stack(changes)
