@@ -65,7 +65,8 @@ def make_env(name: str, *, render: bool = False) -> Environment:
     if not is_environment(name):
         raise RhoplanError(f"{name!r} is not an environment: expected dmc:walker-walk or gym:Pendulum-v1")
     # MuJoCo picks its renderer at import, and its default needs a display.
-    os.environ.setdefault("MUJOCO_GL", "osmesa" if render else "off")
+    if os.environ.setdefault("MUJOCO_GL", "off") == "off" and render:
+        os.environ["MUJOCO_GL"] = "osmesa"
     return _DmControl(name[4:]) if name.startswith("dmc:") else _Gymnasium(name[4:], render)
 
 

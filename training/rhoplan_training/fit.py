@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from rhoplan.errors import RhoplanError
 from rhoplan_training.checkpoint import Parts, resume, save_checkpoint
 from rhoplan_training.config import FitConfig, ModelConfig
-from rhoplan_training.data.windows import Batch, Windows
+from rhoplan_training.data.windows import Batch, Timeline
 from rhoplan_training.device import quick_products
 from rhoplan_training.models.layers import mlp
-from rhoplan_training.models.world_model import WorldModel
+from rhoplan_training.models.world_model import MakeEncoder, WorldModel
 from rhoplan_training.progress import progress
 
 
@@ -23,7 +23,7 @@ def loss_terms(model: WorldModel, probes: nn.ModuleDict, batch: Batch, config: F
         return ((predicted - wanted).square().mean(dim=-1) * valid).mean()
 
     with torch.no_grad():
-        targets = model.target_encoder(batch.features[1:])
+        targets = model.target_encoder(batch.features[1:].flatten(0, 1)).unflatten(0, batch.valid.shape)
     latents, shallow = [model.encoder(batch.features[0])], []
     for step, action in enumerate(batch.actions):
         supervised = step == 0 or not config.deep_sup_first_step_only
@@ -60,33 +60,60 @@ def learning_rate(step: int, config: FitConfig) -> float:
     return config.rate * (1 + math.cos(math.pi * done)) / 2 if config.anneal else config.rate
 
 
-def fit(windows: Windows, shape: ModelConfig, config: FitConfig, seed: int, checkpoint: Path) -> WorldModel:
-    """The model in `checkpoint`, trained or finished first if need be."""
-    torch.manual_seed(seed)
-    model = WorldModel(windows.features.shape[1], windows.actions.shape[1], shape)
-    probes = nn.ModuleDict()
-    if config.decoder_weight:
-        probes["decoder"] = mlp(model.latent, shape.encoder_width, model.features, layers=1)
-    if config.reward_weight and windows.has_rewards:
-        probes["reward"] = mlp(2 * model.latent + model.action_size, shape.encoder_width, 1, layers=1)
-    networks = nn.ModuleList([model, probes]).to(windows.features.device)
-    parameters = [parameter for parameter in networks.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.AdamW(parameters, weight_decay=config.weight_decay, fused=True)
-    parts: Parts = {"model": model, "probes": probes, "optimiser": optimiser}
-    done, timer = resume(checkpoint, parts, "step")
+class Fitter:
+    """A new model, and all that trains it."""
 
-    with progress(f"fit (K={config.k}, seed {seed})", config.steps) as report, quick_products():
+    def __init__(
+        self, windows: Timeline, shape: ModelConfig, config: FitConfig, seed: int, encoder: MakeEncoder | None = None
+    ) -> None:
+        self._windows, self._config, self._seed = windows, config, seed
+        torch.manual_seed(seed)
+        self.model = model = WorldModel(windows.feature_size, windows.actions.shape[1], shape, encoder)
+        self._probes = nn.ModuleDict()
+        if config.decoder_weight:
+            self._probes["decoder"] = mlp(model.latent, shape.encoder_width, model.features, layers=1)
+        if config.reward_weight and windows.has_rewards:
+            self._probes["reward"] = mlp(2 * model.latent + model.action_size, shape.encoder_width, 1, layers=1)
+        networks = nn.ModuleList([model, self._probes]).to(windows.actions.device)
+        self._parameters = [parameter for parameter in networks.parameters() if parameter.requires_grad]
+        self._optimiser = torch.optim.AdamW(self._parameters, weight_decay=config.weight_decay, fused=True)
+        self.parts: Parts = {"model": model, "probes": self._probes, "optimiser": self._optimiser}
+
+    @quick_products()
+    def step(self, number: int) -> float:
+        """Gives the latent error."""
+        config = self._config
+        batch = self._windows.batch(self._seed, number, config.batch, config.k)
+        # This casts nothing. It makes the blocks' own autocast keep its bfloat16 weights for the whole rollout.
+        with torch.autocast(batch.actions.device.type, enabled=False):
+            terms = loss_terms(self.model, self._probes, batch, config)
+        self._optimiser.param_groups[0]["lr"] = learning_rate(number, config)
+        self._optimiser.zero_grad()
+        torch.stack(list(terms.values())).sum().backward()
+        norm = nn.utils.get_total_norm([each.grad for each in self._parameters if each.grad is not None], foreach=True)
+        if not norm.isfinite():
+            raise RhoplanError(f"training diverged at step {number}: lower fit.rate in a recipe")
+        if norm > 1:
+            nn.utils.clip_grads_with_norm_(self._parameters, 1.0, norm, foreach=True)
+        self._optimiser.step()
+        self.model.follow(config.target_momentum)
+        return terms["latent"].item()
+
+
+def fit(
+    windows: Timeline,
+    shape: ModelConfig,
+    config: FitConfig,
+    seed: int,
+    checkpoint: Path,
+    encoder: MakeEncoder | None = None,
+) -> WorldModel:
+    """The model in `checkpoint`, trained or finished first if need be."""
+    fitter = Fitter(windows, shape, config, seed, encoder)
+    done, timer = resume(checkpoint, fitter.parts, "step")
+    with progress(f"fit (K={config.k}, seed {seed})", config.steps) as report:
         for step in range(done, config.steps):
-            terms = loss_terms(model, probes, windows.batch(seed, step, config.batch, config.k), config)
-            optimiser.param_groups[0]["lr"] = learning_rate(step, config)
-            optimiser.zero_grad()
-            torch.stack(list(terms.values())).sum().backward()
-            norm = nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-            if not norm.isfinite():
-                raise RhoplanError(f"training diverged at step {step}: lower fit.rate in a recipe")
-            optimiser.step()
-            model.follow(config.target_momentum)
-            report(step + 1, f"latent error {terms['latent'].item():.4f}")
+            report(step + 1, f"latent error {fitter.step(step):.4f}")
             if timer.due() or step + 1 == config.steps:
-                save_checkpoint(checkpoint, parts, {"step": step + 1, "cpu_s": timer.cpu_s})
-    return model.requires_grad_(False)
+                save_checkpoint(checkpoint, fitter.parts, {"step": step + 1, "cpu_s": timer.cpu_s})
+    return fitter.model.requires_grad_(False)

@@ -59,6 +59,19 @@ def train_heads(
     return trainer.heads
 
 
+def ridge_reward(model: WorldModel, windows: Windows) -> nn.Sequential:
+    head = nn.Sequential(nn.Linear(2 * model.latent + model.action_size, 1)).to(windows.features.device)
+    _Trainer(model, windows, None, HeadsConfig(reward="ridge")).reward(head)
+    return head.requires_grad_(False)
+
+
+def reward_r2(model: WorldModel, head: nn.Sequential, windows: Windows) -> float:
+    """On encoded states. It is not finite where the reward never changes."""
+    z, now = model.encoder(windows.features), windows.starts
+    predicted, earned = head(torch.cat([z[now], windows.actions[now], z[now + 1]], dim=1))[:, 0], windows.rewards[now]
+    return float(1 - (predicted - earned).square().mean() / earned.var(correction=0))
+
+
 class _Trainer:
     """The planner shows a head predicted latents, so heads learn from those as well as from encoded ones."""
 

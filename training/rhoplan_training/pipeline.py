@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, cast, get_args
 
 import numpy as np
-import torch
 from pydantic import BaseModel
 
 from rhoplan.bundle.episodes import Episode, save_episodes
@@ -50,7 +49,7 @@ class Pipeline:
         self.source, self.config, self.folder, self._logs = source, config, folder, logs
         self._device = training_device()
         self._repeat = config.action_repeat or (4 if source.startswith("dmc:") else 1)
-        self._collected = folder / f"collect-{_key(source, self._repeat, config.collect, config.seed)}"
+        self._collected = folder / f"collect-{stage_key(source, self._repeat, config.collect, config.seed)}"
         self._models: dict[tuple[int, int], WorldModel] = {}
 
     @cached_property
@@ -113,8 +112,10 @@ class Pipeline:
         return [Episode(each.observations[: room + 1], each.actions[:room]) for each in chosen]
 
     def bundle(
-        self, name: str, goal: Sequence[float | None] | None = None, *, audited: bool = True
+        self, name: str, goal: Sequence[float | None] | None = None, *, audited: bool = True, heads: Heads | None = None
     ) -> Bundle[WorldModelManifest]:
+        """`heads` are refitted ones, to take the place of those of the same names."""
+        graphs = self._export(self.fitted(*self.twins[0]), self.heads | heads) if heads else self.graphs
         heldout = io.BytesIO()
         save_episodes(heldout, self.heldout)
         manifest = WorldModelManifest(
@@ -125,48 +126,18 @@ class Pipeline:
             heads=tuple(cast(Head, head) for head in self.heads if head in get_args(Head)),
             macs={
                 file.removesuffix(".onnx"): count_macs(content)
-                for file, content in self.graphs.items()
+                for file, content in graphs.items()
                 if file.endswith(".onnx") and file != "step.onnx"
             },
             search=self._search(by_goal=goal is not None),
             env=None if self._logs else self.source,
             goal=None if goal is None else tuple(goal),
             twins=self.audits if audited else (),
-            provenance=self._provenance(),
+            provenance=self.provenance(),
         )
-        return seal(name, manifest, {**self.graphs, HELDOUT_FILE: heldout.getvalue()})
+        return seal(name, manifest, {**graphs, HELDOUT_FILE: heldout.getvalue()})
 
-    @property
-    def _explored(self) -> bool:
-        return not self._logs and self.config.collect.policy == "explorer"
-
-    @cached_property
-    def _digest(self) -> str:
-        return self.dataset.digest()
-
-    @cached_property
-    def _windows(self) -> Windows:
-        return Windows(self.dataset.train, self.dataset.interface, self.normalisation, self._device)
-
-    @property
-    def _heads_folder(self) -> Path:
-        return self.folder / f"heads-{_key(self._fit_file(*self.twins[0]).name, self.config.heads)}"
-
-    def _fit_file(self, k: int, seed: int) -> Path:
-        key = _key(self._digest, self.config.model, self.config.fit.model_copy(update={"k": k}))
-        return self.folder / f"fit-k{k}-seed{seed}-{key}.safetensors"
-
-    def _export(self, model: WorldModel, heads: Heads) -> dict[str, bytes]:
-        rows = self._windows.starts[torch.linspace(0, len(self._windows.starts) - 1, 64).long()]
-        return export_graphs(model, heads, self._windows.features[rows], self._windows.actions[rows])
-
-    def _search(self, by_goal: bool) -> Search:
-        """A value and prior allow a short, narrow search. Without them, a plan must reach the reward itself."""
-        guided = Search(discount=self.config.collect.explorer.discount)
-        base = guided if self._explored and not by_goal else Search(horizon=20, discount=1, spread=0.6, correlation=0.8)
-        return base.model_copy(update=self.config.search.model_dump(exclude_none=True))
-
-    def _provenance(self) -> Provenance:
+    def provenance(self) -> Provenance:
         stages = {
             "collect": [self._collected / EXPLORER_FILE],
             "fit": [self._fit_file(*twin) for twin in self.twins],
@@ -184,8 +155,40 @@ class Pipeline:
             },
         )
 
+    def windows_of(self, episodes: Sequence[Episode]) -> Windows:
+        return Windows(episodes, self.dataset.interface, self.normalisation, self._device)
 
-def _key(*parts: Any) -> str:
+    @property
+    def _explored(self) -> bool:
+        return not self._logs and self.config.collect.policy == "explorer"
+
+    @cached_property
+    def _digest(self) -> str:
+        return self.dataset.digest()
+
+    @cached_property
+    def _windows(self) -> Windows:
+        return self.windows_of(self.dataset.train)
+
+    @property
+    def _heads_folder(self) -> Path:
+        return self.folder / f"heads-{stage_key(self._fit_file(*self.twins[0]).name, self.config.heads)}"
+
+    def _fit_file(self, k: int, seed: int) -> Path:
+        key = stage_key(self._digest, self.config.model, self.config.fit.model_copy(update={"k": k}))
+        return self.folder / f"fit-k{k}-seed{seed}-{key}.safetensors"
+
+    def _export(self, model: WorldModel, heads: Heads) -> dict[str, bytes]:
+        return export_graphs(model, heads, *self._windows.samples())
+
+    def _search(self, by_goal: bool) -> Search:
+        """A value and prior allow a short, narrow search. Without them, a plan must reach the reward itself."""
+        guided = Search(discount=self.config.collect.explorer.discount)
+        base = guided if self._explored and not by_goal else Search(horizon=20, discount=1, spread=0.6, correlation=0.8)
+        return base.model_copy(update=self.config.search.model_dump(exclude_none=True))
+
+
+def stage_key(*parts: Any) -> str:
     """Defaults are included: if a release changes one, old work must not be taken for new."""
     plain = [part.model_dump(mode="json") if isinstance(part, BaseModel) else part for part in parts]
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:10]

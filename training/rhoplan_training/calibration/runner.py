@@ -2,8 +2,6 @@
 
 import hashlib
 import multiprocessing
-import os
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -14,6 +12,7 @@ from rhoplan.bundle.interface import Record
 from rhoplan_training.calibration.trials import Arm, Outcome, Trials, Venue, label
 from rhoplan_training.files import replacing
 from rhoplan_training.progress import progress
+from rhoplan_training.workers import cores, leave_with_parent
 
 Runner = Callable[[Arm, range], list[Outcome]]
 
@@ -34,7 +33,7 @@ def runner(
     key = hashlib.sha256(f"{model} {venue.env} {venue.max_decisions}".encode()).hexdigest()[:10]
     journal = folder / f"trials-{key}.json"
     known = _Journal.model_validate_json(journal.read_bytes()).outcomes if journal.exists() else {}
-    workers = workers or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    workers = workers or cores()
 
     with ExitStack() as stack:
         report = stack.enter_context(progress("trials", None))
@@ -64,15 +63,8 @@ def runner(
 
 def _start_worker(make_trials: Callable[[Venue], Trials], venue: Venue) -> None:
     global _trials
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    leave_with_parent()
     _trials = make_trials(venue)
-
-
-def _leave_with_parent() -> None:
-    """A pool's workers would otherwise wait for ever after their parent is killed."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 def _run(arm: Arm, seed: int) -> Outcome:

@@ -46,25 +46,31 @@ def collect(source: str, action_repeat: int, config: CollectConfig, seed: int, f
         return Dataset.load(folder)
     env = make_env(source)
     interface = interface_of(env.spec, action_repeat)
-    episodes = _gather(env, interface, config, seed, folder)
-    if len(episodes) < 2:
-        raise RhoplanError(
-            f"{config.decisions} decisions of {source} gave one episode, so none can be held out: "
-            "raise collect.decisions"
-        )
-    # Spread over the run, so that both parts see the explorer's whole progress.
-    count = min(max(8, len(episodes) // 20), len(episodes) // 2)
-    kept_back = set(np.linspace(0, len(episodes) - 1, count + 1).round().astype(int)[1:].tolist())
-    dataset = Dataset(
-        interface,
-        train=[episode for index, episode in enumerate(episodes) if index not in kept_back],
-        heldout=[episode for index, episode in enumerate(episodes) if index in kept_back],
-    )
+    dataset = split(source, interface, _gather(env, interface, config, seed, folder))
     dataset.save(folder)
     return dataset
 
 
-def run_episode(env: Environment, interface: Interface, policy: Policy, seed: int) -> Episode:
+def split(source: str, interface: Interface, episodes: list[Episode], share: int = 20, fewest: int = 8) -> Dataset:
+    """Holds out one episode in `share`, and at least `fewest`, but never over half."""
+    if len(episodes) < 2:
+        raise RhoplanError(
+            f"{len(episodes[0])} decisions of {source} gave one episode, so none can be held out: "
+            "raise collect.decisions"
+        )
+    # Spread over the run, so that both parts see the explorer's whole progress.
+    count = min(max(fewest, len(episodes) // share), len(episodes) // 2)
+    kept_back = set(np.linspace(0, len(episodes) - 1, count + 1).round().astype(int)[1:].tolist())
+    return Dataset(
+        interface,
+        train=[episode for index, episode in enumerate(episodes) if index not in kept_back],
+        heldout=[episode for index, episode in enumerate(episodes) if index in kept_back],
+    )
+
+
+def run_episode(
+    env: Environment, interface: Interface, policy: Policy, seed: int, max_decisions: int | None = None
+) -> Episode:
     observations, actions, rewards = [env.reset(seed)], [], []
     while True:
         actions.append(interface.robot_actions(policy(observations[-1])))
@@ -73,7 +79,7 @@ def run_episode(env: Environment, interface: Interface, policy: Policy, seed: in
             raise RhoplanError(f"the environment gave a non-finite observation or reward with seed {seed}")
         observations.append(step.observation)
         rewards.append(step.reward)
-        if step.terminated or step.truncated:
+        if step.terminated or step.truncated or len(actions) == max_decisions:
             return Episode(
                 np.array(observations, np.float32),
                 np.array(actions, np.float32),
@@ -113,6 +119,9 @@ def _gather(env: Environment, interface: Interface, config: CollectConfig, seed:
             replay.add(episodes[-1])
             if not learning or replay.size // 1000 > before // 1000:
                 _rescale(explorer, replay, episodes if not learning else None)
+                if settings.follow_reward_scale and (scale := replay.return_scale()):
+                    # Before any learning there are no values to keep, and the critic's noise should shrink too.
+                    (explorer.change_value_unit if learning else explorer.value_unit.fill_)(scale)
             if learning:
                 every = settings.decisions_per_update
                 with quick_products():

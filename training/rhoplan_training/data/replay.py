@@ -37,6 +37,10 @@ class Replay:
         observations, actions, returns, later, bootstrap = rows.split(self._widths, dim=1)
         return Transitions(observations, actions, returns[:, 0], later, bootstrap[:, 0])
 
+    def return_scale(self) -> float:
+        """The root mean square of the multi-step returns."""
+        return float(self._rows[: self.size, sum(self._widths[:2])].square().mean().sqrt())
+
     def normalisation(self) -> Normalisation:
         stride = max(1, self.size // 20_000)
         return Normalisation.of(self._rows[: self.size : stride, : self._widths[0]].numpy())

@@ -43,6 +43,14 @@ class Explorer(nn.Module):
     def standardise(self, observations: Tensor) -> Tensor:
         return (observations - self.mean) / self.scale
 
+    @torch.no_grad()
+    def change_value_unit(self, unit: float) -> None:
+        """Every value stays what it was, as in PopArt (van Hasselt et al., 2016)."""
+        for network in (self.critic, self.target):
+            for parameter in network[-1].parameters():
+                parameter.mul_(self.value_unit / unit)
+        self.value_unit.fill_(unit)
+
     def sample(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """An action for each standardised state, and its log density."""
         centre, raw = self.actor(state).chunk(2, dim=-1)

@@ -1,6 +1,7 @@
 """The encoder, its slow copy, and the predictor with an exit after every second block."""
 
 import copy
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from rhoplan_training.config import ModelConfig
 from rhoplan_training.models.layers import mlp
 
 DEPTHS = (2, 4, 6, 8, 10, 12)
+
+MakeEncoder = Callable[[int, int], nn.Sequential]  # From its width and the latent's size.
 
 
 class Predictor(nn.Module):
@@ -38,12 +41,14 @@ class Predictor(nn.Module):
 
 
 class WorldModel(nn.Module):
-    def __init__(self, features: int, action_size: int, config: ModelConfig) -> None:
+    def __init__(self, features: int, action_size: int, config: ModelConfig, encoder: MakeEncoder | None = None) -> None:
+        """The encoder is an MLP, unless another is given."""
         super().__init__()
         config = config.sized(features)
         assert config.latent and config.width
         self.features, self.action_size, self.latent = features, action_size, config.latent
-        self.encoder = mlp(features, config.encoder_width, config.latent, layers=1)
+        sizes = config.encoder_width, config.latent
+        self.encoder = encoder(*sizes) if encoder else mlp(features, *sizes, layers=1)
         self.target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
         self.predictor = Predictor(config.latent, config.width, action_size, config.action_embedding)
 
