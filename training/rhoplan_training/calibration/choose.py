@@ -34,10 +34,10 @@ class Race(Generic[P]):
         self._undecided = 0  # Planners that were given every trial, to no conclusion.
         self.looks = sorted({max(2, most_trials // share) for share in (8, 4, 2, 1)})
 
-    def full_beats_random(self) -> bool:
+    def full_beats_random(self, by: float = 0.0) -> bool:
         for trials in self.looks[-2:]:
             gain = self._returns(self._full, trials) - self._returns(self._random, trials)
-            if gain.mean() > margin(gain):
+            if gain.mean() > by + margin(gain):
                 return True
         return False
 

@@ -22,6 +22,8 @@ from rhoplan_training.config import CalibrateConfig
 AUTO_TARGET, ROUTER_TARGET = 0.95, 0.9
 
 _BUDGET_FINALISTS = 8
+# Of dm_control's best return, which is 1 a step. A humanoid that falls a little later than at random does not walk.
+_CONTROL_SHARE = 0.05
 
 
 class Scoreboard:
@@ -80,7 +82,7 @@ def _calibrate(venue: Venue, run: Runner, config: CalibrateConfig, budget_ms: fl
     manifest = venue.bundle.manifest
     full, deepest = full_planner(manifest), Planner(depth="routed", threshold=0.0)
     board = Scoreboard(run, seeds.CHOOSING, full, config.episodes if venue.env else config.states)
-    race, better = board.race, board.race.full_beats_random()
+    race, better = board.race, board.race.full_beats_random(_least_gain(venue, run))
 
     def cheapest(planners: list[Planner], target: float, otherwise: Planner) -> Choice:
         found = race.cheapest(planners, target) if better else None
@@ -127,6 +129,14 @@ def _calibrate(venue: Venue, run: Runner, config: CalibrateConfig, budget_ms: fl
         rows=tuple(sorted(map(board.row, list(board.trials)), key=lambda row: row.blocks)),
         notes=tuple(notes),
     )
+
+
+def _least_gain(venue: Venue, run: Runner) -> float:
+    """How far above random a planner must be to count as controlling. Only dm_control has a known best return."""
+    if not (venue.env or "").startswith("dmc:") or venue.max_decisions:
+        return 0.0
+    (episode,) = run(full_planner(venue.bundle.manifest), range(seeds.CHOOSING, seeds.CHOOSING + 1))
+    return _CONTROL_SHARE * episode.plans * venue.bundle.manifest.interface.action_repeat
 
 
 def _within_budget(venue: Venue, race: Race[Arm], planners: list[Planner], budget_ms: float) -> Choice:
