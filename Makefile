@@ -31,12 +31,12 @@ loadtest: $(DEMO)/ready
 # Pins the newest versions that pyproject.toml allows, except for torch, whose pin is edited by hand.
 constraints:
 	$(PYTHON) -m venv --clear .venv-pins
-	.venv-pins/bin/python -m pip install --quiet "$$(grep '^torch==' constraints.txt)" '.[sim,train,dev,load,bench]'
+	.venv-pins/bin/python -m pip install --quiet "$$(grep '^torch==' constraints.txt)" '.[sim,train,cluster,dev,load,bench]'
 	.venv-pins/bin/python -m pip install --quiet --no-deps openpi-client
 	.venv-pins/bin/python -m pip freeze --exclude rhoplan | sed 's/+cpu$$//' > constraints.txt
 
 $(DEMO)/ready: EXTRAS := sim
-$(DEV)/ready: EXTRAS := sim,train,dev,load
+$(DEV)/ready: EXTRAS := sim,train,cluster,dev,load
 # It pins numpy below 2, but runs on later ones.
 $(DEV)/ready: UNRESOLVED := openpi-client
 $(DEMO)/ready $(DEV)/ready: pyproject.toml constraints.txt

@@ -51,7 +51,7 @@ class Environment(Protocol):
 
     def step(self, action: ArrayLike) -> Step: ...
 
-    def render(self, size: int) -> NDArray[np.uint8]: ...
+    def render(self, size: int, *, plain: bool = False) -> NDArray[np.uint8]: ...
 
     def close(self) -> None: ...
 
@@ -114,8 +114,10 @@ class _DmControl:
         truncated = step.last() and not terminated
         return Step(self._flatten(step.observation), float(step.reward), terminated, truncated)
 
-    def render(self, size: int) -> NDArray[np.uint8]:
-        return self._env.physics.render(size, size, camera_id=0)
+    def render(self, size: int, *, plain: bool = False) -> NDArray[np.uint8]:
+        """`plain` leaves out shadows and reflections, which are three quarters of a software renderer's time."""
+        flags = {"shadow": False, "reflection": False} if plain else None
+        return self._env.physics.render(size, size, camera_id=0, render_flag_overrides=flags)
 
     def close(self) -> None:
         """A renderer that is left to the interpreter's exit ends in a traceback."""
@@ -164,7 +166,7 @@ class _Gymnasium:
         observation, reward, terminated, truncated, _ = self._env.step(shaped)
         return Step(self._flatten(observation), float(reward), bool(terminated), bool(truncated))
 
-    def render(self, size: int) -> NDArray[np.uint8]:
+    def render(self, size: int, *, plain: bool = False) -> NDArray[np.uint8]:
         """A frame at the environment's own size: Gymnasium has no common way to ask for another."""
         return np.asarray(self._env.render(), dtype=np.uint8)
 

@@ -14,12 +14,13 @@ def main() -> None:
     from rhoplan_training.calibration.command import calibrate
     from rhoplan_training.data.logs.command import inspect
     from rhoplan_training.flow.command import flow
+    from rhoplan_training.study.command import redraw, study
 
     app = make_app("Make the bundles that rhoplan serves.")
     app.command("build", help="The whole pipeline, from a simulator or logs to a calibrated bundle.")(
         stage_command(None)
     )
-    for command in (inspect, calibrate, flow):
+    for command in (inspect, calibrate, flow, study, redraw):
         app.command()(command)
     for stage, summary in STAGES.items():
         app.command(stage, help=summary, rich_help_panel="The stages of build")(stage_command(stage))

@@ -95,7 +95,9 @@ class GraphBuilder:
                 return self.op("RMSNormalization", value, self.weight(module.weight), axis=-1, epsilon=module.eps)
             case nn.Conv2d():
                 assert module.bias is not None and not any(module.padding)
-                return self.op("Conv", value, self.weight(module.weight), self.weight(module.bias), strides=module.stride)
+                return self.op(
+                    "Conv", value, self.weight(module.weight), self.weight(module.bias), strides=module.stride
+                )
             case nn.Unflatten():
                 return self.op("Reshape", value, self.op("Constant", value_ints=[-1, *module.unflattened_size]))
             case nn.Flatten():

@@ -41,7 +41,9 @@ class Predictor(nn.Module):
 
 
 class WorldModel(nn.Module):
-    def __init__(self, features: int, action_size: int, config: ModelConfig, encoder: MakeEncoder | None = None) -> None:
+    def __init__(
+        self, features: int, action_size: int, config: ModelConfig, encoder: MakeEncoder | None = None
+    ) -> None:
         """The encoder is an MLP, unless another is given."""
         super().__init__()
         config = config.sized(features)
