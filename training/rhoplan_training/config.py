@@ -21,6 +21,7 @@ class ExplorerConfig(Record):
     decisions_per_update: PositiveInt = 2
     actor_every: PositiveInt = 1  # Updates of the critic for each of the actor.
     random_decisions: PositiveInt = 2500
+    restarts: tuple[PositiveInt, ...] = ()  # Decisions after which it forgets all but its replay.
     follow_reward_scale: bool = False  # For rewards that start out tiny or rare, and would drown in the critic's noise.
     target_momentum: float = Field(0.99, ge=0, lt=1)
 

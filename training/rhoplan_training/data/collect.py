@@ -25,6 +25,7 @@ from rhoplan_training.progress import progress
 from rhoplan_training.seeds import collection_seed
 
 EXPLORER_FILE = "explorer.safetensors"
+_RELEARNED = 8  # After a restart, the explorer makes one in so many of its past updates again before it acts.
 
 # Observation to action, with the action's bounds at ±1.
 Policy = Callable[[NDArray[np.float64]], NDArray[np.floating]]
@@ -123,9 +124,12 @@ def _gather(env: Environment, interface: Interface, config: CollectConfig, seed:
                     # Before any learning there are no values to keep, and the critic's noise should shrink too.
                     (explorer.change_value_unit if learning else explorer.value_unit.fill_)(scale)
             if learning:
-                every = settings.decisions_per_update
+                first, last = (size // settings.decisions_per_update for size in (before, replay.size))
+                if any(before <= restart < replay.size for restart in settings.restarts):
+                    trainer.restart()
+                    first -= first // _RELEARNED
                 with quick_products():
-                    for number in range(before // every, replay.size // every):
+                    for number in range(first, last):
                         trainer.update(replay.sample(), number)
             recent = np.mean([each.rewards.sum() for each in episodes[-10:] if each.rewards is not None])
             report(min(replay.size, config.decisions), f"return {recent:.0f}")

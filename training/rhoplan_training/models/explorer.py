@@ -31,6 +31,7 @@ class Explorer(nn.Module):
 
     def __init__(self, observation_size: int, action_size: int, config: ExplorerConfig) -> None:
         super().__init__()
+        self.action_size = action_size
         self.actor = mlp(observation_size, config.actor_width, 2 * action_size)
         # One critic: the minimum of two doubles the cost, and its pessimism slows exploration.
         self.critic = mlp(observation_size + action_size, config.critic_width, 1)
@@ -76,6 +77,14 @@ class ExplorerTrainer:
         self._target: list[Tensor] = list(explorer.target.parameters())
         self.critic_optimiser = torch.optim.Adam(self._critic, config.rate, fused=True)
         self.actor_optimiser = torch.optim.Adam(self._policy, config.rate, fused=True)
+
+    def restart(self) -> None:
+        """New networks, which can leave a habit that the old ones settled into (Nikishin et al., 2022)."""
+        explorer = self.explorer
+        fresh = Explorer(len(explorer.mean), explorer.action_size, self.config)
+        explorer.load_state_dict(dict(fresh.named_parameters()), strict=False)  # The buffers' scales stay.
+        self.critic_optimiser.state.clear()
+        self.actor_optimiser.state.clear()
 
     def update(self, batch: Transitions, number: int) -> None:
         state = self.explorer.standardise(batch.observations)
