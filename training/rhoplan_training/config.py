@@ -14,6 +14,7 @@ from rhoplan.errors import RhoplanError, explain, quote
 class ExplorerConfig(Record):
     actor_width: PositiveInt = 128
     critic_width: PositiveInt = 256
+    normalise_all: bool = False  # Both hidden layers, so that their units do not die in a long run.
     batch: PositiveInt = 128
     rate: PositiveFloat = 1e-3
     discount: float = Field(0.97, gt=0, lt=1)  # A decision.

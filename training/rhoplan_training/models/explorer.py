@@ -32,9 +32,9 @@ class Explorer(nn.Module):
     def __init__(self, observation_size: int, action_size: int, config: ExplorerConfig) -> None:
         super().__init__()
         self.action_size = action_size
-        self.actor = mlp(observation_size, config.actor_width, 2 * action_size)
+        self.actor = mlp(observation_size, config.actor_width, 2 * action_size, normalise_all=config.normalise_all)
         # One critic: the minimum of two doubles the cost, and its pessimism slows exploration.
-        self.critic = mlp(observation_size + action_size, config.critic_width, 1)
+        self.critic = mlp(observation_size + action_size, config.critic_width, 1, normalise_all=config.normalise_all)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(0.1)))
         self.register_buffer("mean", torch.zeros(observation_size))
