@@ -1,5 +1,11 @@
+import ctypes.util
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from commands import refusal, serve_side
 from rhoplan_client import Client, RhoplanError
@@ -17,6 +23,16 @@ def test_http_and_in_process_give_the_same_answers(server, walker):
 
 def test_auto_swings_the_pole_up_over_http(server):
     assert serve_side("drive", "cartpole-swingup", "--url", server.url, "--json")["mean_return"] > 800
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="rendering needs libOSMesa")
+def test_a_video_has_a_frame_for_each_decision(server, tmp_path):
+    """In a process of its own, since this one has already chosen no renderer."""
+    options = ["--url", server.url, "--env", "gym:short:Cartpole-v0", "--video", tmp_path / "swing.gif"]
+    command = [Path(sys.executable).with_name("rhoplan"), "drive", "cartpole-swingup", *options]
+    subprocess.run(command, check=True, cwd=Path(__file__).parent, capture_output=True)
+    with Image.open(tmp_path / "swing.gif") as video:
+        assert (video.n_frames, video.size, video.info["duration"]) == (5, (240, 240), 40)
 
 
 def test_diagnose_shows_the_curve_and_the_table():

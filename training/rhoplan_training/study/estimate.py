@@ -50,7 +50,8 @@ def _time(run: Run, interface: Interface) -> tuple[float, float]:
     else:
         observations = rng.normal(size=(17, interface.observation_size))
         windows = Windows([Episode(observations, actions)], interface, Normalisation.of(observations), device)
-    fitter = Fitter(windows, config.model, config.fit, 0, pixels.cnn if run.arm == "pixels" else None)
+    harmless = config.fit.model_copy(update={"rate": 1e-9})  # A rate that diverges must fail its own run, not all.
+    fitter = Fitter(windows, config.model, harmless, 0, pixels.cnn if run.arm == "pixels" else None)
     z, action = (torch.zeros(256, size, device=device) for size in (fitter.model.latent, interface.action_size))
     step_s = _median_s(lambda: fitter.step(0))
     with torch.no_grad(), quick_products():
