@@ -183,7 +183,8 @@ class Pipeline:
 
     def _search(self, by_goal: bool) -> Search:
         """A value and prior allow a short, narrow search. Without them, a plan must reach the reward itself."""
-        guided = Search(discount=self.config.collect.explorer.discount)
+        # Twice this spread finds the model's errors: it flips a cheetah over, and gains nothing on other tasks.
+        guided = Search(discount=self.config.collect.explorer.discount, spread=0.15)
         base = guided if self._explored and not by_goal else Search(horizon=20, discount=1, spread=0.6, correlation=0.8)
         return base.model_copy(update=self.config.search.model_dump(exclude_none=True))
 
