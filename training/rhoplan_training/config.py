@@ -76,6 +76,7 @@ class SearchConfig(Record):
     horizon: PositiveInt | None = None
     spread: PositiveFloat | None = None
     correlation: float | None = Field(None, ge=0, lt=1)
+    anchor: NonNegativeFloat | None = None
 
 
 class CalibrateConfig(Record):

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from rhoplan.bundle.calibration import Calibration
 from rhoplan.bundle.interface import Interface, Normalisation, Record
@@ -25,6 +25,7 @@ class Search(Record):
     discount: float = Field(0.97, gt=0, le=1)  # A decision. The value head was trained for this one.
     spread: PositiveFloat = 0.3  # Of the first candidates, where the bounds are ±1.
     correlation: float = Field(0.5, ge=0, lt=1)  # Of the noise from one decision to the next.
+    anchor: NonNegativeFloat = 0  # Reward that a decision gives up, for each unit of mean square from the prior's plan.
 
 
 class Twin(Record):

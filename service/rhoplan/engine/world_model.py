@@ -66,6 +66,7 @@ class WorldModelEngine:
                 if len(warm_start)
                 else None
             ),
+            anchor=manifest.search.anchor,
         )
         strategy = make_strategy(model, chosen.planner)
         deadline = Deadline(math.inf if request.deadline_ms is None else arrived + request.deadline_ms / 1000)

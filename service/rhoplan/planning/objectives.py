@@ -48,6 +48,23 @@ class Goal:
         return -distance.reshape(actions.shape[:2]).sum(axis=0)
 
 
+@dataclass(frozen=True)
+class Anchored:
+    """An objective, less a charge for straying from `plan`, (horizon, size).
+
+    Where the value is flat, its errors pick the best candidate, and each warm start carries the drift further. The
+    charge makes the prior's plan stand unless another is predicted to be better by a real amount.
+    """
+
+    objective: Objective
+    plan: Floats
+    weight: float
+
+    def __call__(self, latents: Floats, actions: Floats) -> Floats:
+        strayed = np.square(actions - self.plan[:, None]).mean(axis=2).sum(axis=0)
+        return self.objective(latents, actions) - self.weight * strayed
+
+
 def _rows(values: Floats) -> Floats:
     """All steps as one batch: a head then runs once an iteration rather than once a step."""
     return values.reshape(-1, values.shape[-1])

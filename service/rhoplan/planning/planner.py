@@ -9,7 +9,7 @@ from rhoplan.bundle.episodes import Floats
 from rhoplan.planning.cem import Result, Search, cem
 from rhoplan.planning.constraints import Constraints
 from rhoplan.planning.deadline import Deadline, OutOfTime
-from rhoplan.planning.objectives import Objective
+from rhoplan.planning.objectives import Anchored, Objective
 from rhoplan.planning.strategies import Step, Strategy, roll_out
 
 
@@ -22,6 +22,7 @@ class Problem:
     prior: Callable[[Floats], Floats] | None
     pending: Floats  # (decisions, size), which run before the plan does
     warm_start: Floats | None  # (horizon, size)
+    anchor: float = 0  # See `Anchored`.
 
 
 def plan(problem: Problem, strategy: Strategy, search: Search, rng: np.random.Generator, deadline: Deadline) -> Result:
@@ -35,7 +36,7 @@ def plan(problem: Problem, strategy: Strategy, search: Search, rng: np.random.Ge
     constraints = problem.constraints
     in_time = Strategy(timed(strategy.step), strategy.sketch and timed(strategy.sketch))
     starts = [] if problem.warm_start is None else [problem.warm_start]
-    z = problem.z
+    z, objective = problem.z, problem.objective
     try:
         for action in problem.pending:
             z = in_time.step(z, action[None])
@@ -43,10 +44,12 @@ def plan(problem: Problem, strategy: Strategy, search: Search, rng: np.random.Ge
         pass  # No iteration will start, and the latest state reached is the best guess for the prior.
     if problem.prior:
         starts.append(_follow_prior(problem.prior, in_time.step, z, problem))
+        if problem.anchor:
+            objective = Anchored(objective, np.nan_to_num(starts[-1]), problem.anchor)
     if not starts:
         starts.append(np.tile((constraints.low + constraints.high) / 2, (problem.horizon, 1)))
     return cem(
-        lambda actions: in_time.score(problem.objective, z, actions),
+        lambda actions: in_time.score(objective, z, actions),
         constraints.enforce,
         np.nan_to_num(np.stack(starts, axis=1)),
         search,
