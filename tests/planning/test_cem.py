@@ -5,6 +5,7 @@ import pytest
 
 from rhoplan.planning.cem import Search, _noise, cem
 from rhoplan.planning.deadline import Deadline, OutOfTime
+from rhoplan.planning.objectives import Anchored
 from rhoplan.planning.strategies import Strategy, exits_under, ranked, roll_out
 
 A = np.array([[1.0, 0.3], [0.0, 0.9]], np.float32)
@@ -42,6 +43,14 @@ def search(score, iterations=12, bound=1.0, deadline=None):
 
 def score(actions):
     return Strategy(linear_step).score(quadratic, START, actions)
+
+
+@pytest.mark.parametrize(("weight", "best"), [(1.0, 0.7), (10.0, 0.25)])
+def test_an_anchor_holds_the_plan_as_near_as_its_weight_says(weight, best):
+    """a − weight × (a − 0.2)² peaks at 0.2 + 1 / (2 × weight)."""
+    objective = Anchored(lambda _, actions: actions.sum(axis=(0, 2)), np.full((HORIZON, 1), 0.2, np.float32), weight)
+    result = search(lambda actions: Strategy(linear_step).score(objective, START, actions))
+    np.testing.assert_allclose(result.actions, best, atol=0.02)
 
 
 def test_finds_the_optimum_of_a_linear_system():
