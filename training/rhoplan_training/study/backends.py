@@ -1,5 +1,6 @@
 """Where runs go: processes on this machine, or tasks on a Ray cluster. Either way, each has a process to itself."""
 
+import logging
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -58,7 +59,7 @@ def run_on_ray(runs: Sequence[Run], folder: Path, address: str, runs_per_gpu: in
         return execute(run, folder), ray.util.get_node_ip_address()
 
     try:
-        ray.init(address=address, logging_level="ERROR", log_to_driver=False)
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError) as error:
         raise RhoplanError(f"cannot join the Ray cluster at {quote(address)}: {error}") from error
     try:

@@ -3,9 +3,11 @@
 import time
 from collections.abc import Callable, Sequence
 from statistics import median
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface, Normalisation
@@ -45,7 +47,7 @@ def _time(run: Run, interface: Interface) -> tuple[float, float]:
     actions = rng.uniform(interface.action_low, interface.action_high, (16, interface.action_size))
     windows: Timeline
     if run.arm == "pixels":
-        pictures = rng.integers(256, size=(17, pixels.PICTURE.size), dtype="u1")
+        pictures: NDArray[Any] = rng.integers(256, size=(17, pixels.PICTURE.size), dtype="u1")
         windows = pixels.PixelWindows([Episode(pictures, actions)], interface, device)
     else:
         observations = rng.normal(size=(17, interface.observation_size))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,7 +51,7 @@ def _episode(env: Environment, interface: Interface, seed: int, most: int) -> Ep
         pictures.append(env.render(SIDE, plain=True))
         if step.terminated or step.truncated:
             break
-    rows = np.stack(pictures).transpose(0, 3, 1, 2).reshape(len(pictures), -1)
+    rows: NDArray[Any] = np.stack(pictures).transpose(0, 3, 1, 2).reshape(len(pictures), -1)
     return Episode(rows, actions[: len(rows) - 1].astype(np.float32))
 
 

@@ -135,12 +135,12 @@ VIEWS = (
         "Routing",
         "Over the viable seeds. P2 and P2′ are read only on intrinsic tasks. Fixed depth 2 saves 0.833.",
         {
-            "Depth 12": _planned(lambda plans: plans.routed and fmean(plans.deep)),
-            "Depth 2": _planned(lambda plans: plans.routed and fmean(plans.shallow)),
-            "Routed at 0.5": _planned(lambda plans: plans.routed and fmean(plans.routed.returns)),
-            "Saved at 0.5": _planned(lambda plans: plans.routed and plans.routed.saved),
-            "Calibrated": _planned(lambda plans: plans.calibrated and fmean(plans.calibrated.returns)),
-            "Saved, calibrated": _planned(lambda plans: plans.calibrated and plans.calibrated.saved),
+            "Depth 12": _planned(lambda plans: fmean(plans.deep) if plans.routed else None),
+            "Depth 2": _planned(lambda plans: fmean(plans.shallow) if plans.routed else None),
+            "Routed at 0.5": _planned(lambda plans: fmean(plans.routed.returns) if plans.routed else None),
+            "Saved at 0.5": _planned(lambda plans: plans.routed.saved if plans.routed else None),
+            "Calibrated": _planned(lambda plans: fmean(plans.calibrated.returns) if plans.calibrated else None),
+            "Saved, calibrated": _planned(lambda plans: plans.calibrated.saved if plans.calibrated else None),
         },
         {
             "P2 holds": lambda found, task: found.p2(task, "routed"),
