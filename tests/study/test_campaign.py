@@ -96,6 +96,12 @@ def test_the_built_in_studies_have_the_runs_that_they_claim():
         assert single.settings.fit.model_copy(update={"k": 4}) == multi.settings.fit != single.settings.fit
 
 
+def test_names_may_be_typed_in_any_case(tmp_path):
+    text = 'profile = "Smoke"\n[[runs]]\ntasks = ["Walker-Walk", "dmc:walker-walk ", "gym:Pendulum-v1"]\nseeds = [0]'
+    runs = runs_of(read_study(str(written(tmp_path, text)))[1])
+    assert [run.env for run in runs] == 2 * ["dmc:walker-walk"] + 2 * ["gym:Pendulum-v1"]
+
+
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [

@@ -134,9 +134,9 @@ PROFILES: dict[str, dict[str, Any]] = {
 
 def make_config(profile: str, *overrides: Mapping[str, Any]) -> Config:
     """A profile, then each mapping of overrides in turn. A value of None overrides nothing."""
-    if profile not in PROFILES:
+    if profile.lower() not in PROFILES:
         raise RhoplanError(f"there is no profile {quote(profile)}; there are {', '.join(PROFILES)}")
-    fields = PROFILES[profile]
+    fields = PROFILES[profile.lower()]
     for override in overrides:
         fields = _merged(fields, override)
     try:

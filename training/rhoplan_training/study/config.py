@@ -16,8 +16,15 @@ BUILT_IN = Path(__file__).with_name("configs")
 MAX_RUNS = 10_000
 
 Arm = Literal["standard", "first_step_only", "pixels"]
-# dm_control's tasks go by their bare names, as in the paper.
-Task = Annotated[str, AfterValidator(lambda name: name.strip().removeprefix("dmc:"))]
+
+
+def _task(name: str) -> str:
+    """dm_control's tasks go by their bare names, as in the paper. Only Gymnasium's have capitals."""
+    name = name.strip()
+    return name if name.startswith("gym:") else name.lower().removeprefix("dmc:")
+
+
+Task = Annotated[str, AfterValidator(_task)]
 
 
 class Planning(Record):
