@@ -11,6 +11,7 @@ from rhoplan_training.data.replay import Replay
 from rhoplan_training.data.windows import Windows
 from rhoplan_training.export.graphs import count_macs
 from rhoplan_training.export.world_model import export_graphs
+from rhoplan_training.models.explorer import Explorer, ExplorerTrainer
 from rhoplan_training.models.world_model import WorldModel
 
 SMOKE = make_config("smoke", {"fit": {"steps": 8}})
@@ -86,7 +87,8 @@ def test_a_killed_fit_resumes_to_the_same_weights(windows, tmp_path, monkeypatch
 
 
 def test_a_killed_explorer_resumes_to_the_same_data(tmp_path, monkeypatch):
-    settings = {"decisions": 200, "explorer": {"random_decisions": 50}}
+    options = {"restarts": [100], "follow_reward_scale": True, "normalise_all": True, "actor_every": 2}
+    settings = {"decisions": 200, "explorer": {"random_decisions": 50, **options}}
     arguments = "gym:Pendulum-v1", 4, make_config("smoke", {"collect": settings}).collect, 0
     unbroken = collect.collect(*arguments, tmp_path / "a")
     kill_after(monkeypatch, collect, saves=2)
@@ -103,6 +105,24 @@ def test_the_explorer_bootstraps_through_a_time_limit_but_not_a_termination(term
     rows = [batch.observations[:, 0].tolist().index(row) for row in range(4)]
     assert batch.bootstrap[rows].tolist() == [0.125, *last]
     assert batch.returns[rows].tolist() == [1.0, 2.75, 3.5, 3.0]
+
+
+def test_a_new_value_unit_keeps_the_values_and_a_restart_keeps_only_the_scales():
+    explorer, states = Explorer(1, 1, SMOKE.collect.explorer), torch.randn(5, 1)
+    before = explorer.teach(states)
+    explorer.change_value_unit(0.01)
+    torch.testing.assert_close(explorer.teach(states), before)
+    ExplorerTrainer(explorer, SMOKE.collect.explorer).restart()
+    assert not torch.equal(explorer.teach(states)[0], before[0]) and explorer.value_unit == pytest.approx(0.01)
+    torch.testing.assert_close(explorer.target.state_dict(), explorer.critic.state_dict())
+
+
+def test_bfloat16_trains_to_nearly_the_same_error(windows):
+    errors = []
+    for bfloat16 in (False, True):
+        fitter = fit.Fitter(windows, SMOKE.model, SMOKE.fit.model_copy(update={"bfloat16": bfloat16}), 0)
+        errors.append([fitter.step(number) for number in range(8)][-1])
+    assert errors[0] != errors[1] == pytest.approx(errors[0], rel=0.02)
 
 
 def test_the_paper_profile_costs_what_the_paper_says():
