@@ -27,7 +27,8 @@ from rhoplan.server.child import child_server
 from rhoplan.server.settings import usable_cpus
 from servers import ENDLESS, HANGING, Scrape, connect, logged, until
 
-CARTPOLE = read_bundle(rhoplan_zoo.BUNDLES / "cartpole-swingup")
+STORED = read_bundle(rhoplan_zoo.BUNDLES / "cartpole-swingup")
+CARTPOLE = seal(STORED.name, STORED.manifest, STORED.files)  # Writing spells out defaults, which changes the version.
 SEARCH = {"preset": "full", "candidates": 8, "iterations": 1, "seed": 1}
 PLAN = {"model": "robot", "observation": HANGING, **SEARCH}
 FRESH = {"Connection": "close"}  # So that requests spread over the workers.

@@ -40,6 +40,7 @@ def page(studies: Sequence[Results]) -> tuple[str, dict[str, Figure]]:
         "`rhoplan-train redraw` writes this page from stored results. The paper is arXiv 2607.10203, and its figures "
         "are those in its prose. A claim agrees when we find the same label, pass or sign, however near the number is.",
         _claims(findings),
+        *(warning for study in studies for warning in _unequal_twins(study)),
     ]
     for found in findings:
         parts += _study(found, figures)
@@ -57,6 +58,17 @@ def _claims(findings: Sequence[Findings]) -> str:
         if not read:
             rows.append([*said, "", "", "not run"])
     return table(["§", "Claim", "Paper", "Ours", "Scale", "Verdict"], rows)
+
+
+def _unequal_twins(study: Results) -> Iterator[str]:
+    """ρ moves as training goes on, so such twins differ in more than K."""
+    single = {(run.task, run.arm, run.seed): run.steps for run in study.runs if run.k == 1}
+    for run in study.runs:
+        if (steps := single.get((run.task, run.arm, run.seed), run.steps)) != run.steps:
+            yield (
+                f"**In {escaped(study.name)}, {escaped(run.name)} had {run.steps:,} steps, and its K=1 twin "
+                f"{steps:,}.** Each verdict at that scale that rests on it is provisional."
+            )
 
 
 def _study(found: Findings, figures: dict[str, Figure]) -> Iterator[str]:
