@@ -1,5 +1,6 @@
 """What must hold of every world model in the zoo, and of the stored fixture of each format version."""
 
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import rhoplan
 import rhoplan_zoo
+from commands import serve_side
 from rhoplan.bundle.episodes import load_episodes
 from rhoplan.bundle.store import read_bundle
 from rhoplan.runtime.graph import RuntimeOptions
@@ -16,6 +18,7 @@ from rhoplan.runtime.world_model import Sessions, WorldModel
 from rhoplan_client.envs import make_env
 from rhoplan_training.config import Config, make_config, read_toml
 from rhoplan_training.data.collect import interface_of
+from rhoplan_training.study.claims import NINE
 
 ZOO = sorted(path.parent for path in rhoplan_zoo.BUNDLES.glob("*/step.onnx"))
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("world-model-v*"))
@@ -24,7 +27,7 @@ the_zoo = pytest.mark.parametrize("folder", ZOO, ids=lambda path: path.name)
 
 
 def test_nothing_is_missing():
-    assert {"cartpole-swingup", "walker-walk"} <= {path.name for path in ZOO} and FIXTURES
+    assert {path.name for path in ZOO} == set(NINE) and FIXTURES
     assert sum(path.stat().st_size for path in rhoplan_zoo.BUNDLES.rglob("*")) < 40e6
 
 
@@ -64,3 +67,15 @@ def test_it_matches_its_simulator_and_its_recipe(folder):
     assert recipe.search.model_dump(exclude_none=True).items() <= manifest.search.model_dump().items()
     assert [(twin.k, twin.healthy) for twin in manifest.twins] == [(4, True), (1, True)]
     assert manifest.calibration.mode == "closed_loop" and manifest.calibration.auto.planner.candidates >= 16
+
+
+def test_the_humanoid_alone_says_that_it_cannot_control_its_task():
+    """It does beat a random policy, by under one point in a thousand."""
+    refused = [line.split()[0] for line in serve_side("models").splitlines() if line.split()[-1:] == ["no"]]
+    assert refused == ["humanoid-walk"]
+
+
+def test_the_zoo_page_follows_from_these_bundles_and_their_results():
+    root = Path(__file__).parents[2]
+    page = runpy.run_path(str(root / "loadtests/zoo_page.py"))["page"]
+    assert page() == (root / "docs/zoo.md").read_text(encoding="utf-8")
