@@ -117,6 +117,13 @@ def test_a_claim_is_read_only_where_its_runs_exist(multi, agrees):
     assert read["cheetah is an inversion"] is agrees and all("cheetah" in text for text in read)
 
 
+def test_the_page_tells_a_failed_model_from_a_claim_never_tried():
+    runs = run("cartpole-swingup", 1, 2.0), run("cartpole-swingup", 1, 0.9, arm="pixels", healthy=False)
+    text, _ = page([Results(name="small", runs=runs)])
+    assert "| 2.15 → 0.85 | no healthy model | small | not run |" in text
+    assert "| 1.67 → 0.87 |  |  | not run |" in text
+
+
 def test_names_stay_text_on_the_page():
     text, figures = page([Results(name="../<b>", runs=twins("gym:a|<i>$^$", 2.0, 2.0))])
     assert "<b>" not in text.replace("\\<b\\>", "") and "| gym:a\\|\\<i\\>\\$^\\$ | 2.00 | 2.00 | intrinsic |" in text
@@ -132,7 +139,7 @@ def test_the_page_says_when_twins_were_not_trained_equally_long():
 
 
 def test_the_committed_page_and_gates_follow_from_the_committed_runs():
-    studies = [read_results(DOCS / "results/reduced.json")]
+    studies = [read_results(path) for path in sorted(DOCS.glob("results/*.json")) if path.stem in ("paper", "reduced")]
     text, figures = page(studies)
     assert (DOCS / PAGE_FILE).read_text(encoding="utf-8") == text
     assert {f"figures/{path.name}" for path in DOCS.glob("figures/study-*")} == set(figures)

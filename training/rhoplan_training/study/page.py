@@ -56,8 +56,15 @@ def _claims(findings: Sequence[Findings]) -> str:
             rows.append([*said, escaped(ours.figure), escaped(name), "agrees" if ours.agrees else "**disagrees**"])
             said = ["", "", ""]
         if not read:
-            rows.append([*said, "", "", "not run"])
+            tried = ", ".join(escaped(found.results.name) for found in findings if claim.check(_as_if_healthy(found)))
+            rows.append([*said, "no healthy model" if tried else "", tried, "not run"])
     return table(["§", "Claim", "Paper", "Ours", "Scale", "Verdict"], rows)
+
+
+def _as_if_healthy(found: Findings) -> Findings:
+    """Only to tell a claim whose models failed from one that was never tried."""
+    runs = tuple(run.model_copy(update={"healthy": True}) for run in found.results.runs)
+    return Findings(found.results.model_copy(update={"runs": runs}))
 
 
 def _unequal_twins(study: Results) -> Iterator[str]:
