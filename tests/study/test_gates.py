@@ -117,6 +117,12 @@ def test_a_claim_is_read_only_where_its_runs_exist(multi, agrees):
     assert read["cheetah is an inversion"] is agrees and all("cheetah" in text for text in read)
 
 
+@pytest.mark.parametrize(("single", "verdict"), [(2.15, "agrees"), (1.25, "agrees"), (1.24, "**disagrees**")])
+def test_cartpole_at_k_1_has_a_verdict_without_its_twin(single, verdict):
+    text, _ = page([Results(name="alone", runs=(run("cartpole-swingup", 1, single),))])
+    assert f"| cartpole gains from depth at K=1 | 2.15 | {single:.2f} | alone | {verdict} |" in text
+
+
 def test_the_page_tells_a_failed_model_from_a_claim_never_tried():
     runs = run("cartpole-swingup", 1, 2.0), run("cartpole-swingup", 1, 0.9, arm="pixels", healthy=False)
     text, _ = page([Results(name="small", runs=runs)])
