@@ -22,7 +22,7 @@ lint: $(DEV)/ready
 
 bench: $(DEV)/ready
 	$(DEV)/bin/python $(PIP) --editable '.[bench]'
-	$(DEV)/bin/python loadtests/bench_plan.py
+	$(DEV)/bin/python benchmarks/bench_plan.py
 
 loadtest: $(DEMO)/ready
 	$(DEMO)/bin/python $(PIP) --editable '.[load]'

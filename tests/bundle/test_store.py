@@ -10,8 +10,8 @@ import rhoplan
 from rhoplan.bundle.interface import Entry, Interface, Normalisation
 from rhoplan.bundle.store import read_bundle, seal, write_bundle
 from rhoplan.errors import BadBundle
-from rhoplan_training.checkpoint import load_checkpoint
-from rhoplan_training.data.dataset import Dataset
+from rhoplan_training.episodes.dataset import Dataset
+from rhoplan_training.support.checkpoint import load_checkpoint
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -17,7 +17,7 @@ from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.world_model import Sessions, WorldModel
 from rhoplan_client.envs import make_env
 from rhoplan_training.config import Config, make_config, read_toml
-from rhoplan_training.data.collect import interface_of
+from rhoplan_training.episodes.collect import interface_of
 from rhoplan_training.study.claims import NINE
 
 ZOO = sorted(path.parent for path in rhoplan_zoo.BUNDLES.glob("*/step.onnx"))
@@ -77,5 +77,5 @@ def test_the_humanoid_alone_says_that_it_cannot_control_its_task():
 
 def test_the_zoo_page_follows_from_these_bundles_and_their_results():
     root = Path(__file__).parents[2]
-    page = runpy.run_path(str(root / "loadtests/zoo_page.py"))["page"]
+    page = runpy.run_path(str(root / "benchmarks/zoo_page.py"))["page"]
     assert page() == (root / "docs/zoo.md").read_text(encoding="utf-8")

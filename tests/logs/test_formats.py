@@ -11,9 +11,9 @@ import polars as pl
 import pytest
 
 from rhoplan.errors import RhoplanError
-from rhoplan_training.data.logs import read_logs
-from rhoplan_training.data.logs.corpus import read_corpus
-from rhoplan_training.data.logs.options import LogOptions
+from rhoplan_training.episodes.logs import read_logs
+from rhoplan_training.episodes.logs.corpus import read_corpus
+from rhoplan_training.episodes.logs.options import LogOptions
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/logs"
 SHARED = Path(__file__).parents[3] / "shared/data"

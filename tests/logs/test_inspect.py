@@ -9,7 +9,7 @@ import typer
 from typer.testing import CliRunner
 
 from rhoplan.errors import RhoplanError
-from rhoplan_training.data.logs.command import inspect
+from rhoplan_training.episodes.logs.command import inspect
 
 app = typer.Typer()
 app.command()(inspect)

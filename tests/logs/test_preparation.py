@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.errors import RhoplanError
-from rhoplan_training.data.logs.corpus import read_corpus
-from rhoplan_training.data.logs.options import LogOptions
-from rhoplan_training.data.logs.resample import as_decisions, resample, wrap
-from rhoplan_training.data.logs.split import hold_out
+from rhoplan_training.episodes.logs.corpus import read_corpus
+from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.resample import as_decisions, resample, wrap
+from rhoplan_training.episodes.logs.split import hold_out
 
 
 @pytest.fixture

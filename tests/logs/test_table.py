@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rhoplan.errors import RhoplanError
-from rhoplan_training.data import table_text
-from rhoplan_training.data.table import read_table
+from rhoplan_training.episodes import table_text
+from rhoplan_training.episodes.table import read_table
 
 
 def table_of(tmp_path, content, expected=()):
@@ -123,5 +123,5 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separat
 
 
 def test_reading_logs_does_not_load_torch():
-    code = "import sys, rhoplan_training.data.logs.corpus; sys.exit('torch' in sys.modules)"
+    code = "import sys, rhoplan_training.episodes.logs.corpus; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -7,7 +7,7 @@ import pytest
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface, Normalisation
-from rhoplan_training.data.logs.resample import wrap
+from rhoplan_training.episodes.logs.resample import wrap
 from rhoplan_training.report import forecast
 from rhoplan_training.report.findings import Errors, PlanTime, prediction_warnings, speed_warnings
 from rhoplan_training.report.forecast import Windows

@@ -4,15 +4,16 @@ import torch
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface, Normalisation
-from rhoplan_training import checkpoint, fit
 from rhoplan_training.config import make_config
-from rhoplan_training.data import collect
-from rhoplan_training.data.replay import Replay
-from rhoplan_training.data.windows import Windows
-from rhoplan_training.export.graphs import count_macs
-from rhoplan_training.export.world_model import export_graphs
-from rhoplan_training.models.explorer import Explorer, ExplorerTrainer
-from rhoplan_training.models.world_model import WorldModel
+from rhoplan_training.episodes import collect
+from rhoplan_training.explorer.network import Explorer, ExplorerTrainer
+from rhoplan_training.explorer.replay import Replay
+from rhoplan_training.support import checkpoint
+from rhoplan_training.support.graphs import count_macs
+from rhoplan_training.world_model import fit
+from rhoplan_training.world_model.export import export_graphs
+from rhoplan_training.world_model.network import WorldModel
+from rhoplan_training.world_model.windows import Windows
 
 SMOKE = make_config("smoke", {"fit": {"steps": 8}})
 INTERFACE = Interface(observation=(Entry(name="x"),), action_low=(-1,), action_high=(1,))

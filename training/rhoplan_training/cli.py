@@ -10,11 +10,11 @@ def main() -> None:
         sys.exit(f"error: rhoplan-train needs {', '.join(missing)}: install the `train` extra, pip install '.[train]'")
 
     from rhoplan.terminal import make_app, run
-    from rhoplan_training.build import STAGES, stage_command
     from rhoplan_training.calibration.command import calibrate
-    from rhoplan_training.data.logs.command import inspect
+    from rhoplan_training.episodes.logs.command import inspect
     from rhoplan_training.flow.command import flow
     from rhoplan_training.study.command import redraw, study
+    from rhoplan_training.world_model.command import STAGES, stage_command
 
     app = make_app("Make the bundles that rhoplan serves.")
     app.command("build", help="The whole pipeline, from a simulator or logs to a calibrated bundle.")(

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from rhoplan.bundle.interface import Record
 from rhoplan_training.calibration.trials import Arm, Outcome, Trials, Venue, label
-from rhoplan_training.files import replacing
-from rhoplan_training.progress import progress
-from rhoplan_training.workers import cores, leave_with_parent
+from rhoplan_training.support.files import replacing
+from rhoplan_training.support.progress import progress
+from rhoplan_training.support.workers import cores, leave_with_parent
 
 Runner = Callable[[Arm, range], list[Outcome]]
 

@@ -11,13 +11,13 @@ from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.presets import full_planner
 from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import make_env
-from rhoplan_training import seeds
 from rhoplan_training.calibration.choose import Race, Returns
 from rhoplan_training.calibration.ladder import THRESHOLDS, ladder
 from rhoplan_training.calibration.runner import Runner, runner
 from rhoplan_training.calibration.timing import plan_times, timed
 from rhoplan_training.calibration.trials import Arm, Trials, Venue, label
 from rhoplan_training.config import CalibrateConfig
+from rhoplan_training.support import seeds
 
 AUTO_TARGET, ROUTER_TARGET = 0.95, 0.9
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from rhoplan.bundle.calibration import Calibration, Choice, Row
-from rhoplan_training import seeds
 from rhoplan_training.calibration.trials import Arm, Trials, label
+from rhoplan_training.support import seeds
 
 _ROUNDS = 9
 

@@ -12,11 +12,11 @@ from rhoplan.bundle.store import Bundle, seal
 from rhoplan.flow import uniform_grid
 from rhoplan.runtime.flow_model import FlowModel
 from rhoplan.runtime.graph import Graph, RuntimeOptions
-from rhoplan_training.export.graphs import GraphSet, check_close, count_macs
 from rhoplan_training.flow.examples import Examples
 from rhoplan_training.flow.network import LeapfrogClassifier, fit
 from rhoplan_training.flow.recipe import Recipe
-from rhoplan_training.provenance import current_commit
+from rhoplan_training.support.graphs import GraphSet, check_close, count_macs
+from rhoplan_training.support.provenance import current_commit
 
 
 def build_flow(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rhoplan.errors import RhoplanError
 from rhoplan_training.flow.recipe import Recipe
-from rhoplan_training.progress import progress
+from rhoplan_training.support.progress import progress
 
 
 class LeapfrogClassifier(nn.Module):

@@ -11,7 +11,7 @@ import numpy as np
 from rhoplan.bundle.flow_model import Label
 from rhoplan.errors import RhoplanError, quote
 from rhoplan.terminal import err
-from rhoplan_training.data.table import BadCell, Table, listing, read_table
+from rhoplan_training.episodes.table import BadCell, Table, listing, read_table
 from rhoplan_training.flow.examples import Examples, Values
 
 MAX_CLASSES = 256  # Each result of /infer holds a probability for every class.

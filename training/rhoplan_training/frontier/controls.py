@@ -10,8 +10,8 @@ from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import Floats
 from rhoplan.runtime.graph import Graph, RuntimeOptions
 from rhoplan.runtime.world_model import Sessions, WorldModel
-from rhoplan_training import seeds
 from rhoplan_training.calibration.trials import Arm, Outcome, Trials, Venue
+from rhoplan_training.support import seeds
 
 _MATCHING_PLANS = 24
 

@@ -11,7 +11,7 @@ from rhoplan.bundle.episodes import Episode, Floats
 from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.runtime.world_model import WorldModel
-from rhoplan_training.data.logs.resample import wrap
+from rhoplan_training.episodes.logs.resample import wrap
 
 Values = NDArray[np.float64]
 Starts = Sequence[tuple[int, int]]  # An episode, and a decision in it.

@@ -16,12 +16,12 @@ from rhoplan.engine.plan_messages import PlanRequest, Preset
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.world_model import WorldModel
-from rhoplan_training.data.dataset import Dataset
-from rhoplan_training.files import replacing
+from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.report import forecast, plots
 from rhoplan_training.report.findings import Errors, PlanTime, Report, prediction_warnings, speed_warnings
 from rhoplan_training.report.forecast import Forecast, Values, Windows
 from rhoplan_training.report.page import page
+from rhoplan_training.support.files import replacing
 
 _HORIZON = 10
 _TEST_WINDOWS, _TRAINING_WINDOWS = 1024, 10_000

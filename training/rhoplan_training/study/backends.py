@@ -13,7 +13,7 @@ from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.study.config import Run
 from rhoplan_training.study.execute import execute
 from rhoplan_training.study.records import Result
-from rhoplan_training.workers import leave_with_parent
+from rhoplan_training.support.workers import leave_with_parent
 
 T = TypeVar("T")
 

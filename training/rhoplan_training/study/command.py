@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from rhoplan.errors import RhoplanError, quote
 from rhoplan.terminal import JsonFlag, err, out, print_json
 from rhoplan_training.study.config import Run, read_study, runs_of
-from rhoplan_training.workers import cores
+from rhoplan_training.support.workers import cores
 
 
 def study(

@@ -13,12 +13,12 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import make_env
-from rhoplan_training.data.collect import interface_of
-from rhoplan_training.data.windows import Timeline, Windows
-from rhoplan_training.device import quick_products, training_device
-from rhoplan_training.fit import Fitter
+from rhoplan_training.episodes.collect import interface_of
 from rhoplan_training.study import pixels, planning
 from rhoplan_training.study.config import Run
+from rhoplan_training.support.device import quick_products, training_device
+from rhoplan_training.world_model.fit import Fitter
+from rhoplan_training.world_model.windows import Timeline, Windows
 
 
 def estimate(runs: Sequence[Run]) -> list[float]:

@@ -15,17 +15,17 @@ from rhoplan.diagnosis.rho import Rho, Trajectory, audit_windows, measure
 from rhoplan.errors import RhoplanError
 from rhoplan.runtime.exits import Exits
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan_training.checkpoint import load_checkpoint
-from rhoplan_training.device import training_device
-from rhoplan_training.export.world_model import export_graphs
-from rhoplan_training.fit import fit
-from rhoplan_training.models.world_model import DEPTHS
-from rhoplan_training.pipeline import AUDIT_HORIZON, Pipeline, stage_key
-from rhoplan_training.provenance import current_commit
 from rhoplan_training.study import pixels, stability
 from rhoplan_training.study.config import Run
 from rhoplan_training.study.planning import measure_planning
 from rhoplan_training.study.records import Measured, Result, Rollout
+from rhoplan_training.support.checkpoint import load_checkpoint
+from rhoplan_training.support.device import training_device
+from rhoplan_training.support.provenance import current_commit
+from rhoplan_training.world_model.export import export_graphs
+from rhoplan_training.world_model.fit import fit
+from rhoplan_training.world_model.network import DEPTHS
+from rhoplan_training.world_model.pipeline import AUDIT_HORIZON, Pipeline, stage_key
 
 _OTHER_HORIZONS = (1, 30, 50)
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rhoplan.errors import RhoplanError
-from rhoplan_training.files import replacing
 from rhoplan_training.study.config import Run, Study
 from rhoplan_training.study.gates import with_gates
 from rhoplan_training.study.records import Result, Results, read_results
+from rhoplan_training.support.files import replacing
 
 RESULTS_FILE = "results.json"
 

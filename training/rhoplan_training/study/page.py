@@ -8,13 +8,13 @@ from statistics import fmean
 from matplotlib.figure import Figure
 
 from rhoplan.errors import RhoplanError, quote
-from rhoplan_training.markdown import escaped, table
 from rhoplan_training.study import gates
 from rhoplan_training.study.claims import CLAIMS
 from rhoplan_training.study.figures import correlation_figure, view_figure
 from rhoplan_training.study.gates import Findings
 from rhoplan_training.study.records import Result, Results
 from rhoplan_training.study.views import VIEWS
+from rhoplan_training.support.markdown import escaped, table
 
 PAGE_FILE = "replication.md"
 FIGURES = "figures"

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from rhoplan.bundle.episodes import Episode, Floats
 from rhoplan.bundle.interface import Entry, Interface
 from rhoplan_client.envs import Environment, hold, make_env
-from rhoplan_training.data.collect import interface_of, split
-from rhoplan_training.data.dataset import Dataset
-from rhoplan_training.data.windows import Timeline
-from rhoplan_training.progress import progress
-from rhoplan_training.seeds import collection_seed
+from rhoplan_training.episodes.collect import interface_of, split
+from rhoplan_training.episodes.dataset import Dataset
+from rhoplan_training.support.progress import progress
+from rhoplan_training.support.seeds import collection_seed
+from rhoplan_training.world_model.windows import Timeline
 
 SIDE = 64
 FRAMES = 3  # One picture shows no velocity. At an episode's start, the first is repeated.

@@ -16,15 +16,15 @@ from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_client.controller import Controller
 from rhoplan_client.envs import make_env
-from rhoplan_training import seeds
 from rhoplan_training.calibration.ladder import THRESHOLDS
-from rhoplan_training.data.collect import run_episode
-from rhoplan_training.heads import reward_r2, ridge_reward
-from rhoplan_training.models.world_model import DEPTHS
-from rhoplan_training.pipeline import Pipeline
+from rhoplan_training.episodes.collect import run_episode
 from rhoplan_training.study.config import Planning
 from rhoplan_training.study.gates import DEFAULT_THRESHOLD, keeps, viable
 from rhoplan_training.study.records import Plans, Routed
+from rhoplan_training.support import seeds
+from rhoplan_training.world_model.heads import reward_r2, ridge_reward
+from rhoplan_training.world_model.network import DEPTHS
+from rhoplan_training.world_model.pipeline import Pipeline
 
 HORIZON, ITERATIONS = 10, 2  # Of the `paper` preset.
 _SHALLOW, _DEEP = Planner(depth=DEPTHS[0]), Planner(depth=DEPTHS[-1])

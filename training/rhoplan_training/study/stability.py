@@ -10,8 +10,8 @@ from rhoplan.diagnosis.audit import finite
 from rhoplan.diagnosis.rho import Trajectory, audit_windows
 from rhoplan.runtime.exits import Exits
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan_training.models.world_model import DEPTHS, WorldModel
 from rhoplan_training.study.records import ByDepth
+from rhoplan_training.world_model.network import DEPTHS, WorldModel
 
 NORM_HORIZON = 50
 _JACOBIAN_STATES = 32

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
-from rhoplan_training.models.world_model import DEPTHS
 from rhoplan_training.study import gates
 from rhoplan_training.study.config import Arm
 from rhoplan_training.study.gates import Findings, Measure
 from rhoplan_training.study.records import Plans
+from rhoplan_training.world_model.network import DEPTHS
 
 
 class Column(NamedTuple):

@@ -1,0 +1,166 @@
+"""A plan on one core: against pytorch-mppi with the same weights, against the core's sgemm rate, and by preset.
+
+Contenders take turns, round after round, so that a change in the machine's speed falls on all alike.
+"""
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "ORT_DISABLE_TELEMETRY"):
+    os.environ[_variable] = "1"
+
+import numpy as np  # noqa: E402
+import onnx  # noqa: E402
+import torch  # noqa: E402
+from pytorch_mppi import MPPI  # noqa: E402
+from rhoplan_training.models import world_model  # noqa: E402
+from torch import Tensor, nn  # noqa: E402
+
+from rhoplan.bundle.calibration import Planner  # noqa: E402
+from rhoplan.engine.inputs import features_of  # noqa: E402
+from rhoplan.engine.plan_messages import PlanRequest  # noqa: E402
+from rhoplan.planning.strategies import roll_out  # noqa: E402
+from rhoplan.runtime.world_model import WorldModel  # noqa: E402
+from rhoplan_training.calibration.command import read_world_model  # noqa: E402
+from rhoplan_training.calibration.trials import Trials, Venue  # noqa: E402
+from rhoplan_training.config import Config  # noqa: E402
+from rhoplan_training.support.layers import mlp  # noqa: E402
+
+FULL = Planner(depth=12)
+
+
+def fill(modules: Iterable[nn.Module], files: Mapping[str, bytes], name: str) -> None:
+    """Copy a graph's weights into the torch layers that it was exported from, in running order."""
+    graph = onnx.load_model_from_string(files[f"{name}.onnx"]).graph
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    nodes = [node for node in graph.node if node.op_type in ("Gemm", "LayerNormalization", "RMSNormalization")]
+    layers = [part for each in modules for part in each.modules() if isinstance(part, nn.Linear | nn.LayerNorm)]
+    for layer, node in zip(layers, nodes, strict=True):
+        # An RMS norm has no bias, and the layer norm's stays 0: on these weights the two are the same function.
+        for parameter, source in zip((layer.weight, layer.bias), node.input[1:], strict=False):
+            offset = onnx.external_data_helper.ExternalDataInfo(tensors[source]).offset or 0
+            values = np.frombuffer(files["weights.bin"], "<f4", parameter.numel(), offset)
+            parameter.data = torch.tensor(values).view_as(parameter)
+
+
+def mppi_planner(trials: Trials, with_prior: bool) -> Callable[[PlanRequest], object]:
+    """pytorch-mppi on the bundle's networks. As in ours, its heads run once for all steps, and `with_prior`, it
+    starts from the prior's rollout.
+    """
+    manifest, files = trials.engine.bundle.manifest, trials.engine.bundle.files
+    config = Config.model_validate(manifest.provenance.config)
+    latent, size, width = manifest.latent_size, manifest.interface.action_size, config.heads.width
+    model = world_model.WorldModel(len(manifest.normalisation.mean), size, config.model)
+    predictor, reward, value = model.predictor, mlp(2 * latent + size, width // 2, 1), mlp(latent, width, 1)
+    fill([predictor.embed_action, predictor.enter, predictor.blocks, predictor.exits[-1]], files, "exit_12")
+    prior = mlp(latent, width, size).append(nn.Tanh())
+    for name, network in (("encoder", model.encoder), ("reward", reward), ("value", value), ("prior", prior)):
+        fill([network], files, name)
+    horizon = manifest.search.horizon
+    discounts = manifest.search.discount ** torch.arange(horizon + 1)
+    start = torch.zeros(1, latent)
+
+    def step(z: Tensor, actions: Tensor) -> Tensor:
+        return predictor(z, actions, shallow=False)[0]
+
+    def cost(states: Tensor, actions: Tensor) -> Tensor:
+        after, actions = states[0], actions[0]
+        before = torch.cat([start.expand(len(after), 1, latent), after[:, :-1]], dim=1)
+        earned = torch.cat([reward(torch.cat([before, actions, after], dim=-1))[..., 0], value(after[:, -1])], dim=1)
+        return -(earned @ discounts)[None]
+
+    z, actions = torch.randn(8, latent), torch.rand(8, size)
+    ours = WorldModel(trials.engine.sessions).step(z.numpy(), actions.numpy(), 12)
+    np.testing.assert_allclose(step(z, actions).numpy(), ours, atol=1e-4)
+    mppi = MPPI(
+        step,
+        lambda z, _: torch.zeros(len(z)),
+        latent,
+        manifest.search.spread**2 * torch.eye(size) if size > 1 else torch.tensor(manifest.search.spread**2),
+        num_samples=FULL.candidates,
+        horizon=horizon,
+        terminal_state_cost=cost,
+        u_min=-torch.ones(size),
+        u_max=torch.ones(size),
+    )
+
+    def plan(request: PlanRequest) -> object:
+        start[:] = model.encoder(torch.from_numpy(features_of(request, manifest)))
+        z = start
+        for index in range(horizon if with_prior else 0):
+            mppi.U[index] = prior(z)[0]
+            z = step(z, mppi.U[index][None]) if index + 1 < horizon else z
+        return [mppi.command(start[0], shift_nominal_trajectory=False) for _ in range(FULL.iterations)]
+
+    return plan
+
+
+@torch.inference_mode()
+def measure(name: str, rounds: int) -> dict[str, Any]:
+    trials = Trials(Venue(read_world_model(name), None))
+    engine, manifest = trials.engine, trials.engine.bundle.manifest
+    model, horizon = WorldModel(engine.sessions), manifest.search.horizon
+    square = np.random.default_rng(0).standard_normal((768, 768), dtype=np.float32)
+    actions = np.zeros((horizon, FULL.candidates, manifest.interface.action_size), np.float32)
+    z = np.ones((1, manifest.latent_size), np.float32)
+    blocks: dict[str, list[int]] = {}
+
+    def ours(key: str, **fields: Any) -> Callable[[PlanRequest], object]:
+        return lambda request: blocks.setdefault(key, []).append(
+            engine.plan(request.model_copy(update=fields)).compute.blocks
+        )
+
+    contenders = {
+        "pytorch-mppi": mppi_planner(trials, with_prior=True),
+        "pytorch-mppi, no prior": mppi_planner(trials, with_prior=False),
+        **{preset: ours(preset, preset=preset) for preset in ("full", "router", "auto")},
+        **{f"depth {depth}": ours(f"depth {depth}", depth=depth) for depth in manifest.depths[:-1]},
+        "rollout": lambda _: roll_out(lambda z, action: model.step(z, action, 12), z, actions),
+        "sgemm": lambda _: square @ square,
+    }
+    times: dict[str, list[float]] = {key: [] for key in contenders}
+    for seed in range(rounds):
+        observation = trials.heldout_request(FULL, seed).observation
+        request = PlanRequest(observation=observation, preset="full", seed=seed)
+        for key, contender in contenders.items():
+            started = time.perf_counter()
+            contender(request)
+            times[key].append(1000 * (time.perf_counter() - started))
+
+    ms = {key: float(np.median(values)) for key, values in times.items()}
+    fixed = [*(f"depth {depth}" for depth in manifest.depths[:-1]), "full"]
+    # For each routed plan, the time of that round's fixed depths, interpolated at its number of blocks.
+    equal_blocks = [
+        np.interp(blocks["router"][index], [blocks[key][index] for key in fixed], [times[key][index] for key in fixed])
+        for index in range(rounds)
+    ]
+    sgemm = 2 * len(square) ** 3 / ms["sgemm"] / 1e6
+    rollout = 2 * horizon * FULL.candidates * manifest.macs["exit_12"] / ms["rollout"] / 1e6
+    return {
+        "model": name,
+        "version": engine.version,
+        "rounds": rounds,
+        "median_ms": ms,
+        "mean_blocks": {key: float(np.mean(values)) for key, values in blocks.items()},
+        "speed_up_over_pytorch_mppi": ms["pytorch-mppi"] / ms["full"],
+        "speed_up_over_pytorch_mppi_with_no_prior": ms["pytorch-mppi, no prior"] / ms["full"],
+        "sgemm_gflops": sgemm,
+        "rollout_gflops": rollout,
+        "rollout_share_of_sgemm": rollout / sgemm,
+        "auto_time_over_full": ms["auto"] / ms["full"],
+        "router_time_over_fixed_depth": float(np.median(np.divide(times["router"], equal_blocks))),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=["walker-walk", "cartpole-swingup"])
+    parser.add_argument("--rounds", type=int, default=60)
+    arguments = parser.parse_args()
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    print(json.dumps([measure(name, arguments.rounds) for name in arguments.models], indent=1))

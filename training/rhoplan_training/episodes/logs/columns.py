@@ -1,0 +1,100 @@
+"""What the columns' values show: constants, angles that were not declared, and missing velocities."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.interface import Interface, Normalisation
+from rhoplan.errors import RhoplanError, quote
+from rhoplan_training.episodes.logs.log import Values
+from rhoplan_training.episodes.table import listing
+
+_FEWEST_ROWS, _MOST_ROWS = 200, 6000
+_WAVES = 96
+
+
+def column_warnings(episodes: Sequence[Episode], interface: Interface) -> list[str]:
+    warnings, names = [], interface.columns
+    observations = np.concatenate([episode.observations for episode in episodes])
+    inside = np.ones(len(observations) - 1, bool)
+    inside[np.cumsum([len(episode) + 1 for episode in episodes[:-1]], dtype=np.int64) - 1] = False
+    for at, (name, values) in enumerate(zip(names, observations.T, strict=True)):
+        steps = np.abs(np.diff(values))[inside]
+        if at in interface.angles and (_wraps(values, steps, 360) or np.quantile(steps, 0.9) > np.pi / 2):
+            raise RhoplanError(
+                f"the angle {quote(name)} moves by up to {steps.max():.3g} in one step. --angle needs "
+                "radians, sampled many times a turn: convert degrees or encoder counts first"
+            )
+        if at not in interface.angles and _wraps(values, steps, 2 * np.pi):
+            warnings.append(f"{quote(name)} jumps by about 2π. If it is an angle, give it to --angle.")
+    if constant := [name for name, spread in zip(names, np.ptp(observations, axis=0), strict=True) if not spread]:
+        warnings.append(f"These observations never change, so nothing is learned of them: {listing(constant)}.")
+    spreads = np.ptp(np.concatenate([episode.actions for episode in episodes]), axis=0)
+    for at in np.flatnonzero(spreads == 0).tolist():
+        warnings.append(f"Action {at} never changes, so its effect cannot be learned.")
+    return warnings
+
+
+def _wraps(values: Values, steps: Values, turn: float) -> bool:
+    """The values span one turn, and move by a little or by nearly all of it."""
+    large = steps[steps > turn / 3]
+    return bool(len(large) and large.min() > 2 * turn / 3 and 0.9 * turn < np.ptp(values) < 1.01 * turn)
+
+
+def lacks_velocities(episodes: Sequence[Episode], interface: Interface) -> bool:
+    """Whether most columns' next change is predicted far better once the last change is known.
+
+    The predictor is a regression on random waves of the state. A linear one would find history useful
+    for any nonlinear system, because the last change stands in for the terms that it lacks.
+    """
+    change, history, state = map(_standard, _transitions(episodes, interface))
+    if len(change) < _FEWEST_ROWS:
+        return False
+    change = change[:, change.std(axis=0) > 0.5]
+    rng = np.random.default_rng(0)
+    directions = rng.normal(size=(state.shape[1], min(_WAVES, len(state) // 20))) / np.sqrt(state.shape[1])
+    waves = np.cos(state @ directions + rng.uniform(0, 2 * np.pi, directions.shape[1]))
+    without = _unexplained(np.hstack([state, waves]), change)
+    helped = (without > 0.02) & (_unexplained(np.hstack([state, waves, history]), change) < without / 2)
+    return bool(helped.sum() > len(helped) / 2)
+
+
+def undeclared_angles(episodes: Sequence[Episode], interface: Interface) -> list[str]:
+    """Columns that span more than a turn, and act on the next change with a period of 2π and not a nearby one."""
+    change, _, raw = _transitions(episodes, interface)
+    if len(change) < _FEWEST_ROWS:
+        return []
+    change, state = _standard(change), _standard(raw)
+    plain = _unexplained(state, change)
+
+    def gain(phase: Values) -> float:
+        return float((plain - _unexplained(np.column_stack([state, np.sin(phase), np.cos(phase)]), change)).max())
+
+    return [
+        name
+        for name, values in zip(interface.columns, raw.T, strict=False)
+        if np.ptp(values) > 3 * np.pi and gain(values) > max(0.02, 2 * gain(0.7 * values), 2 * gain(1.3 * values))
+    ]
+
+
+def _transitions(episodes: Sequence[Episode], interface: Interface) -> list[Values]:
+    """For a few thousand steps: the frame's next change, its last change, and the frame with the action."""
+    rows, total = [], sum(map(len, episodes))
+    chosen = episodes[:: max(1, min(len(episodes) // 200, total // _MOST_ROWS))]
+    stride = max(1, sum(map(len, chosen)) // _MOST_ROWS)
+    for episode in chosen:
+        at = np.arange(1, len(episode), stride)
+        past, now, later = (interface.frame(episode.observations[at + shift]) for shift in (-1, 0, 1))
+        rows.append(np.hstack([later - now, now - past, now, episode.actions[at]]))
+    return np.hsplit(np.concatenate(rows), [interface.frame_size, 2 * interface.frame_size])
+
+
+def _standard(values: Values) -> Values:
+    return Normalisation.of(values).apply(values).astype(np.float64) if len(values) else values
+
+
+def _unexplained(inputs: Values, targets: Values) -> Values:
+    inputs = inputs - inputs.mean(axis=0)
+    ridge = 1e-4 * len(inputs) * np.eye(inputs.shape[1])
+    return np.var(targets - inputs @ np.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ targets), axis=0)

@@ -1,0 +1,160 @@
+"""`rhoplan-train inspect`: what `build` would read, before any time is spent on training."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+import typer
+from rich import box
+from rich.table import Table
+
+from rhoplan.errors import RhoplanError
+from rhoplan.terminal import JsonFlag, out, print_json
+from rhoplan_client.envs import is_environment, make_env
+from rhoplan_training.episodes.logs import flags
+from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.support.seeds import collection_seed
+
+if TYPE_CHECKING:
+    from rhoplan_training.episodes.logs.corpus import Corpus
+
+_RANDOM_EPISODES = 3
+
+
+def inspect(
+    sources: Annotated[list[str], typer.Argument(help="Log files or folders, or one dmc:TASK or gym:ID.")],
+    observation: flags.Observation = None,
+    action: flags.Action = None,
+    reward: flags.Reward = None,
+    time: flags.Time = None,
+    episode: flags.Episode = None,
+    angle: flags.Angle = None,
+    time_unit: flags.TimeUnit = None,
+    sample_period: flags.SamplePeriod = None,
+    decision_period: flags.DecisionPeriod = None,
+    action_low: flags.ActionLow = None,
+    action_high: flags.ActionHigh = None,
+    frames: flags.Frames = None,
+    action_repeat: Annotated[int | None, typer.Option(min=1, help="Samples in one decision.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what is read from logs or an environment: episodes, period, columns and warnings."""
+    from rhoplan_training.episodes.logs.corpus import read_corpus
+
+    options = flags.log_options(
+        observation=observation,
+        action=action,
+        reward=reward,
+        time=time,
+        episode=episode,
+        angle=angle,
+        time_unit=time_unit,
+        sample_period=sample_period,
+        decision_period=decision_period,
+        action_low=action_low,
+        action_high=action_high,
+        frames=frames,
+    )
+    if any(map(is_environment, sources)):
+        if len(sources) > 1 or options != LogOptions():
+            raise RhoplanError("an environment is inspected alone, and without the options for logs")
+        result = _describe(_sample(sources[0], action_repeat or 1))
+    else:
+        corpus = read_corpus([Path(source) for source in sources], options, action_repeat)
+        result = _describe(corpus) | _split(corpus)
+    if as_json:
+        print_json(result)
+    else:
+        _show(result)
+
+
+def _sample(source: str, action_repeat: int) -> "Corpus":
+    from rhoplan_training.episodes.collect import interface_of, run_episode
+    from rhoplan_training.episodes.logs.corpus import Corpus
+    from rhoplan_training.episodes.logs.resample import as_decisions
+
+    env, rng = make_env(source), np.random.default_rng(0)
+    steps = interface_of(env.spec, 1)
+    samples = [
+        run_episode(env, steps, lambda _: rng.uniform(-1, 1, steps.action_size), collection_seed(0, number))
+        for number in range(_RANDOM_EPISODES)
+    ]
+    note = f"These are {_RANDOM_EPISODES} episodes of random actions. `build` collects its own."
+    decisions = [as_decisions(episode, action_repeat) for episode in samples]
+    return Corpus(interface_of(env.spec, action_repeat), 0, samples, decisions, [note])
+
+
+def _describe(corpus: "Corpus") -> dict[str, Any]:
+    """`transitions`, `period_s` and the statistics are of samples, however many make a decision."""
+    interface, episodes = corpus.interface, corpus.samples
+    returns = [episode.rewards.sum() for episode in episodes if episode.rewards is not None]
+    result: dict[str, Any] = {
+        "files": corpus.files,
+        "episodes": len(episodes),
+        "terminated": sum(episode.terminated for episode in episodes),
+        "transitions": sum(map(len, episodes)),
+        "period_s": interface.period_s and _rounded(interface.period_s / interface.action_repeat),
+        "mean_return": _rounded(np.mean(returns)) if returns else None,
+        "observation_names": interface.columns,
+    }
+    for part in ("observation", "action"):
+        values = np.concatenate([getattr(episode, f"{part}s") for episode in episodes], dtype=np.float64)
+        for name in ("mean", "std", "min", "max"):
+            result[f"{part}_{name}"] = [_rounded(value) for value in getattr(values, name)(axis=0)]
+    return result | {
+        "action_low": interface.action_low,
+        "action_high": interface.action_high,
+        "angles": [interface.columns[at] for at in interface.angles],
+        "frames": interface.frames,
+        "action_repeat": interface.action_repeat,
+        "decision_period_s": interface.period_s,
+        "training_decisions": None,
+        "heldout_decisions": None,
+        "warnings": corpus.warnings,
+    }
+
+
+def _split(corpus: "Corpus") -> dict[str, Any]:
+    try:
+        dataset = corpus.dataset()
+    except RhoplanError as error:
+        return {"warnings": [*corpus.warnings, f"`build` will refuse this: {error}."]}
+    return {
+        "training_decisions": sum(map(len, dataset.train)),
+        "heldout_decisions": sum(map(len, dataset.heldout)),
+        "warnings": dataset.warnings,
+    }
+
+
+def _rounded(value: float) -> float:
+    """Without the last digits, which depend on the order of a sum and on the unit of time."""
+    return float(f"{value:.10g}")
+
+
+def _show(result: dict[str, Any]) -> None:
+    def lasting(seconds: float | None) -> str:
+        return f"{seconds * 1000:g} ms" if seconds else "unknown (see --sample-period)"
+
+    reward = "none: plans need a goal" if result["mean_return"] is None else f"{result['mean_return']:.5g}"
+    facts = Table.grid(padding=(0, 2))
+    facts.add_row("Episodes", f"{result['episodes']}, of which {result['terminated']} end in a termination")
+    facts.add_row("Transitions", str(result["transitions"]))
+    facts.add_row("Period", lasting(result["period_s"]))
+    facts.add_row("Decision period", f"{lasting(result['decision_period_s'])}, repeat {result['action_repeat']}")
+    facts.add_row("Mean return", reward)
+    if result["training_decisions"]:
+        facts.add_row("Decisions", "{training_decisions} to train on, {heldout_decisions} held out".format(**result))
+    out.print(facts)
+
+    columns = Table("column", "mean", "std", "min", "max", "", box=box.SIMPLE_HEAD)
+
+    def add(part: str, at: int, name: str, note: str) -> None:
+        columns.add_row(name, *(f"{result[f'{part}_{key}'][at]:.4g}" for key in ("mean", "std", "min", "max")), note)
+
+    for at, name in enumerate(result["observation_names"]):
+        add("observation", at, name, "angle" if name in result["angles"] else "")
+    for at, (low, high) in enumerate(zip(result["action_low"], result["action_high"], strict=True)):
+        add("action", at, f"action {at}", f"bounds {low:.4g} to {high:.4g}")
+    out.print(columns)
+    for warning in result["warnings"]:
+        out.print(f"warning: {warning}", soft_wrap=True)

@@ -1,0 +1,178 @@
+"""All the logs as one: the same columns, period and bounds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.interface import Interface
+from rhoplan.errors import RhoplanError, quote
+from rhoplan_training.episodes.dataset import Dataset
+from rhoplan_training.episodes.logs.columns import column_warnings, lacks_velocities, undeclared_angles
+from rhoplan_training.episodes.logs.log import Log, Values, pick
+from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.resample import as_decisions, on_grid, resample
+from rhoplan_training.episodes.logs.sources import read_sources
+from rhoplan_training.episodes.logs.split import PIECES, hold_out
+
+# Over a much shorter step a robot moves less than its sensors' noise, and a plan sees little of the future.
+_DEFAULT_DECISION_S = 0.02
+_MOST_WARNINGS = 20
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """`samples` and `decisions` are the same episodes, a step being one sample or one decision."""
+
+    interface: Interface
+    files: int
+    samples: list[Episode]
+    decisions: list[Episode]
+    warnings: list[str]
+
+    def dataset(self) -> Dataset:
+        if not np.ptp(np.concatenate([episode.actions for episode in self.samples]), axis=0).any():
+            raise RhoplanError("no action ever changes in these logs, so no model can learn what actions do")
+        train, heldout = hold_out(self.decisions, self.interface.frames)
+        few = f"The logs are short: only {len(heldout)} pieces are held out, so the errors reported are rough."
+        return Dataset(self.interface, train, heldout, (*self.warnings, *[few] * (len(heldout) < PIECES)))
+
+
+def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int | None) -> Corpus:
+    warnings: list[str] = []
+    logs = read_sources(sources, options, warnings)
+    _check_alike(logs)
+    notes = list(dict.fromkeys(warning for log in logs for warning in log.warnings))
+    warnings += notes[:_MOST_WARNINGS]
+    if len(notes) > _MOST_WARNINGS:
+        warnings.append(f"There are {len(notes) - _MOST_WARNINGS} more such warnings: inspect each file alone.")
+
+    recorded = [episode for log in logs for episode in log.episodes if len(episode)]
+    if not recorded:
+        raise RhoplanError(f"{logs[0].path} has no two consecutive observations to learn from")
+    distinct = {hash(episode.observations.tobytes()) for episode in recorded}
+    if len(distinct) < len(recorded):
+        warnings.append(
+            f"Some episodes are copies of others ({len(recorded) - len(distinct)} in all), which makes held-out "
+            "errors look better than they are. Is a log there twice?"
+        )
+    period, repeat = _timing(logs, options, action_repeat)
+    low, high = _bounds(logs, recorded, options, warnings)
+    interface = Interface(
+        observation=logs[0].observation,
+        action_low=low.tolist(),
+        action_high=high.tolist(),
+        action_repeat=repeat,
+        period_s=None if period is None else float(f"{period * repeat:.10g}"),
+    )
+    angles = tuple(sorted(set(pick(interface.columns, options.angle, "for --angle, the observation"))))
+    interface = interface.model_copy(update={"angles": angles})
+    warnings += column_warnings(recorded, interface)
+
+    samples = _with_usable_rewards(_at_one_period(logs, period, angles, warnings), warnings)
+    decisions = [as_decisions(episode, repeat) for episode in samples if len(episode) >= repeat]
+    if short := sum(len(log.episodes) for log in logs) - len(decisions):
+        warnings.append(f"Episodes shorter than one decision are left out ({short} in all).")
+    if not samples:
+        raise RhoplanError("no episode is as long as one period of the slowest log")
+    if repeat > 1:
+        warnings.append(
+            f"A decision lasts {repeat} samples, and its action is their mean. "
+            "--decision-period or --action-repeat changes this."
+        )
+    for name in undeclared_angles(decisions, interface) if decisions else ():
+        warnings.append(f"{quote(name)} acts like an angle that goes round many times. If it is, give it to --angle.")
+    frames = options.frames or 1
+    if not options.frames and decisions and lacks_velocities(decisions, interface):
+        frames = 2
+        warnings.append(
+            "The observation seems to lack velocities, so the model also sees the one before it, which "
+            "requests give as `history`. --frames changes this."
+        )
+    return Corpus(interface.model_copy(update={"frames": frames}), len(logs), samples, decisions, warnings)
+
+
+def _check_alike(logs: Sequence[Log]) -> None:
+    def layout(log: Log) -> str:
+        entries = ", ".join(f"{entry.name}{list(entry.shape) or ''}" for entry in log.observation)
+        return f"observes {entries} and has {log.episodes[0].actions.shape[1]} actions"
+
+    for log in logs[1:]:
+        if layout(log) != layout(logs[0]):
+            raise RhoplanError(f"{log.path} {layout(log)}, but {logs[0].path} {layout(logs[0])}")
+
+
+def _timing(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> tuple[float | None, int]:
+    """The common period of the samples, and how many of them make a decision."""
+    if repeat is not None and repeat < 1:
+        raise RhoplanError(f"--action-repeat must be 1 or more, not {repeat}")
+    periods = [log.period_s or options.sample_period for log in logs]
+    if options.sample_period and all(log.period_s for log in logs):
+        raise RhoplanError("--sample-period is for logs without a clock. Did you mean --decision-period?")
+    if None in periods:
+        if any(periods) or options.decision_period:
+            raise RhoplanError(f"{logs[periods.index(None)].path} has no clock: give --time or --sample-period")
+        return None, repeat or 1
+    # The slowest, since nothing is known of what happened between its rows.
+    slowest = max(filter(None, periods))
+    if not options.decision_period:
+        return slowest, repeat or max(1, round(_DEFAULT_DECISION_S / slowest))
+    repeat = repeat or max(1, int(options.decision_period / slowest + 0.01))
+    if options.decision_period / repeat < 0.99 * slowest:
+        raise RhoplanError(f"a decision of {options.decision_period:g} s cannot hold {repeat} samples of {slowest:g} s")
+    return options.decision_period / repeat, repeat
+
+
+def _bounds(
+    logs: Sequence[Log], episodes: Sequence[Episode], options: LogOptions, warnings: list[str]
+) -> tuple[Values, Values]:
+    """As given, else as the files declare, else the range that the actions covered."""
+    actions = np.concatenate([episode.actions for episode in episodes])
+    least, most, size = actions.min(axis=0), actions.max(axis=0), actions.shape[1]
+    low, high = least, most
+    if len(declared := [log.bounds for log in logs if log.bounds]) == len(logs):
+        low, high = np.min(declared, axis=0)[0], np.max(declared, axis=0)[1]
+    for flag, given in (("--action-low", options.action_low), ("--action-high", options.action_high)):
+        if len(given) not in (0, 1, size):
+            raise RhoplanError(f"{flag} has {len(given)} numbers, but there are {size} actions")
+    low, high = (
+        np.broadcast_to(options.action_low or low, size),
+        np.broadcast_to(options.action_high or high, size),
+    )
+    for at in np.flatnonzero(low > high)[:1]:
+        raise RhoplanError(f"action {at} has the lower bound {low[at]:g}, above its upper bound {high[at]:g}")
+    for at in np.flatnonzero((most - least < (high - low) / 2) | (most - least > (high - low) * 1.1)):
+        warnings.append(
+            f"Action {at} is bounded by {low[at]:g} and {high[at]:g}, but the logs cover {least[at]:g} to "
+            f"{most[at]:g}. The model knows only what the logs cover."
+        )
+    return low, high
+
+
+def _at_one_period(
+    logs: Sequence[Log], period: float | None, angles: tuple[int, ...], warnings: list[str]
+) -> list[Episode]:
+    episodes, resampled = [], 0
+    own_periods = [log.period_s for log in logs if log.period_s]
+    for log in logs:
+        for at, episode in enumerate(log.episodes):
+            if len(episode) and period and log.times and not on_grid(log.times[at], period):
+                episode, resampled = resample(episode, log.times[at], period, angles), resampled + 1
+                if episode.rewards is not None and log.period_s:
+                    # A log with more rows a second must not seem to earn more for the same behaviour.
+                    episode = replace(episode, rewards=episode.rewards * log.period_s / max(own_periods))
+            episodes.append(episode)
+    if resampled:
+        warnings.append(f"Episodes with an uneven or other period are resampled to {period:g} s ({resampled} in all).")
+    return [episode for episode in episodes if len(episode)]
+
+
+def _with_usable_rewards(episodes: list[Episode], warnings: list[str]) -> list[Episode]:
+    rewards = [episode.rewards for episode in episodes if episode.rewards is not None]
+    if not rewards or (len(rewards) == len(episodes) and any(earned.any() for earned in rewards)):
+        return episodes
+    cause = "Every reward is zero" if len(rewards) == len(episodes) else "Only some logs have rewards"
+    warnings.append(f"{cause}, so rewards are left out, and plans need a goal.")
+    return [replace(episode, rewards=None) for episode in episodes]

@@ -1,0 +1,38 @@
+"""LeRobot data sets. Versions 2 and 3 both keep Parquet tables under `data/`, and differ in how many."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from rhoplan.errors import RhoplanError
+from rhoplan_training.episodes.logs.log import Log, require
+from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.tables import filled, log_of
+from rhoplan_training.episodes.table import read_table
+
+INFO = Path("meta/info.json")
+
+
+def read_lerobot(folder: Path, options: LogOptions) -> list[Log]:
+    info = json.loads((folder / INFO).read_bytes())
+    require(folder / INFO, info, ["fps", "features"], "a LeRobot description")
+    if not info["fps"] > 0:
+        raise RhoplanError(f"{folder / INFO} has an fps of {info['fps']}")
+    files = sorted((folder / "data").rglob("*.parquet"))
+    if not files:
+        raise RhoplanError(f"{folder} is a LeRobot data set with no Parquet files under data/")
+    states = [name for name in ("observation.state", "observation.environment_state") if name in info["features"]]
+    columns = LogOptions(
+        observation=options.observation or tuple(states) or ("observation.state",),
+        action=options.action or ("action",),
+        reward=options.reward,
+    )
+    logs = []
+    for path in files:
+        table = read_table(path)
+        episode = filled(table, "episode_index")
+        # The `timestamp` column is the same quotient, but rounded to float32.
+        times = filled(table, "frame_index") / info["fps"]
+        logs.append(log_of(table, columns, episode != np.roll(episode, 1), ("frame_index", times)))
+    return logs

@@ -1,0 +1,93 @@
+"""Which reader a file or folder needs."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import h5py
+import polars as pl
+
+from rhoplan.errors import RhoplanError
+from rhoplan_training.episodes.logs import d4rl, imitation, lerobot, minari
+from rhoplan_training.episodes.logs.log import Log
+from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.tables import read_table_log
+from rhoplan_training.episodes.table import first_bytes, listing
+from rhoplan_training.episodes.table_text import name_key
+
+_HDF5 = (".hdf5", ".h5")
+_SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".arrow", *_HDF5)
+_PAPERWORK = re.compile(r"(licen[cs]e|readme).*|.*\.(json|md|ya?ml)", re.IGNORECASE)
+# What numpy, h5py, json and polars raise for a file that is cut short, or is not what its name says.
+_DAMAGE = (
+    *(ValueError, TypeError, AttributeError, LookupError, EOFError, OSError),
+    *(zipfile.BadZipFile, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException),
+)
+
+
+def read_sources(sources: Sequence[Path], options: LogOptions, warnings: list[str]) -> list[Log]:
+    found: dict[Path, Path] = {}  # A file that is named twice would be both trained on and held out.
+    skipped: list[str] = []
+    for source in sources:
+        if not source.exists():
+            raise RhoplanError(f"{source} does not exist. A source is a file, a folder, dmc:TASK or gym:ID")
+        paths = list(_walk(source, skipped)) if source.is_dir() else [source]
+        if not paths:
+            raise RhoplanError(f"{source} has no logs: no {', '.join(_SUFFIXES)} file, and no {lerobot.INFO}")
+        for path in paths:
+            found.setdefault(path.resolve(), path)
+    if skipped:
+        warnings.append(f"Files of no known format are left out: {listing(skipped)}.")
+    logs = [log for path in found.values() for log in _read(path, options)]
+    for log in logs:
+        log.check()
+    return logs
+
+
+def _walk(folder: Path, skipped: list[str]) -> Iterator[Path]:
+    if (folder / lerobot.INFO).exists():
+        yield folder
+        return
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from _walk(path, skipped)
+        elif path.suffix.lower() in _SUFFIXES:
+            yield path
+        elif not _PAPERWORK.fullmatch(path.name):
+            skipped.append(path.name)
+
+
+def _read(path: Path, options: LogOptions) -> list[Log]:
+    suffix = path.suffix.lower()
+    if suffix in (".pkl", ".pickle", ".pt", ".npy"):
+        raise RhoplanError(f"{path}: {suffix} files are not read. Export the log as a table")
+    if path.is_file() and suffix not in (".npz", ".arrow", *_HDF5):
+        return [read_table_log(path, options)]
+    try:
+        if path.is_dir():
+            return lerobot.read_lerobot(path, options)
+        log = _read_arrays(path, suffix, options)
+    except _DAMAGE as error:
+        raise RhoplanError(f"{path} is damaged, or is not laid out as its format is: {error}") from error
+    unused = set(map(name_key, options.observation)) - {name_key(entry.name) for entry in log.observation}
+    if unused or options.action or options.reward or options.time or options.episode:
+        log.warnings.append(f"{path} is not a table, so the options that name columns do not apply to it.")
+    return [log]
+
+
+def _read_arrays(path: Path, suffix: str, options: LogOptions) -> Log:
+    start = first_bytes(path)
+    if suffix == ".npz":
+        if not start.startswith(b"PK"):
+            raise RhoplanError(f"{path} is not an npz archive. If it is a pickle, export the log as a table")
+        return imitation.read_npz(path)
+    if suffix == ".arrow":
+        if start.startswith(b"ARROW1"):
+            raise RhoplanError(f"{path} is not imitation's. If it is Minari's, save with data_format='hdf5'")
+        return imitation.read_arrow(path)
+    with h5py.File(path) as file:
+        return minari.read_minari(path, file, options) if minari.episode_groups(file) else d4rl.read_d4rl(path, file)

@@ -1,0 +1,117 @@
+"""A table's rows in time: gaps, restarts, and empty cells where topics were sampled at different moments."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rhoplan.errors import RhoplanError
+from rhoplan_training.episodes.logs.clock import period_of
+from rhoplan_training.episodes.logs.log import Values
+from rhoplan_training.episodes.logs.resample import wrap
+from rhoplan_training.episodes.table import Table
+
+_GAP_PERIODS = 3.5  # Two lost samples are bridged, and three are a gap.
+_MOST_DISORDER = 0.2  # Of the rows. Beyond this, a step back or a repeated time is not an accident.
+
+Mask = NDArray[np.bool_]
+
+
+class Timeline:
+    """Whatever is filled in or left out is added to `warnings`, with the first place where it happened."""
+
+    def __init__(
+        self,
+        table: Table,
+        name: str,
+        times: Values,
+        starts: Mask,
+        observed: Sequence[str],
+        warnings: list[str],
+    ) -> None:
+        self._table, self._name, self._times, self._warnings = table, name, times, warnings
+        steps = np.diff(times, prepend=times[0])
+        back = (steps < 0) & ~starts
+        if back.sum() > max(1, _MOST_DISORDER * len(times)):
+            raise RhoplanError(f"{table.place(int(back.argmax()), name)}: time runs backwards. Sort the rows")
+        self._note(back, name, "steps back in time start a new episode")
+        self._stretch = np.cumsum(starts | back)
+        self._periods = {column: self._period(column) for column in observed}
+        self.period_s = min(self._periods.values())
+        gaps = (steps > _GAP_PERIODS * self.period_s) & ~starts
+        self._note(gaps, name, "gaps in time start a new episode")
+        self._stretch = np.cumsum(starts | back | gaps)
+        self._last = np.diff(self._stretch, append=-1) != 0
+
+    def interpolated(self, name: str, is_angle: bool) -> Values:
+        """NaN where the column has no sample close enough on both sides."""
+        values = self._table.numbers(name)
+        empty = np.isnan(values)
+        if not self._note(empty, name, "empty cells are interpolated in time"):
+            return values
+        before, after = self._neighbours(empty)
+        span, change = self._times[after] - self._times[before], values[after] - values[before]
+        share = np.divide(self._times - self._times[before], span, out=np.zeros(len(span)), where=span > 0)
+        near = (self._stretch[before] == self._stretch[after]) & (span <= _GAP_PERIODS * self._periods[name])
+        return np.where(near, values[before] + share * (wrap(change) if is_angle else change), np.nan)
+
+    def held(self, name: str) -> Values:
+        """A command stays in force until the next. NaN before an episode's first."""
+        values = self._samples(name)
+        self._note(np.isnan(values) & ~self._last, name, "empty cells hold the action before them")
+        before, _ = self._neighbours(np.isnan(values))
+        return np.where(self._stretch[before] == self._stretch, values[before], np.nan)
+
+    def summed(self, name: str) -> Values:
+        """Rewards add up over a period, so an empty cell adds nothing, and a repeated time keeps them all."""
+        values = self._samples(name)
+        self._note(np.isnan(values) & ~self._last, name, "empty cells count as no reward")
+        moment = np.cumsum(np.append(False, ~self._superseded()[:-1]))
+        return np.bincount(moment, np.nan_to_num(values))[moment]
+
+    def usable(self, observations: Values, actions: Values) -> tuple[Mask, Mask]:
+        """The rows to keep, and which of those start an episode."""
+        unknown = np.isnan(observations).any(axis=1) | (np.isnan(actions).any(axis=1) & ~self._last)
+        repeated = self._superseded()
+        self._note(unknown & ~repeated, self._name, "rows are left out, as some column has no value near them")
+        self._note(repeated, self._name, "rows are merged into the next, which has the same time")
+        keep = ~unknown & ~repeated
+        episode = (self._stretch + np.cumsum(unknown & ~repeated))[keep]
+        return keep, np.diff(episode, prepend=-1) != 0
+
+    def _superseded(self) -> Mask:
+        return (np.diff(self._times, append=np.inf) == 0) & ~self._last
+
+    def _samples(self, name: str) -> Values:
+        values = self._table.numbers(name)
+        if np.isnan(values).all():
+            raise RhoplanError(f"{self._table.place(0, name)}: the whole column is empty")
+        return values
+
+    def _period(self, name: str) -> float:
+        rows = np.flatnonzero(~np.isnan(self._samples(name)))
+        inside = np.diff(self._stretch[rows]) == 0
+        steps, rows = np.diff(self._times[rows])[inside], rows[1:][inside]
+        if not len(steps):
+            raise RhoplanError(
+                f"{self._table.place(0, name)}: no episode has two values of this column. "
+                "Are the rows sorted by episode, then time?"
+            )
+        if not steps.any() or (steps == 0).sum() > max(1, _MOST_DISORDER * len(steps)):
+            raise RhoplanError(
+                f"{self._table.place(rows[steps == 0][0], self._name)}: {(steps == 0).sum()} rows repeat the "
+                "time before them. Save the time with more digits, or give --sample-period instead of --time"
+            )
+        return period_of(steps[steps > 0])
+
+    @staticmethod
+    def _neighbours(empty: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The nearest filled row at or before each row, and at or after it; failing that, an end row."""
+        rows = np.arange(len(empty))
+        before = np.maximum.accumulate(np.where(empty, 0, rows))
+        return before, np.minimum.accumulate(np.where(empty, rows[-1], rows)[::-1])[::-1]
+
+    def _note(self, rows: Mask, name: str, what: str) -> bool:
+        if rows.any():
+            self._warnings.append(f"{self._table.place(int(rows.argmax()), name)}: {what} ({rows.sum()} in all).")
+        return bool(rows.any())

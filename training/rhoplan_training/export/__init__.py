@@ -1,1 +1,0 @@
-"""From torch to the ONNX graphs of a bundle."""

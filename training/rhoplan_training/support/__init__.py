@@ -1,0 +1,1 @@
+"""What every kind of training needs: checkpoints, devices, seeds, progress, small networks and their graphs."""

@@ -1,0 +1,1 @@
+"""A world model, from episodes to a bundle."""

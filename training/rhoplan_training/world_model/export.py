@@ -1,0 +1,96 @@
+"""Stage 4: a world model's graphs, each checked against torch."""
+
+import copy
+from collections.abc import Mapping
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rhoplan.bundle.world_model import exit_graph
+from rhoplan.runtime.graph import Graph, RuntimeOptions
+from rhoplan_training.support.graphs import GraphBuilder, GraphSet, check_close
+from rhoplan_training.world_model.network import DEPTHS, Predictor, WorldModel
+
+# What each head reads, joined in this order. The others read z alone.
+_HEAD_INPUTS = {"reward": ("z", "action", "next_z"), "router": ("z", "action")}
+
+
+@torch.no_grad()
+def export_graphs(
+    model: WorldModel, heads: Mapping[str, nn.Module], features: Tensor, actions: Tensor
+) -> dict[str, bytes]:
+    """The graph files and their weights. `features` and `actions` are a few real rows to check them on."""
+    graphs = GraphSet()
+    z = model.encoder(features)
+    exits = model.predictor(z, actions)
+    values = {"features": features, "z": z, "action": actions, "next_z": exits[-1]}
+    checks: dict[str, tuple[tuple[str, ...], Tensor]] = {}
+
+    networks = {"encoder": model.encoder, "target_encoder": model.target_encoder, **heads}
+    for name, network in networks.items():
+        inputs = _HEAD_INPUTS.get(name, ("z",)) if name in heads else ("features",)
+        expected = network(torch.cat([values[each] for each in inputs], dim=1))
+        graph = graphs.graph(name, **{each: values[each].shape[1] for each in inputs})
+        joined = graph.op("Concat", *inputs, axis=1) if len(inputs) > 1 else inputs[0]
+        graph.finish(graph.layer(network, joined), "output", expected.shape[1])
+        checks[name] = inputs, expected
+    predictor = _without_centring(model.predictor)
+    for index, depth in enumerate(DEPTHS):
+        graph = graphs.graph(exit_graph(depth), z=model.latent, action=model.action_size)
+        hidden = _blocks(graph, predictor.blocks[:depth], _enter(graph, predictor))
+        graph.finish(graph.op("Add", "z", graph.layer(predictor.exits[index], hidden)), "next_z", model.latent)
+        checks[exit_graph(depth)] = ("z", "action"), exits[index]
+    _step_graph(graphs.graph("step", z=model.latent, action=model.action_size), predictor, model.latent)
+
+    files = graphs.files()
+    arrays = {name: value.cpu().numpy() for name, value in values.items()}
+    for name, (inputs, expected) in checks.items():
+        check_close(name, Graph(files, name, RuntimeOptions())(*(arrays[each] for each in inputs)), expected)
+    deepest_first = np.sort(np.arange(len(z)) % len(DEPTHS))[::-1].copy()
+    splits = [[np.sum(deepest_first > index), np.sum(deepest_first == index)] for index in range(len(DEPTHS) - 1)]
+    stepped = Graph(files, "step", RuntimeOptions())(arrays["z"], arrays["action"], np.array(splits, np.int64).ravel())
+    check_close("step", stepped, exits[deepest_first, np.arange(len(z))])
+    return files
+
+
+def _without_centring(trained: Predictor) -> Predictor:
+    """The same function, about 5% quicker. Only layer norms read the hidden state, so its mean can be taken out
+    of the weights that write to it, and each norm then has none to subtract.
+    """
+    predictor = copy.deepcopy(trained)
+    for writer in (predictor.enter, *(cast(nn.Sequential, block)[-1] for block in predictor.blocks)):
+        for parameter in writer.parameters():
+            parameter.sub_(parameter.mean(dim=0))
+    for reader in cast(list[nn.Sequential], [*predictor.blocks, *predictor.exits]):
+        norm, linear = cast(nn.LayerNorm, reader[0]), cast(nn.Linear, reader[1])
+        linear.bias.add_(linear.weight @ norm.bias)
+        reader[0] = nn.RMSNorm(norm.normalized_shape[0], norm.eps)
+        reader[0].weight = norm.weight
+    return predictor
+
+
+def _step_graph(graph: GraphBuilder, predictor: Predictor, latent: int) -> None:
+    """Every exit in one graph. Rows come deepest first; `splits` has, for each shallow exit, how many go on and
+    how many leave there. Rows that have left cost nothing more.
+    """
+    shallow = len(DEPTHS) - 1
+    splits = graph.ops("Split", [graph.integer_input("splits", 2 * shallow)], shallow, num_outputs=shallow)
+    hidden, changes = _enter(graph, predictor), []
+    for index, (start, depth) in enumerate(zip((0, *DEPTHS), DEPTHS, strict=False)):
+        hidden = leaving = _blocks(graph, predictor.blocks[start:depth], hidden)
+        if index < shallow:
+            hidden, leaving = graph.ops("Split", [hidden, splits[index]], 2)
+        changes.append(graph.layer(predictor.exits[index], leaving))
+    graph.finish(graph.op("Add", "z", graph.op("Concat", *reversed(changes), axis=0)), "next_z", latent)
+
+
+def _enter(graph: GraphBuilder, predictor: Predictor) -> str:
+    return graph.layer(predictor.enter, graph.op("Concat", "z", graph.layer(predictor.embed_action, "action"), axis=1))
+
+
+def _blocks(graph: GraphBuilder, blocks: nn.ModuleList, hidden: str) -> str:
+    for block in blocks:
+        hidden = graph.op("Add", hidden, graph.layer(block, hidden))
+    return hidden

@@ -1,0 +1,68 @@
+"""The encoder, its slow copy, and the predictor with an exit after every second block."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from rhoplan_training.config import ModelConfig
+from rhoplan_training.support.layers import mlp
+
+DEPTHS = (2, 4, 6, 8, 10, 12)
+
+MakeEncoder = Callable[[int, int], nn.Sequential]  # From its width and the latent's size.
+
+
+class Predictor(nn.Module):
+    def __init__(self, latent: int, width: int, action_size: int, action_embedding: int) -> None:
+        super().__init__()
+        self.embed_action = nn.Linear(action_size, action_embedding)
+        self.enter = nn.Linear(latent + action_embedding, width)
+        # ReLU, because onnxruntime folds it into the matrix product before it.
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), _zeroed(2 * width, width))
+            for _ in range(DEPTHS[-1])
+        )
+        # Exits predict a change in z, and start at none: an untrained model is the persistence baseline.
+        self.exits = nn.ModuleList(nn.Sequential(nn.LayerNorm(width), _zeroed(width, latent)) for _ in DEPTHS)
+
+    def forward(self, z: Tensor, action: Tensor, *, shallow: bool = True, bfloat16: bool = False) -> Tensor:
+        """The next latent from every exit, (exits, rows, latent), or from the deepest alone, (1, rows, latent)."""
+        hidden = self.enter(torch.cat([z, self.embed_action(action)], dim=-1))
+        changes = []
+        for depth, block in enumerate(self.blocks, start=1):
+            # The sum stays in float32: rounding it would put a floor under the errors that ρ compares.
+            with torch.autocast(z.device.type, torch.bfloat16, enabled=bfloat16):
+                hidden = hidden + block(hidden)
+            if depth == DEPTHS[-1] or (shallow and depth in DEPTHS):
+                changes.append(self.exits[DEPTHS.index(depth)](hidden))
+        return z + torch.stack(changes)
+
+
+class WorldModel(nn.Module):
+    def __init__(
+        self, features: int, action_size: int, config: ModelConfig, encoder: MakeEncoder | None = None
+    ) -> None:
+        """The encoder is an MLP, unless another is given."""
+        super().__init__()
+        config = config.sized(features)
+        assert config.latent and config.width
+        self.features, self.action_size, self.latent = features, action_size, config.latent
+        sizes = config.encoder_width, config.latent
+        self.encoder = encoder(*sizes) if encoder else mlp(features, *sizes, layers=1)
+        self.target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
+        self.predictor = Predictor(config.latent, config.width, action_size, config.action_embedding)
+
+    @torch.no_grad()
+    def follow(self, momentum: float) -> None:
+        """Move the target encoder towards the encoder."""
+        for slow, fast in zip(self.target_encoder.parameters(), self.encoder.parameters(), strict=True):
+            slow.lerp_(fast, 1 - momentum)
+
+
+def _zeroed(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
