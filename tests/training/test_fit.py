@@ -4,6 +4,8 @@ import torch
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface, Normalisation
+from rhoplan.runtime.exits import Exits
+from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_training.config import make_config
 from rhoplan_training.episodes import collect
 from rhoplan_training.explorer.network import Explorer, ExplorerTrainer
@@ -12,10 +14,11 @@ from rhoplan_training.support import checkpoint
 from rhoplan_training.support.graphs import count_macs
 from rhoplan_training.world_model import fit
 from rhoplan_training.world_model.export import export_graphs
-from rhoplan_training.world_model.network import WorldModel
+from rhoplan_training.world_model.network import DEPTHS, WorldModel
 from rhoplan_training.world_model.windows import Windows
 
 SMOKE = make_config("smoke", {"fit": {"steps": 8}})
+WHOLE = SMOKE.model.model_copy(update={"exits": "whole"})
 INTERFACE = Interface(observation=(Entry(name="x"),), action_low=(-1,), action_high=(1,))
 
 
@@ -76,6 +79,26 @@ def test_first_step_only_changes_the_shallow_terms_alone(windows):
     assert ablated["latent"] == pytest.approx(standard["latent"])
     for name in ("deep_supervision", "distillation"):
         assert ablated[name] == pytest.approx(single[name]) and ablated[name] != pytest.approx(standard[name])
+
+
+def test_summing_makes_the_shallow_terms_five_times_as_large(windows):
+    model, batch = WorldModel(1, 1, WHOLE), windows.batch(0, 0, 16, 4)
+    averaged, summed = (
+        fit.loss_terms(model, torch.nn.ModuleDict(), batch, SMOKE.fit.model_copy(update={"shallow_losses": how}))
+        for how in ("mean", "sum")
+    )
+    ratios = {name: (summed[name] / averaged[name]).item() for name in averaged}
+    assert ratios == pytest.approx(dict.fromkeys(averaged, 1) | {"deep_supervision": 5, "distillation": 5})
+
+
+def test_exits_that_predict_the_whole_latent_export_without_adding_z():
+    model = WorldModel(1, 1, WHOLE).requires_grad_(False)
+    for depth, each in zip(DEPTHS, model.predictor.exits, strict=True):
+        each[1].weight.zero_()
+        each[1].bias.fill_(depth)
+    exits = Exits(export_graphs(model, {}, torch.randn(8, 1), torch.rand(8, 1)), RuntimeOptions())
+    for depth in DEPTHS:
+        assert (exits.step(np.ones((3, 8), "f4"), np.ones((3, 1), "f4"), depth) == depth).all()
 
 
 def test_a_killed_fit_resumes_to_the_same_weights(windows, tmp_path, monkeypatch):

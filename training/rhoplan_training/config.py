@@ -11,6 +11,11 @@ from rhoplan.bundle.interface import Record
 from rhoplan.errors import RhoplanError, explain, quote
 
 
+def _added(default: Any) -> Any:
+    """A setting that earlier releases lacked. Its default is not stored, so their checkpoints keep their names."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class ExplorerConfig(Record):
     actor_width: PositiveInt = 128
     critic_width: PositiveInt = 256
@@ -38,6 +43,8 @@ class ModelConfig(Record):
     latent: PositiveInt | None = None
     encoder_width: PositiveInt = 128
     action_embedding: PositiveInt = 32
+    exits: Literal["change", "whole"] = _added("change")  # What an exit predicts: a change in the latent, or all of it.
+    standardise: bool = _added(True)  # False gives the encoder observations in the robot's own units.
 
     def sized(self, features: int) -> Self:
         width, latent = (64, 32) if features <= 12 else (128, 64)
@@ -55,6 +62,7 @@ class FitConfig(Record):
     weight_decay: NonNegativeFloat = 1e-4
     target_momentum: float = Field(0.99, ge=0, lt=1)
     distillation_weight: NonNegativeFloat = 0.5
+    shallow_losses: Literal["mean", "sum"] = _added("mean")  # Over the five shallow exits.
     variance_weight: NonNegativeFloat = 0.1
     covariance_weight: NonNegativeFloat = 0.001
     decoder_weight: NonNegativeFloat = 1.0

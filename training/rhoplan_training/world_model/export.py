@@ -40,7 +40,7 @@ def export_graphs(
     for index, depth in enumerate(DEPTHS):
         graph = graphs.graph(exit_graph(depth), z=model.latent, action=model.action_size)
         hidden = _blocks(graph, predictor.blocks[:depth], _enter(graph, predictor))
-        graph.finish(graph.op("Add", "z", graph.layer(predictor.exits[index], hidden)), "next_z", model.latent)
+        graph.finish(_next(graph, predictor, graph.layer(predictor.exits[index], hidden)), "next_z", model.latent)
         checks[exit_graph(depth)] = ("z", "action"), exits[index]
     _step_graph(graphs.graph("step", z=model.latent, action=model.action_size), predictor, model.latent)
 
@@ -83,11 +83,15 @@ def _step_graph(graph: GraphBuilder, predictor: Predictor, latent: int) -> None:
         if index < shallow:
             hidden, leaving = graph.ops("Split", [hidden, splits[index]], 2)
         changes.append(graph.layer(predictor.exits[index], leaving))
-    graph.finish(graph.op("Add", "z", graph.op("Concat", *reversed(changes), axis=0)), "next_z", latent)
+    graph.finish(_next(graph, predictor, graph.op("Concat", *reversed(changes), axis=0)), "next_z", latent)
 
 
 def _enter(graph: GraphBuilder, predictor: Predictor) -> str:
     return graph.layer(predictor.enter, graph.op("Concat", "z", graph.layer(predictor.embed_action, "action"), axis=1))
+
+
+def _next(graph: GraphBuilder, predictor: Predictor, output: str) -> str:
+    return graph.op("Add", "z", output) if predictor.kept else output
 
 
 def _blocks(graph: GraphBuilder, blocks: nn.ModuleList, hidden: str) -> str:

@@ -32,15 +32,17 @@ def loss_terms(model: WorldModel, probes: nn.ModuleDict, batch: Batch, config: F
         if supervised:
             shallow.append(exits[:-1])
     rollout, early = torch.stack(latents), torch.stack(shallow, dim=1)  # early: (exits, steps, rows, latent)
-    steps = len(shallow)
+    steps, exits_weight = len(shallow), len(early) if config.shallow_losses == "sum" else 1
 
     centred = latents[0] - latents[0].mean(dim=0)
     covariance = centred.T @ centred / (len(centred) - 1)
     variance = covariance.diagonal()
     terms = {
         "latent": mse(rollout[1:], targets, batch.valid),
-        "deep_supervision": mse(early, targets[:steps], batch.valid[:steps]),
-        "distillation": config.distillation_weight * mse(early, rollout[1 : steps + 1].detach(), batch.valid[:steps]),
+        "deep_supervision": exits_weight * mse(early, targets[:steps], batch.valid[:steps]),
+        "distillation": exits_weight
+        * config.distillation_weight
+        * mse(early, rollout[1 : steps + 1].detach(), batch.valid[:steps]),
         "variance": config.variance_weight * torch.relu(1 - (variance + 1e-4).sqrt()).mean(),
         "covariance": config.covariance_weight * (covariance.square().sum() - variance.square().sum()) / model.latent,
     }

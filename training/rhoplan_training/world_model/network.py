@@ -15,8 +15,12 @@ MakeEncoder = Callable[[int, int], nn.Sequential]  # From its width and the late
 
 
 class Predictor(nn.Module):
-    def __init__(self, latent: int, width: int, action_size: int, action_embedding: int) -> None:
+    kept: Tensor  # How much of z is added to an exit's output: 1 or 0. A tensor, so that stacked models may differ.
+
+    def __init__(self, latent: int, width: int, action_size: int, action_embedding: int, whole: bool = False) -> None:
+        """With `whole`, an exit predicts the next latent itself, and otherwise the change in it."""
         super().__init__()
+        self.register_buffer("kept", torch.tensor(float(not whole)), persistent=False)
         self.embed_action = nn.Linear(action_size, action_embedding)
         self.enter = nn.Linear(latent + action_embedding, width)
         # ReLU, because onnxruntime folds it into the matrix product before it.
@@ -24,20 +28,21 @@ class Predictor(nn.Module):
             nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), _zeroed(2 * width, width))
             for _ in range(DEPTHS[-1])
         )
-        # Exits predict a change in z, and start at none: an untrained model is the persistence baseline.
-        self.exits = nn.ModuleList(nn.Sequential(nn.LayerNorm(width), _zeroed(width, latent)) for _ in DEPTHS)
+        # A change starts at none, so that an untrained model is the persistence baseline.
+        read = nn.Linear if whole else _zeroed
+        self.exits = nn.ModuleList(nn.Sequential(nn.LayerNorm(width), read(width, latent)) for _ in DEPTHS)
 
     def forward(self, z: Tensor, action: Tensor, *, shallow: bool = True, bfloat16: bool = False) -> Tensor:
         """The next latent from every exit, (exits, rows, latent), or from the deepest alone, (1, rows, latent)."""
         hidden = self.enter(torch.cat([z, self.embed_action(action)], dim=-1))
-        changes = []
+        outputs = []
         for depth, block in enumerate(self.blocks, start=1):
             # The sum stays in float32: rounding it would put a floor under the errors that ρ compares.
             with torch.autocast(z.device.type, torch.bfloat16, enabled=bfloat16):
                 hidden = hidden + block(hidden)
             if depth == DEPTHS[-1] or (shallow and depth in DEPTHS):
-                changes.append(self.exits[DEPTHS.index(depth)](hidden))
-        return z + torch.stack(changes)
+                outputs.append(self.exits[DEPTHS.index(depth)](hidden))
+        return self.kept * z + torch.stack(outputs)
 
 
 class WorldModel(nn.Module):
@@ -52,7 +57,9 @@ class WorldModel(nn.Module):
         sizes = config.encoder_width, config.latent
         self.encoder = encoder(*sizes) if encoder else mlp(features, *sizes, layers=1)
         self.target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
-        self.predictor = Predictor(config.latent, config.width, action_size, config.action_embedding)
+        self.predictor = Predictor(
+            config.latent, config.width, action_size, config.action_embedding, config.exits == "whole"
+        )
 
     @torch.no_grad()
     def follow(self, momentum: float) -> None:

@@ -58,7 +58,7 @@ class Pipeline:
 
     @cached_property
     def normalisation(self) -> Normalisation:
-        return normalisation_of(self.dataset)
+        return normalisation_of(self.dataset, self.config.model.standardise)
 
     @property
     def twins(self) -> list[tuple[int, int]]:

@@ -24,9 +24,10 @@ class Batch(NamedTuple):
     valid: Tensor
 
 
-def normalisation_of(dataset: Dataset) -> Normalisation:
-    features = [dataset.interface.features(episode.observations) for episode in dataset.train]
-    return Normalisation.of(np.concatenate(features))
+def normalisation_of(dataset: Dataset, standardise: bool = True) -> Normalisation:
+    features = np.concatenate([dataset.interface.features(episode.observations) for episode in dataset.train])
+    size = features.shape[1]
+    return Normalisation.of(features) if standardise else Normalisation(mean=(0,) * size, scale=(1,) * size)
 
 
 class Timeline(ABC):
