@@ -70,7 +70,7 @@ class Pipeline:
     def fitted(self, k: int, seed: int) -> WorldModel:
         if (k, seed) not in self._models:
             settings = self.config.fit.model_copy(update={"k": k})
-            self._models[k, seed] = fit(self._windows, self.config.model, settings, seed, self._fit_file(k, seed))
+            self._models[k, seed] = fit(self._windows, self.config.model, settings, seed, self.fit_file(k, seed))
         return self._models[k, seed]
 
     @cached_property
@@ -140,7 +140,7 @@ class Pipeline:
     def provenance(self) -> Provenance:
         stages = {
             "collect": [self._collected / EXPLORER_FILE],
-            "fit": [self._fit_file(*twin) for twin in self.twins],
+            "fit": [self.fit_file(*twin) for twin in self.twins],
             "heads": list(self._heads_folder.glob("*.safetensors")),
         }
         return Provenance(
@@ -172,9 +172,9 @@ class Pipeline:
 
     @property
     def _heads_folder(self) -> Path:
-        return self.folder / f"heads-{stage_key(self._fit_file(*self.twins[0]).name, self.config.heads)}"
+        return self.folder / f"heads-{stage_key(self.fit_file(*self.twins[0]).name, self.config.heads)}"
 
-    def _fit_file(self, k: int, seed: int) -> Path:
+    def fit_file(self, k: int, seed: int) -> Path:
         key = stage_key(self._digest, self.config.model, self.config.fit.model_copy(update={"k": k}))
         return self.folder / f"fit-k{k}-seed{seed}-{key}.safetensors"
 
