@@ -71,8 +71,10 @@ def test_first_step_only_changes_the_shallow_terms_alone(windows):
         torch.nn.init.normal_(parameter, std=0.2)
 
     def terms(k, first_only):
-        config = SMOKE.fit.model_copy(update={"deep_sup_first_step_only": first_only})
-        found = fit.loss_terms(model, torch.nn.ModuleDict(), windows.batch(0, 0, 16, k), config)
+        config = SMOKE.fit.model_copy(update={"k": k, "deep_sup_first_step_only": first_only})
+        found = fit.loss_terms(
+            model, torch.nn.ModuleDict(), windows.batch(0, 0, 16, k), fit.LossWeights.of(config, "cpu")
+        )
         return {name: value.item() for name, value in found.items()}
 
     ablated, standard, single = terms(4, True), terms(4, False), terms(1, False)
@@ -84,8 +86,8 @@ def test_first_step_only_changes_the_shallow_terms_alone(windows):
 def test_summing_makes_the_shallow_terms_five_times_as_large(windows):
     model, batch = WorldModel(1, 1, WHOLE), windows.batch(0, 0, 16, 4)
     averaged, summed = (
-        fit.loss_terms(model, torch.nn.ModuleDict(), batch, SMOKE.fit.model_copy(update={"shallow_losses": how}))
-        for how in ("mean", "sum")
+        fit.loss_terms(model, torch.nn.ModuleDict(), batch, fit.LossWeights.of(config, "cpu"))
+        for config in (SMOKE.fit, SMOKE.fit.model_copy(update={"shallow_losses": "sum"}))
     )
     ratios = {name: (summed[name] / averaged[name]).item() for name in averaged}
     assert ratios == pytest.approx(dict.fromkeys(averaged, 1) | {"deep_supervision": 5, "distillation": 5})

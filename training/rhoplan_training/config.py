@@ -11,9 +11,9 @@ from rhoplan.bundle.interface import Record
 from rhoplan.errors import RhoplanError, explain, quote
 
 
-def _added(default: Any) -> Any:
+def _added(default: Any, **limits: Any) -> Any:
     """A setting that earlier releases lacked. Its default is not stored, so their checkpoints keep their names."""
-    return Field(default, exclude_if=lambda value: value == default)
+    return Field(default, exclude_if=lambda value: value == default, **limits)
 
 
 class ExplorerConfig(Record):
@@ -62,6 +62,7 @@ class FitConfig(Record):
     weight_decay: NonNegativeFloat = 1e-4
     target_momentum: float = Field(0.99, ge=0, lt=1)
     distillation_weight: NonNegativeFloat = 0.5
+    checkpoints: int = _added(1, ge=1, le=20)  # Weights are kept at so many last steps, 2% of the run apart.
     shallow_losses: Literal["mean", "sum"] = _added("mean")  # Over the five shallow exits.
     variance_weight: NonNegativeFloat = 0.1
     covariance_weight: NonNegativeFloat = 0.001

@@ -59,6 +59,12 @@ def train_heads(
     return trainer.heads
 
 
+def ridge_probe(model: WorldModel, windows: Windows) -> nn.Sequential:
+    head = nn.Sequential(nn.Linear(model.latent, windows.frame_size)).to(windows.features.device)
+    _Trainer(model, windows, None, HeadsConfig()).probe(head)
+    return head.requires_grad_(False)
+
+
 def ridge_reward(model: WorldModel, windows: Windows) -> nn.Sequential:
     head = nn.Sequential(nn.Linear(2 * model.latent + model.action_size, 1)).to(windows.features.device)
     _Trainer(model, windows, None, HeadsConfig(reward="ridge")).reward(head)

@@ -30,6 +30,10 @@ def normalisation_of(dataset: Dataset, standardise: bool = True) -> Normalisatio
     return Normalisation.of(features) if standardise else Normalisation(mean=(0,) * size, scale=(1,) * size)
 
 
+def draw(seed: int, step: int, size: int, starts: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, step]).integers(starts, size=size)
+
+
 class Timeline(ABC):
     """One row an observation. The last row of each episode has no action, and is never in `starts`."""
 
@@ -56,7 +60,10 @@ class Timeline(ABC):
 
     def batch(self, seed: int, step: int, size: int, k: int) -> Batch:
         """The windows' starts depend on the seed and step alone, so twins see the same data in the same order."""
-        picks = np.random.default_rng([seed, step]).integers(len(self.starts), size=size)
+        return self.batch_at(draw(seed, step, size, len(self.starts)), k)
+
+    def batch_at(self, picks: NDArray[np.int64], k: int) -> Batch:
+        """`picks` are places in `starts`."""
         starts = self.starts[torch.from_numpy(picks)]
         ahead = torch.arange(k + 1, device=starts.device)[:, None]
         remaining = self._remaining[starts]
