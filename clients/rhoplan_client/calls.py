@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rhoplan_client.controller import Controller, Observation
-from rhoplan_client.results import Diagnosis, Inference, ModelInfo, Plan
+from rhoplan_client.controller import Controller
+from rhoplan_client.errors import Unavailable
+from rhoplan_client.past import Observation, is_finite
+from rhoplan_client.results import Diagnosis, Inference, ModelInfo, Plan, T
 
 
 class Calls(ABC):
@@ -23,7 +25,7 @@ class Calls(ABC):
         **fields: Any,
     ) -> Plan:
         """`fields` are those of `POST /plan`, such as `preset`, `warm_start` and `seed`. Arrays are welcome."""
-        return Plan.from_json(self._plan(_body(observation=observation, model=model, **fields), timeout_s))
+        return _read(Plan, self._plan(_body(observation=observation, model=model, **fields), timeout_s))
 
     def diagnose(
         self,
@@ -37,14 +39,25 @@ class Calls(ABC):
         keyed = episodes and [
             each if isinstance(each, Mapping) else {"observations": each[0], "actions": each[1]} for each in episodes
         ]
-        return Diagnosis.from_json(self._diagnose(_body(model=model, horizon=horizon, space=space, episodes=keyed)))
+        return _read(Diagnosis, self._diagnose(_body(model=model, horizon=horizon, space=space, episodes=keyed)))
 
     def infer(self, inputs: ArrayLike, model: str | None = None, **fields: Any) -> Inference:
         """`fields` are those of `POST /infer`: `tol` or `steps`, and its options."""
-        return Inference.from_json(self._infer(_body(inputs=inputs, model=model, **fields)))
+        return _read(Inference, self._infer(_body(inputs=inputs, model=model, **fields)))
 
     def models(self) -> list[ModelInfo]:
-        return [ModelInfo.from_json(each) for each in self._models()]
+        return [_read(ModelInfo, each) for each in self._models()]
+
+    def _bounds(self, model: str | None, timeout_s: float | None = None) -> tuple[list[float], list[float]]:
+        """The lowest and highest actions of a model, or of the default one. For the controller."""
+        info = _read(ModelInfo, self._model(model, timeout_s))
+        if not (info.action_low and info.action_high and is_finite([info.action_low, info.action_high])):
+            raise Unavailable("the server's description of the model has no bounds for its actions")
+        return info.action_low, info.action_high
+
+    def _model(self, name: str | None, timeout_s: float | None) -> dict[str, Any]:
+        """Where there is only one."""
+        return self._models()[0]
 
     def controller(self, model: str | None = None, **options: Any) -> Controller:
         """See `Controller` for the options."""
@@ -61,6 +74,14 @@ class Calls(ABC):
 
     @abstractmethod
     def _models(self) -> list[dict[str, Any]]: ...
+
+
+def _read(kind: type[T], raw: dict[str, Any]) -> T:
+    try:
+        return kind.from_json(raw)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+        raise Unavailable(f"the reply is not a rhoplan server's {kind.__name__}: {cause}") from error
 
 
 def _body(**fields: Any) -> dict[str, Any]:

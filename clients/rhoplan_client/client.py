@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import time
 from typing import Any
 
 import httpx
 
 from rhoplan_client.calls import Calls
 from rhoplan_client.errors import RequestError, RhoplanError, Timeout, Unavailable
+from rhoplan_client.exchange import exchange
 
 
 class Client(Calls):
-    """Keeps its connection alive between calls. `api_key` defaults to RHOPLAN_API_KEY."""
+    """Keeps its connection alive between calls. `api_key` defaults to RHOPLAN_API_KEY.
+
+    `timeout_s` limits each call as a whole: finding the host, connecting, sending, and the last byte of the reply.
+    """
 
     def __init__(
         self,
@@ -23,15 +29,18 @@ class Client(Calls):
         timeout_s: float = 30.0,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
+        self._url, self._timeout_s = re.sub(r"[^/]*@", "", url), timeout_s  # For messages, so without a password.
         if not url.lower().startswith(("http://", "https://")):
-            raise RhoplanError(f"{url!r} is not a server's URL; expected one like http://127.0.0.1:8000")
-        key = api_key or os.environ.get("RHOPLAN_API_KEY")
+            raise RhoplanError(f"{self._url!r} is not a server's URL; expected one like http://127.0.0.1:8000")
+        # A key read from a file ends in a newline, and httpx would print the whole header as it refused that.
+        key = (api_key or os.environ.get("RHOPLAN_API_KEY", "")).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise RhoplanError("the API key holds a line break or a character that is not ASCII")
         headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
-        self._url, self._timeout_s = url, timeout_s
         try:
             self._http = httpx.Client(base_url=url, headers=headers, transport=transport)
         except httpx.InvalidURL as error:
-            raise RhoplanError(f"{url!r} is not a server's URL: {error}") from error
+            raise RhoplanError(f"{self._url!r} is not a server's URL: {error}") from error
 
     def close(self) -> None:
         self._http.close()
@@ -52,21 +61,33 @@ class Client(Calls):
         return self._send("POST", "/infer", body)
 
     def _models(self) -> list[dict[str, Any]]:
-        return self._send("GET", "/models", {})["models"]
+        return self._catalog(None)["models"]
+
+    def _model(self, name: str | None, timeout_s: float | None) -> dict[str, Any]:
+        catalog = self._catalog(timeout_s)
+        return next((each for each in catalog["models"] if each.get("name") == (name or catalog.get("default"))), {})
+
+    def _catalog(self, timeout_s: float | None) -> dict[str, Any]:
+        reply = self._send("GET", "/models", {}, timeout_s)
+        if not isinstance(reply.get("models"), list) or not all(isinstance(each, dict) for each in reply["models"]):
+            raise Unavailable(f"{self._url}/models answered, but not as a rhoplan server would")
+        return reply
 
     def _send(self, method: str, path: str, fields: dict[str, Any], timeout_s: float | None = None) -> dict[str, Any]:
         timeout_s = self._timeout_s if timeout_s is None else timeout_s
+        deadline = None if timeout_s is None else time.perf_counter() + timeout_s
         # NaN is sent as it is, so that the server's answer says which value it was.
         content, params = (json.dumps(fields), None) if method == "POST" else (None, fields)
+        request = self._http.build_request(method, path, content=content, params=params, timeout=timeout_s)
         try:
-            response = self._http.request(method, path, content=content, params=params, timeout=timeout_s)
+            response, body = exchange(self._http, request, deadline)
         except httpx.TimeoutException as error:
-            raise Timeout(f"{self._url} did not answer {path} within {timeout_s:g} s") from error
+            raise Timeout(f"{self._url} did not answer {path} within {timeout_s:.3g} s") from error
         except httpx.RequestError as error:
             raise Unavailable(f"cannot reach {self._url}: {error}") from error
         try:
-            reply = response.json()
-        except ValueError:
+            reply = json.loads(body)
+        except (ValueError, RecursionError):
             reply = None  # A proxy's error page, or some other server.
         status = response.status_code
         if response.is_success and isinstance(reply, dict):

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections import deque
-from collections.abc import Mapping
-from typing import Any, Literal, Protocol
+import math
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rhoplan_client.errors import PlanExhausted, Unavailable
+from rhoplan_client.errors import BadSetting, Infeasible, PlanExhausted, RequestError, Unavailable
+from rhoplan_client.following import LONGEST_HORIZON, Course
+from rhoplan_client.limits import LIMIT_FIELDS, Limits, as_action
+from rhoplan_client.past import LONGEST_HISTORY, Decision, Observation, Past
+from rhoplan_client.recording import Arrival, Recorder
 from rhoplan_client.results import Plan
 
-Observation = ArrayLike | Mapping[str, ArrayLike]
+Status = Literal["planned", "infeasible", "replayed", "fallback", "late"]
+OnInfeasible = Literal["play", "fallback", "raise"]
 
-_HISTORY = 8  # Observations remembered: no bundle stacks more.
+_TARGETS = ("goal", "reference")
+_START = ("history", "past_actions", "adaptation")  # Given to the constructor, they are true of one moment only.
+# What the controller remembers for the server's sake, and can do without if the server refuses it.
+_MEMORY = (*_START, "warm_start")
 
 _log = logging.getLogger("rhoplan_client")
 
@@ -26,18 +38,20 @@ class Planner(Protocol):
 
 
 class Controller:
-    """Call `act` once a decision. It sends the warm start, history and previous action for you.
+    """Call `act` once a decision. It sends the warm start, history, past actions and adaptation for you.
 
-    If a reply fails or takes more than `timeout_s`, it plays the rest of its last plan. When that runs out it
-    returns `fallback`, or raises PlanExhausted if there is none. A refused request always raises.
+    If a reply fails, takes more than `timeout_s` or holds no searched plan, it plays the rest of its last plan. When
+    that runs out it returns `fallback`. With none, it plays a reply that came, or else raises PlanExhausted. A
+    refused request always raises.
 
     `delay` is how many decisions pass between an `act` and the start of the action that it returned. The actions
     in between are sent as `pending_actions`; until there are that many, the robot is taken to be running `idle`.
+    `on_infeasible` is what to do with a plan that breaks a constraint. `record` is a folder to write episodes in.
     Other keywords, such as `preset` and `max_action_change`, go into every request. With a `seed`, the n-th
-    request since `reset` has `seed + n`.
+    decision since `reset` has `seed + n`.
 
-    After each `act`, `status` is "planned", "replayed" or "fallback"; `last_plan` is the latest reply, and
-    `last_error` is why this decision had none.
+    After each `act`, `status` says where the action came from; `last_plan` is the latest reply, and `last_error`
+    is why this decision had none.
     """
 
     def __init__(
@@ -50,57 +64,241 @@ class Controller:
         delay: int = 0,
         idle: ArrayLike | None = None,
         seed: int | None = None,
+        on_infeasible: OnInfeasible = "play",
+        record: str | os.PathLike[str] | None = None,
         **fields: Any,
     ) -> None:
+        if delay < 0:
+            raise BadSetting(f"delay is a number of decisions, 0 or more, not {delay}")
         if delay and idle is None:
-            raise ValueError("delay needs idle: the action that the robot runs until the first planned one arrives")
-        self._planner, self._model, self._fallback = planner, model, fallback
-        self._delay, self._idle, self._seed = delay, idle, seed
-        self._fields = fields if timeout_s is None else {**fields, "timeout_s": timeout_s}
+            raise BadSetting("delay needs idle: the action that the robot runs until the first planned one arrives")
+        if on_infeasible not in get_args(OnInfeasible):
+            raise BadSetting(f"on_infeasible is one of {', '.join(get_args(OnInfeasible))}, not {on_infeasible!r}")
+        if on_infeasible == "fallback" and fallback is None:
+            raise BadSetting('on_infeasible="fallback" needs a fallback')
+        self._planner, self._model, self._delay, self._seed = planner, model, delay, seed
+        self._fallback = None if fallback is None else as_action(fallback, "fallback")
+        self._idle = as_action(idle, "idle") if delay and idle is not None else None
+        self._on_infeasible = on_infeasible
+        self._fields = _given({**fields, "timeout_s": timeout_s})
+        # What replies have shown of the server and its model. It outlasts an episode.
+        self._history_rows = LONGEST_HISTORY
+        self._server_takes_past = self._sizes_fit = False
+        self._horizons: dict[str, int] = {}
+        self._model_bounds: tuple[list[float], list[float]] | None = None
+        self._recorder: Recorder | None = None
         self.reset()
+        if record is not None:
+            if not hasattr(planner, "models"):
+                raise BadSetting("record needs a planner that can describe its models, as Client and rhoplan.load can")
+            self._recorder = Recorder(Path(record).expanduser(), planner.models, model)
 
     def reset(self) -> None:
-        """Forget the episode."""
-        self.status: Literal["planned", "replayed", "fallback"] | None = None
+        """Forget the episode, with its trajectory and adaptation, and write out what is recorded of it."""
+        self.status: Status | None = None
         self.last_plan: Plan | None = None
         self.last_error: Unavailable | None = None
         self._rest: list[NDArray[np.float64]] = []
-        self._history: deque[Observation] = deque(maxlen=_HISTORY)
-        self._pending: deque[ArrayLike | None] = deque([self._idle] * self._delay, maxlen=self._delay)
-        self._previous = self._fields.get("previous_action")
+        self._past = Past(self._delay, self._idle)
+        self._course: Course | None = None
+        self._adaptation: Any = None
+        self._reward: float | None = None
+        self._warned_unfamiliar = False
         self._decisions = 0
+        if self._recorder:
+            self._recorder.flush()
 
-    def act(self, observation: Observation, goal: Observation | None = None) -> NDArray[np.float64]:
-        """The action to hold for the model's `action_repeat` steps."""
+    def close(self) -> None:
+        """Write out and stop the recording. The client stays open."""
+        recorder, self._recorder = self._recorder, None
+        if recorder:
+            recorder.close()
+
+    def __enter__(self) -> Controller:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def follow(self, rows: Iterable[Observation] | None) -> None:
+        """Track a trajectory from the next `act` on, in place of any standing goal. None stops.
+
+        Each row is shaped like a goal. Row k is the target for k + 1 decisions after that `act`; the last one holds.
+        """
+        self._course = None if rows is None else Course(rows, self._decisions)
+
+    def act(self, observation: Observation, goal: Observation | None = None, **fields: Any) -> NDArray[np.float64]:
+        """The action to hold for the model's `action_repeat` steps. `goal` and `fields` are for this decision only."""
+        started, once = time.perf_counter(), _given({"goal": goal, **fields})
+        decided, self.last_error = None, None
+        try:
+            if "previous_action" in once:
+                self._past.correct(as_action(once["previous_action"], "previous_action"))
+            self._record(observation)
+            request = self._request(once)
+            try:
+                plan = self._accept(self._ask(observation, request, once, started), request)
+            except Unavailable as error:
+                plan, self.last_error = None, error
+            decided = self._decide(plan, request)
+            return decided.action.copy()
+        finally:
+            if decided is None:
+                self._rest = []  # The robot has left the plan, so the rest of it must never be replayed.
+            self._past.add(observation, decided)
+            self._decisions += 1
+
+    def earned(self, reward: float) -> None:
+        """For the recording: the reward since the last `act`."""
+        self._reward = float(reward) if math.isfinite(reward) else None
+
+    def finish(self, observation: Observation, *, terminated: bool = False) -> None:
+        """Record an episode's last observation, and `reset`. `terminated` means that nothing can follow it."""
+        self._record(observation, bool(terminated))
+        self.reset()
+
+    def _record(self, observation: Observation, terminated: bool = False) -> None:
+        if self._recorder:
+            self._recorder.add(Arrival(copy.deepcopy(observation), self._past.running, self._reward, terminated))
+        self._reward = None
+
+    def _request(self, once: dict[str, Any]) -> dict[str, Any]:
+        """This call's fields, over what the controller carries, over the constructor's."""
+        retargeted = any(name in once for name in _TARGETS)
+        outdated = (_TARGETS if retargeted or self._course else ()) + (_START if self._decisions else ())
+        standing = {name: value for name, value in self._fields.items() if name not in outdated}
+        history, ran = self._past.latest(self._history_rows)
         carried = {
-            "goal": goal,
             "warm_start": self._rest or None,
-            "history": self._earlier() or None,
-            "previous_action": self._previous,
-            "pending_actions": list(self._pending) or None,
+            "history": history or None,
+            "previous_action": self._past.newest.action if self._decisions and self._past.newest else None,
+            "pending_actions": [each.action for each in self._past.pending] or None,
             "seed": None if self._seed is None else self._seed + self._decisions,
         }
-        fields = {**self._fields, **{name: value for name, value in carried.items() if value is not None}}
-        try:
-            self.last_plan = self._planner.plan(observation, self._model, **fields)
-            self._rest, self.status, self.last_error = list(self.last_plan.actions), "planned", None
-        except Unavailable as error:
-            self.last_error = error
-            if self._rest:
-                self.status = "replayed"
-            elif self._fallback is not None:
-                self._rest, self.status = [np.array(self._fallback, dtype=np.float64, ndmin=1)], "fallback"
-            else:
-                self._history.clear()  # Its rows would no longer be one decision apart.
-                raise PlanExhausted(f"no plan is left to play: {error}") from error
-            _log.warning("no new plan, so this action is %s: %s", self.status, error)
-        action = self._previous = self._rest.pop(0)
-        self._history.append(copy.deepcopy(observation))  # Callers often refill one buffer.
-        self._pending.append(action)
-        self._decisions += 1
-        return action.copy()
+        if self._server_takes_past:
+            carried["past_actions"] = None if "history" in once else ran or None
+            carried["adaptation"] = self._adaptation if {**standing, **once}.get("adapt") else None
+        request = {**standing, **_given(carried), **once}
+        if self._course and not retargeted:
+            # A window that is too long costs only bytes. One that is too short would stop the plan at its end.
+            horizon = request.get("horizon") or self._horizons.get(_preset(request), LONGEST_HORIZON)
+            first = self._decisions + len(request.get("pending_actions", ()))
+            request["reference"] = self._course.window(first, horizon)
+        return request
 
-    def _earlier(self) -> list[Observation]:
-        """As many observations as the last reply said that the model uses."""
-        wanted = self.last_plan.raw.get("history", _HISTORY) if self.last_plan else _HISTORY
-        return list(self._history)[-wanted:] if wanted else []
+    def _ask(self, observation: Observation, request: dict[str, Any], once: dict[str, Any], started: float) -> Plan:
+        """A plan. If the server refuses what the controller itself added, that is put right, and it is asked again."""
+
+        def time_left() -> dict[str, float]:
+            if "timeout_s" not in request:
+                return {}
+            return {"timeout_s": max(0.0, request["timeout_s"] - (time.perf_counter() - started))}
+
+        looked_up, timeout = False, dict[str, float]()
+        while True:
+            try:
+                return self._planner.plan(observation, self._model, **{**self._reachable(request, once), **timeout})
+            except RequestError as error:
+                # A refusal of an unknown field goes on to list those that exist, which are not to blame.
+                blamed = set(re.findall(r"\w+", error.detail.partition(". The fields are")[0])) & request.keys()
+                ours = blamed - once.keys() if self._decisions else set()
+                if "max_action_change" in blamed:
+                    if looked_up or not self._may_jump(once) or not hasattr(self._planner, "_bounds"):
+                        raise
+                    # No reply to /plan holds the model's own bounds.
+                    self._model_bounds, looked_up = self._planner._bounds(self._model, **time_left()), True
+                elif ours.intersection([*_MEMORY, "previous_action"]):
+                    _log.warning("planning without what was remembered, which the server refused: %s", error)
+                    dropped = {*_MEMORY, *ours.intersection(["previous_action"])} - once.keys()
+                    request = {name: value for name, value in request.items() if name not in dropped}
+                    self._past.forget()
+                    self._rest, self._adaptation = [], None
+                    if "previous_action" in dropped:
+                        self._past.newest = None
+                else:
+                    raise
+            timeout = time_left()
+
+    def _may_jump(self, once: dict[str, Any]) -> bool:
+        """Whether the last action may lie out of reach of the bounds through no contradiction in this call."""
+        if self._past.newest is None or "previous_action" in once or len(once.get("pending_actions", ())):
+            return False
+        return self._past.newest.status in ("fallback", "idle") or once.keys().isdisjoint(LIMIT_FIELDS)
+
+    def _reachable(self, request: dict[str, Any], once: dict[str, Any]) -> dict[str, Any]:
+        """A fallback may lie further outside the bounds than one change allows, and the server refuses such limits.
+
+        The bounds win: the request counts the change from just close enough, so the plan starts on the nearest one.
+        """
+        if "max_action_change" not in request or self._past.newest is None or not self._may_jump(once):
+            return request
+        before = self._past.newest.action
+        limits = Limits.of(request, len(before))
+        if self._model_bounds and len(self._model_bounds[0]) == len(before):
+            limits = limits.within(*self._model_bounds)
+        moved = limits.in_reach(before)
+        if len(pending := request.get("pending_actions", ())):
+            return {**request, "pending_actions": [*pending[:-1], moved]}
+        return {**request, "previous_action": moved}
+
+    def _accept(self, plan: Plan, request: Mapping[str, Any]) -> Plan:
+        """Check a reply against the controller's own actions, and learn from it."""
+        size = plan.actions.shape[1]
+        for name, action in (("fallback", self._fallback), ("idle", self._idle)):
+            if action is not None and len(action) != size:
+                fault = Unavailable if self._sizes_fit else BadSetting
+                raise fault(f"{name} has {len(action)} numbers, but the actions of {plan.model} have {size}")
+        if self._past.newest and len(self._past.newest.action) != size:
+            raise Unavailable(f"the reply's actions have {size} numbers, unlike those before")
+        if self.last_plan and plan.version != self.last_plan.version:
+            self._model_bounds = None
+        self.last_plan, self._sizes_fit, self._server_takes_past = plan, True, "source" in plan.raw
+        # `surprise` needs one row, even from a model that plans without.
+        self._history_rows = max(LONGEST_HISTORY if plan.history is None else plan.history, self._server_takes_past)
+        if "reference" in request and "horizon" not in request:
+            self._horizons[_preset(request)] = max(plan.settings.horizon, self._horizons.get(_preset(request), 1))
+        if request.get("adapt"):
+            self._adaptation = plan.adaptation
+        if self._recorder:
+            self._recorder.model = plan.model
+        if plan.unfamiliar and not self._warned_unfamiliar:
+            self._warned_unfamiliar = True
+            _log.warning("plans may be wrong: unfamiliar, far from the training data: %s", ", ".join(plan.unfamiliar))
+        return plan
+
+    def _decide(self, plan: Plan | None, request: Mapping[str, Any]) -> Decision:
+        if plan is not None and not plan.late:
+            if plan.feasible is not False:
+                return self._play("planned", list(plan.actions))
+            broken = [name for name, margin in (plan.margins or {}).items() if margin is None or margin <= 0]
+            reason = f"no plan was found that keeps {', '.join(broken) or 'the constraints'}"
+            if self._on_infeasible == "raise":
+                raise Infeasible(reason, plan)
+            if self._on_infeasible == "fallback" and self._fallback is not None:
+                return self._play("fallback", [self._fallback], reason)
+            return self._play("infeasible", list(plan.actions), reason)
+        reason = f"no new plan: {self.last_error or 'the deadline passed before the search had one'}"
+        if self._rest and self._past.newest:
+            # This decision's limits may be tighter than those under which the plan was made.
+            before = self._past.newest.action
+            action = Limits.of(request, len(before)).enforce(self._rest[0], before)
+            return self._play("replayed", [action, *self._rest[1:]], reason)
+        if self._fallback is not None:
+            return self._play("fallback", [self._fallback], reason)
+        if plan is not None:
+            return self._play("late", [plan.actions[0]], reason)  # The rest of it is no plan to replay.
+        raise PlanExhausted(f"no plan is left to play: {self.last_error}") from self.last_error
+
+    def _play(self, status: Status, actions: list[NDArray[np.float64]], reason: str = "") -> Decision:
+        if reason and status != self.status:  # Once for each spell: logging takes the control loop's time.
+            _log.warning("%s. The status is now %s", reason, status)
+        self.status, self._rest = status, actions[1:]
+        return Decision(actions[0].copy(), status)
+
+
+def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _preset(request: Mapping[str, Any]) -> str:
+    return str(request.get("preset", "auto"))

@@ -9,9 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rhoplan_client.controller import Controller, Planner
-from rhoplan_client.envs import Environment, hold
+from rhoplan_client.envs import Environment, Step
+from rhoplan_client.episode import Trajectory, play
+from rhoplan_client.past import Observation
+from rhoplan_client.results import Plan
 
 
 @dataclass
@@ -26,6 +30,23 @@ class Run:
     exits: Counter[int] = field(default_factory=Counter)
     compute_ms: list[float] = field(default_factory=list)
     latency_ms: list[float] = field(default_factory=list)  # As the robot sees it, transport included.
+    infeasible: int = 0  # This and the next two count decisions.
+    unfamiliar: int = 0
+    late: int = 0
+    surprises: list[float] = field(default_factory=list)
+    trajectory: Trajectory | None = field(default=None, repr=False, compare=False)
+
+    def count(self, plan: Plan) -> None:
+        self.blocks += plan.compute.blocks
+        self.baseline_blocks += plan.compute.baseline_blocks
+        self.macs += plan.compute.macs
+        self.exits.update(plan.compute.exits)
+        self.compute_ms.append(plan.timing.compute_ms)
+        self.infeasible += plan.feasible is False
+        self.unfamiliar += bool(plan.unfamiliar)
+        self.late += plan.stopped == "deadline" and not plan.iterations_done
+        if plan.surprise is not None:
+            self.surprises.append(plan.surprise)
 
 
 def run_episode(
@@ -38,49 +59,66 @@ def run_episode(
     plan_for_delay: bool = True,
     max_decisions: int | None = None,
     on_decision: Callable[[], None] | None = None,
-    **fields: Any,
+    reference: Sequence[Observation] | None = None,
+    **options: Any,
 ) -> Run:
-    """`seed` fixes the start and every plan. With `delay`, each action starts that many decisions late."""
+    """`seed` fixes the start and every plan. With `delay`, each action starts that many decisions late.
+
+    `reference` is a whole trajectory, to follow from the episode's start. `options` are the controller's.
+    """
     idle = (np.array(env.spec.action_low) + np.array(env.spec.action_high)) / 2
-    # Far enough apart that no two episodes share a plan's seed.
-    plan_seed = seed * 2**20
-    controller = Controller(planner, model, delay=delay * plan_for_delay, idle=idle, seed=plan_seed, **fields)
-    on_the_way = deque([idle] * delay)
-    run, observation = Run(seed), env.reset(seed)
-    while max_decisions is None or len(run.latency_ms) < max_decisions:
+    on_the_way, run = deque([idle] * delay), Run(seed)
+    # The controller always knows of the delay, so that what it records is what ran.
+    hidden: dict[str, Any] = {} if plan_for_delay else {"pending_actions": []}
+
+    def policy(observation: NDArray[np.float64]) -> NDArray[np.float64]:
         started = time.perf_counter()
-        on_the_way.append(controller.act(observation))
+        on_the_way.append(controller.act(observation, **hidden))
         run.latency_ms.append(1000 * (time.perf_counter() - started))
         if controller.last_error:  # A simulator can wait, and a replayed action would blur the measurement.
             raise controller.last_error
-        plan = controller.last_plan
-        assert plan is not None
-        run.blocks += plan.compute.blocks
-        run.baseline_blocks += plan.compute.baseline_blocks
-        run.macs += plan.compute.macs
-        run.exits.update(plan.compute.exits)
-        run.compute_ms.append(plan.timing.compute_ms)
-        step = hold(env, on_the_way.popleft(), plan.action_repeat)
+        run.count(latest())
+        return on_the_way.popleft()
+
+    def latest() -> Plan:
+        assert controller.last_plan is not None
+        return controller.last_plan
+
+    def on_step(step: Step) -> None:
         run.total_return += step.reward
-        observation = step.observation
+        controller.earned(step.reward)
         if on_decision:
             on_decision()
-        if step.terminated or step.truncated:
-            break
+
+    # The plans' seeds are far enough apart that no two episodes share one.
+    with Controller(planner, model, delay=delay, idle=idle, seed=seed * 2**20, **options) as controller:
+        controller.follow(reference)
+        run.trajectory = play(
+            env,
+            policy,
+            seed,
+            action_repeat=lambda: latest().action_repeat,
+            max_decisions=max_decisions,
+            on_step=on_step,
+        )
+        controller.finish(run.trajectory.observations[-1], terminated=run.trajectory.terminated)
     return run
 
 
 def summarise(runs: Sequence[Run]) -> dict[str, Any]:
-    """Returns, compute a plan, and latency, as plain JSON values."""
+    """Returns, doubtful decisions, compute a plan, and latency, as plain JSON values."""
     latency = np.concatenate([run.latency_ms for run in runs])
     plans = len(latency)
     exits = sum((run.exits for run in runs), Counter[int]())
     blocks, baseline = sum(run.blocks for run in runs), sum(run.baseline_blocks for run in runs)
+    surprises = [each for run in runs for each in run.surprises]
     return {
         "seeds": [run.seed for run in runs],
         "returns": [run.total_return for run in runs],
         "mean_return": float(np.mean([run.total_return for run in runs])),
         "plans": plans,
+        **{kind: sum(getattr(run, kind) for run in runs) for kind in ("infeasible", "unfamiliar", "late")},
+        "median_surprise": float(np.median(surprises)) if surprises else None,
         "compute": {
             "blocks_per_plan": blocks / plans,
             "baseline_blocks_per_plan": baseline / plans,

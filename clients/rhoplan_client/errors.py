@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rhoplan_client.results import Plan
+
 
 class RhoplanError(Exception):
     """A failure whose message is written for the user. Commands print it without a traceback."""
+
+
+class BadSetting(RhoplanError, ValueError):
+    """An argument of the controller that cannot work."""
 
 
 class RequestError(RhoplanError):
@@ -29,3 +38,11 @@ class Timeout(Unavailable):
 
 class PlanExhausted(RhoplanError):
     """A controller got no new plan, and has played all of its last one."""
+
+
+class Infeasible(RhoplanError):
+    """No plan was found that keeps the constraints. `plan` is the one that breaks them least."""
+
+    def __init__(self, detail: str, plan: Plan) -> None:
+        super().__init__(detail)
+        self.plan = plan

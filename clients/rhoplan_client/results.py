@@ -60,6 +60,8 @@ class Settings(Reply):
 
 @dataclass(frozen=True, eq=False)
 class Plan(Reply):
+    """A field that the server did not send is None: one from before `source` sends none of those after `history`."""
+
     model: str
     version: str
     action: NDArray[np.float64]
@@ -72,11 +74,47 @@ class Plan(Reply):
     settings: Settings
     compute: Compute
     timing: Timing
+    history: int | None = None
+    source: str | None = None
+    costs: dict[str, float | None] | None = None
+    margins: dict[str, float | None] | None = None
+    feasible: bool | None = None
+    predicted_observations: NDArray[np.float64] | None = None  # (decisions, observation size)
+    unfamiliar: list[str] | None = None
+    surprise: float | None = None
+    adaptation: Any = None  # Opaque.
+
+    @property
+    def late(self) -> bool:
+        """Whether the deadline left only a filler in `actions`: the warm start, or the middle of the bounds."""
+        if self.source is None:  # Such a server does not say which filler it used.
+            return self.stopped == "deadline" and not self.iterations_done
+        return self.source not in ("search", "prior")
 
     @staticmethod
     def _typed(raw: dict[str, Any]) -> dict[str, Any]:
-        arrays = {name: np.array(raw[name], dtype=np.float64) for name in ("action", "actions")}
-        return {**arrays, **_account(raw), "settings": Settings.from_json(raw["settings"])}
+        """Raises if a field that a controller acts on is not what a plan's would be."""
+        action, actions = (np.array(raw[name], dtype=np.float64) for name in ("action", "actions"))
+        if actions.ndim != 2 or not actions.size or action.shape != actions.shape[1:]:
+            raise ValueError("actions is not a table with rows like action")
+        if not (np.abs([action, *actions]) <= np.finfo(np.float32).max).all():
+            raise ValueError("an action is not finite")
+        settings, predicted = Settings.from_json(raw["settings"]), raw.get("predicted_observations")
+        counts = (settings.horizon, raw["action_repeat"], raw.get("history", 0))
+        if not all(isinstance(count, int) and count >= 0 for count in counts):
+            raise ValueError("horizon, action_repeat or history is not a count")
+        if not isinstance(raw.get("feasible"), (bool, type(None))):
+            raise ValueError("feasible is not true, false or null")
+        return {
+            **_account(raw),
+            "action": action,
+            "actions": actions,
+            "settings": settings,
+            "costs": _by_name(raw.get("costs")),
+            "margins": _by_name(raw.get("margins")),
+            "predicted_observations": None if predicted is None else np.array(predicted, dtype=np.float64),
+            "unfamiliar": None if raw.get("unfamiliar") is None else [str(name) for name in raw["unfamiliar"]],
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,10 +191,17 @@ class ModelInfo(Reply):
     depths: list[int] | None
     presets: list[str] | None
     controls: bool | None
+    observation: dict[str, list[int]] | None = None  # Names and shapes, in the flat order.
+    action_names: list[str] | None = None
+    horizon: int | None = None
 
 
 def _account(raw: dict[str, Any]) -> dict[str, Any]:
     return {"compute": Compute.from_json(raw["compute"]), "timing": Timing.from_json(raw["timing"])}
+
+
+def _by_name(values: dict[str, Any] | None) -> dict[str, float | None] | None:
+    return None if values is None else {name: None if each is None else float(each) for name, each in values.items()}
 
 
 def _by_depth(values: dict[str, Any]) -> dict[int, Any]:

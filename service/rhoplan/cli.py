@@ -78,12 +78,17 @@ def drive(
     env: Annotated[str | None, typer.Option(help="dmc:TASK or gym:ID. Default: the model's own.")] = None,
     preset: Annotated[str, typer.Option(help="auto, router, full, paper or policy.")] = "auto",
     goal: Annotated[str | None, typer.Option(help="JSON, shaped like the observation.")] = None,
+    reference: Annotated[str | None, typer.Option(help="JSON: a whole trajectory, a row for each decision.")] = None,
+    costs: Annotated[str | None, typer.Option(help='JSON: {"effort": "action[0]**2"}.')] = None,
+    constraints: Annotated[str | None, typer.Option(help='JSON: {"speed": "abs(vx) <= 1"}.')] = None,
+    parameters: Annotated[str | None, typer.Option(help="JSON: values for names in the expressions.")] = None,
     fields: Annotated[str, typer.Option(help='More fields for /plan, as JSON: {"depth": 2}.')] = "{}",
     delay: Annotated[int, typer.Option(min=0, help="Start each action this many decisions late.")] = 0,
     pending: Annotated[bool, typer.Option(help="Tell the planner of delayed actions.")] = True,
     episodes: Episodes = 1,
     seed: Seed = 0,
     video: Annotated[Path | None, typer.Option(help="Record the first episode: a .gif, .webp or .png file.")] = None,
+    record: Annotated[Path | None, typer.Option(help="Write each episode in this folder, to train on.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Control a simulator through a running service."""
@@ -91,11 +96,15 @@ def drive(
     allowed = [name for name in PlanRequest.model_fields if name not in ("model", "observation", "seed")]
     if not isinstance(extra, dict) or extra.keys() - allowed:
         raise RhoplanError(f"--fields takes a JSON object with any of {', '.join(allowed)}")
-    request = {"preset": preset, "goal": None if goal is None else parse_json(goal, "--goal"), **extra}
+    task = {"goal": goal, "reference": reference, "costs": costs, "constraints": constraints, "parameters": parameters}
+    stated = {name: parse_json(text, f"--{name}") for name, text in task.items() if text is not None}
+    request = {"preset": preset, **stated, **extra}
+    if request.get("goal") is not None and request.get("reference") is not None:
+        raise RhoplanError("give a goal or a reference, and not both")
     with Client(url) as client:
         info = _world_model(client, _served_name(model))
         seeds = range(seed, seed + episodes)
-        summary = _drive(client, info, env, seeds, request, video, delay=delay, plan_for_delay=pending)
+        summary = _drive(client, info, env, seeds, request, video, delay=delay, plan_for_delay=pending, record=record)
     if as_json:
         print_json(summary)
     else:
@@ -159,8 +168,8 @@ def _drive(
         check_video(video)
     runs: list[Run] = []
     for seed in track(seeds, request["preset"], console=err, transient=True, disable=not err.is_terminal):
-        record = (lambda: frames.append(env.render(_VIDEO_SIZE))) if video and not runs else None
-        runs.append(run_episode(client, env, seed, model=info.name, on_decision=record, **{**request, **options}))
+        film = (lambda: frames.append(env.render(_VIDEO_SIZE))) if video and not runs else None
+        runs.append(run_episode(client, env, seed, model=info.name, on_decision=film, **{**request, **options}))
     env.close()
     if video:
         write_video(video, frames, info.period_s or 0.05)

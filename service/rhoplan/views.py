@@ -38,6 +38,9 @@ def show_runs(summaries: Mapping[str, Mapping[str, Any]]) -> None:
             *(f"{value:.1f}" for value in (compute["median_ms"], latency["p50"], latency["p99"])),
         )
     out.print(table)
+    for preset, summary in summaries.items():
+        if doubtful := [f"{summary[kind]} {kind}" for kind in ("infeasible", "unfamiliar", "late") if summary[kind]]:
+            out.print(f"warning: of {summary['plans']} decisions with `{preset}`: {', '.join(doubtful)}")
 
 
 def show_diagnosis(found: Diagnosis) -> None:
