@@ -6,7 +6,7 @@ PIP = -m pip install --quiet --disable-pip-version-check --constraint constraint
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench loadtest constraints
+.PHONY: demo test lint lowest bench loadtest constraints
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/rhoplan demo
@@ -19,6 +19,10 @@ lint: $(DEV)/ready
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
+
+# The server, on the lowest versions that pyproject.toml allows.
+lowest:
+	$(PYTHON) deploy/check_lowest.py
 
 bench: $(DEV)/ready
 	$(DEV)/bin/python $(PIP) --editable '.[bench]'

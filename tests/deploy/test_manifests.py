@@ -3,18 +3,15 @@
 import re
 from pathlib import Path
 
-import typer
 import yaml
 
-from rhoplan.server.command import serve
+from rhoplan.server.settings import Settings
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
 def test_every_variable_is_a_setting_of_the_server():
-    app = typer.Typer(add_completion=False)
-    app.command()(serve)
-    known = {option.envvar for option in typer.main.get_command(app).params} | {"RHOPLAN_API_KEY"}
+    known = {f"RHOPLAN_{name.upper()}" for name in Settings.model_fields}
     for file in ("Dockerfile", "compose.yaml", "kubernetes.yaml"):
         used = set(re.findall(r"RHOPLAN_[A-Z_]+", (DEPLOY / file).read_text()))
         assert used and used <= known, file

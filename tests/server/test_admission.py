@@ -125,6 +125,32 @@ def test_unfinished_uploads_share_a_bounded_memory(small):
         assert sorted(connection.recv(4096).split()[1] for connection in uploads) == [b"408"] * 3 + [b"503"]
 
 
+def test_stalled_uploads_that_fill_that_memory_give_way_to_a_robot(small):
+    with ExitStack() as clients:
+        for _ in range(3):
+            clients.enter_context(raw(small, head(262_144) + " " * 262_143))
+        body = json.dumps(QUICK)
+        with raw(small, head(len(body)) + body[:9]) as robot, connect(small) as probe:
+            probe.get("/healthz")  # A round trip, so that the body comes in two parts.
+            robot.sendall(body[9:].encode())
+            assert robot.recv(4096).startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.parametrize("protocol", ["http", "websocket"])
+def test_a_client_that_sends_ahead_and_leaves_is_cancelled(small, http, protocol):
+    def left():
+        return Scrape(http)("rhoplan_requests_total", status=499)
+
+    before, body = left(), json.dumps(ENDLESS)
+    with start(small, ENDLESS):
+        with raw(small, (head(len(body)) + body) * 5) if protocol == "http" else open_socket(small) as client:
+            for _ in range(5 * (protocol == "websocket")):
+                client.send(msgpack.packb({"state": HANGING, **ENDLESS}))
+            await_waiting(http, 1)
+        await_waiting(http, 0)
+    until(lambda: left() == before + 2)
+
+
 def test_a_size_limit_admits_exactly_that_many_bytes(http):
     body = json.dumps({"model": "moons", "inputs": [[0, 0]], "tol": 0.3})
     assert [http.post("/infer", content=body.ljust(size)).status_code for size in (100, 101)] == [200, 413]
@@ -141,10 +167,11 @@ def test_everything_but_the_probes_and_the_page_needs_the_key(small, http, autho
     paths = http.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths for method in paths[path] if path not in ("/healthz", "/readyz")]
     with connect(small, headers={"Authorization": authorization}) as stranger:
-        for method, path in [*routes, ("get", "/docs"), ("get", "/openapi.json"), ("get", "/nope")]:
+        for method, path in [*routes, ("get", "/nope")]:
             reply = stranger.request(method, path)
             assert (reply.json()["status"], reply.headers["www-authenticate"]) == (401, "Bearer")
-        assert [stranger.get(path).status_code for path in ("/healthz", "/readyz", "/", "/page/page.js")] == [200] * 4
+        for path in ("/healthz", "/readyz", "/", "/page/page.js", "/docs", "/openapi.json"):
+            assert stranger.get(path).status_code == 200
 
 
 def test_the_websocket_needs_the_key_in_either_scheme(small):

@@ -6,13 +6,21 @@ import shutil
 import pytest
 
 import rhoplan_zoo
-from rhoplan.bundle.store import read_bundle, write_bundle
+from rhoplan.bundle.interface import Entry
+from rhoplan.bundle.store import read_bundle, seal, write_bundle
 from rhoplan.engine.catalog import Catalog
 from rhoplan.engine.messages import Limits
 from rhoplan.errors import UnknownModel
 from rhoplan.runtime.graph import RuntimeOptions
 
 MOONS, RINGS = (read_bundle(rhoplan_zoo.BUNDLES / name) for name in ("moons", "rings"))
+CARTPOLE = read_bundle(rhoplan_zoo.BUNDLES / "cartpole-swingup")
+PARTS, PERIOD_S = CARTPOLE.manifest.interface.observation, CARTPOLE.manifest.interface.period_s
+
+
+def cartpole_with(**changes):
+    interface = CARTPOLE.manifest.interface.model_copy(update=changes)
+    return seal("robot", CARTPOLE.manifest.model_copy(update={"interface": interface}), CARTPOLE.files)
 
 
 @pytest.fixture
@@ -62,4 +70,35 @@ def test_a_folder_that_stays_missing_gives_way_to_its_namesake_and_then_to_nothi
         shutil.rmtree(tmp_path / parent / "toy")
     catalog.refresh(grace_s=0)
     with pytest.raises(UnknownModel, match="the models are none"):
+        catalog.get("toy")
+
+
+@pytest.mark.parametrize(
+    ("successor", "cause"),
+    [
+        (cartpole_with(observation=PARTS[::-1]), "its observation is"),
+        (cartpole_with(observation=(Entry(name="state", shape=(5,)),)), "its observation is"),
+        (cartpole_with(period_s=2 * PERIOD_S), "its period_s is"),
+        (cartpole_with(period_s=None), "its period_s is"),
+        (cartpole_with(action_repeat=1), "its action_repeat is"),
+        (MOONS, "its kind is"),
+    ],
+)
+def test_a_bundle_that_running_robots_would_misread_is_refused(catalog, tmp_path, successor, cause):
+    served = cartpole_with()
+    write_bundle(tmp_path / "own/robot", served)
+    catalog.refresh()
+    write_bundle(tmp_path / "own/robot", successor)
+    assert catalog.refresh() == []
+    assert catalog.get("robot").version == served.version
+    assert cause in catalog.refused["robot"]
+    write_bundle(tmp_path / "own/robot", cartpole_with(period_s=1.001 * PERIOD_S, action_high=(0.5,)))
+    assert (len(catalog.refresh()), catalog.refused) == (1, {})
+
+
+def test_a_removed_bundle_is_dropped_even_if_its_namesake_cannot_take_over(catalog, tmp_path):
+    write_bundle(tmp_path / "zoo/toy", CARTPOLE)
+    shutil.rmtree(tmp_path / "own/toy")
+    catalog.refresh(grace_s=0)
+    with pytest.raises(UnknownModel, match="its kind is"):
         catalog.get("toy")

@@ -104,6 +104,10 @@ def test_two_workers_follow_a_replaced_bundle_and_survive_a_kill_with_their_tota
         assert after("process_resident_memory_bytes") < 1.3 * before("process_resident_memory_bytes")  # Two, not three.
         assert http.post("/plan", json=PLAN).json()["version"] == weaker.version
 
+        os.kill(server.pid, signal.SIGHUP)  # Each worker is replaced, and ends only after its successor has started.
+        until(lambda: len(pids(server, "stopped")) == 2)
+        until(lambda: Scrape(http)("process_resident_memory_bytes") < 1.3 * before("process_resident_memory_bytes"))
+
         server.process.kill()
         until(lambda: not listening(server.url))  # Workers do not outlive their supervisor.
 
@@ -163,6 +167,15 @@ def test_an_empty_server_is_alive_but_not_ready_and_ends_with_its_parent(tmp_pat
     until(lambda: not listening(url))
 
 
+@pytest.mark.parametrize(("folder", "args"), [("cartpole-swingup", []), ("mine", ["--default-model", "mine"])])
+def test_a_server_is_not_ready_while_its_default_model_is_refused(models, folder, args):
+    (models / folder).mkdir()
+    with child_server(models, ["--no-zoo", *args]) as server, connect(server) as http:
+        assert "the default model is not served" in http.get("/readyz").json()["detail"]
+        write_bundle(models / folder, CARTPOLE)
+        until(lambda: http.get("/readyz").is_success)
+
+
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
@@ -170,6 +183,7 @@ def test_an_empty_server_is_alive_but_not_ready_and_ends_with_its_parent(tmp_pat
         (["--models", str(rhoplan_zoo.BUNDLES / "moons")], "give the folder that holds it"),
         (["--no-zoo"], "nothing to serve"),
         (["--provider", "cuda"], "no CUDAExecutionProvider"),
+        (["--workers", "0"], "--workers is 0"),
         ([], "cannot listen on 127.0.0.1"),
     ],
 )
@@ -179,6 +193,17 @@ def test_a_server_that_cannot_work_says_why(args, cause, monkeypatch):
         result = CliRunner().invoke(app, ["serve", *args], env={"RHOPLAN_PORT": str(taken.getsockname()[1])})
     assert isinstance(result.exception, rhoplan.RhoplanError)
     assert cause in str(result.exception)
+
+
+def test_an_option_wins_over_its_variable_and_a_bad_variable_is_named(monkeypatch):
+    started = []
+    monkeypatch.setattr("rhoplan.server.run.run", started.append)
+    env = {"RHOPLAN_PORT": "tcp://a", "RHOPLAN_ZOO": "false", "RHOPLAN_LOG_LEVEL": "DEBUG", "RHOPLAN_THREADS": ""}
+    assert "RHOPLAN_PORT is 'tcp://a'" in str(CliRunner().invoke(app, ["serve"], env=env).exception)
+    CliRunner().invoke(app, ["serve", "--port", "0", "--max-inputs", "7"], env=env)
+    (settings,) = started
+    assert (settings.port, settings.zoo, settings.log_level, settings.threads) == (0, False, "debug", None)
+    assert settings.limits.max_inputs == 7
 
 
 @pytest.mark.parametrize(

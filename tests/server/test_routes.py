@@ -38,7 +38,6 @@ def test_models_describes_each_model(http):
 
 
 def test_every_example_in_the_docs_runs(http):
-    assert "/openapi.json" in http.get("/docs").text
     paths = http.get("/openapi.json").json()["paths"]
     for path in ("/plan", "/infer", "/diagnose"):
         example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
@@ -128,6 +127,13 @@ def test_unknown_names_add_no_series(http):
     assert series() == before
 
 
+def test_a_models_first_500_is_a_rise_from_zero(http):
+    """Prometheus's `rate` misses a series that first appears at 1."""
+    errors = [each for each in Scrape(http).samples if each.labels.get("status") == "500"]
+    declared = {(each.labels["model"], each.labels["route"]) for each in errors if each.value == 0}
+    assert {(MODEL, "/plan"), (MODEL, "websocket"), (MODEL, "/diagnose"), ("moons", "/infer")} <= declared
+
+
 def test_a_request_can_be_found_in_the_log_by_its_id(server, http):
     reply = http.post("/plan", json={"observation": HANGING, "seed": 11}, headers={"X-Request-ID": "robot-7.42"})
     assert reply.headers["x-request-id"] == "robot-7.42"
@@ -138,9 +144,10 @@ def test_a_request_can_be_found_in_the_log_by_its_id(server, http):
 
 
 def test_the_page_may_load_only_its_own_files(http):
-    for path, kind in (("/", "text/html"), ("/page/page.js", "text/javascript"), ("/page/page.css", "text/css")):
+    kinds = {"/": "html", "/docs": "html", "/page/page.js": "javascript", "/page/page.css": "css"}
+    for path, kind in kinds.items():
         reply = http.get(path)
-        assert reply.headers["content-type"].startswith(kind)
+        assert reply.headers["content-type"].startswith(f"text/{kind}")
         assert reply.headers["content-security-policy"].startswith("default-src 'self';")
     for path in ("/page/..%2Froutes.py", "/page/%2E%2E", "/page/%00", "/page/"):
         assert http.get(path).status_code == 404

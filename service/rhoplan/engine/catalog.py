@@ -1,10 +1,11 @@
 """The models that can be called, by name."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import rhoplan_zoo
 from rhoplan.bundle.flow_model import FlowManifest
@@ -18,6 +19,7 @@ from rhoplan.runtime.graph import RuntimeOptions
 
 DEFAULT_MODEL = "cartpole-swingup"
 GRACE_S = 5.0  # How long a bundle's folder may be missing before its model is dropped.
+_SAME_PERIOD = 0.02  # Two logs of one robot differ by about this share, from their clocks alone.
 
 Engine = WorldModelEngine | FlowEngine
 
@@ -102,9 +104,8 @@ class Catalog:
             refused = {other: why for other, why in self.refused.items() if other != name}
             if folder is None:
                 del self._sources[name]
-                self.engines = {other: engine for other, engine in self.engines.items() if other != name}
+                self._drop(name)
                 self.refused = refused
-                _log.warning("the bundle %r is gone, and is no longer served", name)
                 continue
             # Stamped before it is read, so that a change during the reading is seen next time.
             source = self._sources[name] = _Source(folder, _stamp(folder), now)
@@ -112,7 +113,11 @@ class Catalog:
                 continue
             try:
                 engine = open_engine(folder, self._options, self._limits)
+                if name in self.engines:
+                    _check_successor(self.engines[name], engine)
             except survivable as error:
+                if last and last.folder != folder and not self._outranks(folder, last.folder):
+                    self._drop(name)  # Its own folder is gone, and its namesake cannot take over.
                 refused[name] = str(error)
                 _log.error("%s", error)
             else:
@@ -120,6 +125,10 @@ class Catalog:
                 loaded.append(engine)
             self.refused = refused
         return loaded
+
+    def _drop(self, name: str) -> None:
+        self.engines = {other: engine for other, engine in self.engines.items() if other != name}
+        _log.warning("the bundle %r is gone, and is no longer served", name)
 
     def _outranks(self, folder: Path | None, other: Path) -> bool:
         return folder is not None and self._parents.index(folder.parent) > self._parents.index(other.parent)
@@ -144,6 +153,35 @@ class Catalog:
         if not isinstance(engine, FlowEngine):
             raise InvalidRequest(f"{engine.name!r} is a world model, which takes /plan; this needs a flow model")
         return engine
+
+
+def _layout(engine: Engine) -> dict[str, Any]:
+    """What a running client has taken for granted."""
+    info = engine.info()
+    if info.kind == "flow":
+        return {"kind": info.kind, "features": list(info.features)}
+    return {
+        "kind": info.kind,
+        "observation": list(info.observation.items()),
+        "number of actions": len(info.action_low),
+        "action_repeat": info.action_repeat,
+        "period_s": info.period_s,
+    }
+
+
+def _check_successor(old: Engine, new: Engine) -> None:
+    """A robot that sends flat lists would get confident, wrong actions from a model that reads them otherwise."""
+    served, offered = _layout(old), _layout(new)
+    for aspect, before in served.items():
+        after = offered[aspect]
+        close = (
+            isinstance(before, float) and isinstance(after, float) and math.isclose(before, after, rel_tol=_SAME_PERIOD)
+        )
+        if before != after and not close:
+            raise BadBundle(
+                f"bundle {new.name!r} is refused: its {aspect} is {quote(after, 200)}, and robots are using "
+                f"{quote(before, 200)}. Give it another name, or restart the server"
+            )
 
 
 def _stamp(folder: Path) -> object:

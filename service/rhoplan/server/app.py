@@ -14,7 +14,9 @@ from starlette.types import ASGIApp
 
 from rhoplan.errors import quote
 from rhoplan.server import logs, openapi, routes
+from rhoplan.server.connections import Connections
 from rhoplan.server.gate import Gate
+from rhoplan.server.pages import add_pages
 from rhoplan.server.problems import problem
 from rhoplan.server.service import Service
 from rhoplan.server.settings import Settings
@@ -37,7 +39,7 @@ def create_app(settings: Settings) -> ASGIApp:
         gc.freeze()  # Or each full collection would walk every module and model, with the GIL held.
         housekeeping = asyncio.create_task(service.keep_house())
         logs.announce("ready", models={name: engine.version for name, engine in service.catalog.engines.items()})
-        yield {"read_timeout_s": settings.read_timeout_s}  # For HttpProtocol.
+        yield {"connections": Connections(settings.read_timeout_s, settings.grace_s, service.drop_work)}
         housekeeping.cancel()
         for lane in service.lanes:
             lane.close()
@@ -50,17 +52,17 @@ def create_app(settings: Settings) -> ASGIApp:
         description="The WebSockets at `/` and `/models/{name}/ws` speak the openpi policy protocol.",
         version=version("rhoplan"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        swagger_ui_oauth2_redirect_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
     plan = routes.add_work(app, service)
     routes.add_status(app, service)
-    routes.add_page(app)
+    add_pages(app)
     add_websockets(app, service)
     document = app.openapi()
-    openapi.complete(document, needs_key=settings.api_key is not None)
+    openapi.complete(document, needs_key=bool(settings.api_key))
     known = {path: [method.upper() for method in methods] for path, methods in document["paths"].items()}
 
     @app.exception_handler(HTTPException)

@@ -12,7 +12,7 @@ from rhoplan.engine import messages
 from rhoplan.errors import InvalidRequest, TooLarge
 from rhoplan.server.lanes import Lane
 from rhoplan.server.problems import Busy, ClientGone
-from rhoplan.server.settings import Settings
+from rhoplan.server.settings import MAX_BODY_BYTES
 from rhoplan_client import RequestError
 
 R = TypeVar("R", bound=messages.Request)
@@ -24,35 +24,55 @@ def too_many_bytes(what: str, size: int, limit: int) -> TooLarge:
     return TooLarge(f"the {what} has at least {size:,} bytes, and the limit is {limit:,}")
 
 
-async def read_body(request: Request, lane: Lane, limit: int, timeout_s: float) -> bytes:
-    """An upload takes no place in the queue until it is whole, so slow senders cannot keep a robot out."""
-    if request.scope["query_string"]:
-        raise InvalidRequest(f"POST {request.scope['path']} takes its fields in a JSON body, not in the URL")
-    if (declared := int(request.headers.get("content-length", 0))) > limit:
-        raise too_many_bytes("body", declared, limit)
-    lane.check_room()
-    body = bytearray()
-    try:
-        async with asyncio.timeout(timeout_s):
-            async for chunk in request.stream():
-                body += chunk
-                lane.uploading += len(chunk)
-                if len(body) > limit:
-                    raise too_many_bytes("body", len(body), limit)
-                if lane.uploading > lane.capacity * limit:
-                    raise Busy("too many large bodies are arriving at once; try again shortly")
-    except TimeoutError:
-        raise RequestError(f"only {len(body):,} bytes of the body came within {timeout_s:g} s", 408) from None
-    except ClientDisconnect:
-        raise ClientGone from None
-    finally:
-        lane.uploading -= len(body)
-    return bytes(body).removeprefix(codecs.BOM_UTF8)
+class Uploads:
+    """Bodies on their way to one lane. They take no place in its queue, so slow senders cannot keep a robot out."""
+
+    def __init__(self, lane: Lane, limit: int, timeout_s: float) -> None:
+        self.lane, self.limit, self._timeout_s = lane, limit, timeout_s
+        self._unfinished: dict[asyncio.Timeout, int] = {}  # The bytes so far of each, oldest first.
+        self._bytes = 0
+
+    async def read(self, request: Request) -> bytes:
+        if request.scope["query_string"]:
+            raise InvalidRequest(f"POST {request.scope['path']} takes its fields in a JSON body, not in the URL")
+        if (declared := int(request.headers.get("content-length", 0))) > self.limit:
+            raise too_many_bytes("body", declared, self.limit)
+        self.lane.check_room()
+        body, timer = bytearray(), asyncio.timeout(self._timeout_s)
+        self._unfinished[timer] = 0
+        try:
+            async with timer:
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > self.limit:
+                        raise too_many_bytes("body", len(body), self.limit)
+                    if len(body) != declared:
+                        self._hold(timer, len(chunk))
+        except TimeoutError:
+            if timer not in self._unfinished:
+                raise Busy("too many large bodies are arriving at once, and this was the oldest") from None
+            raise RequestError(f"only {len(body):,} bytes of the body came within {self._timeout_s:g} s", 408) from None
+        except ClientDisconnect:
+            raise ClientGone from None
+        finally:
+            self._bytes -= self._unfinished.pop(timer, 0)
+        return bytes(body).removeprefix(codecs.BOM_UTF8)
+
+    def _hold(self, timer: asyncio.Timeout, size: int) -> None:
+        """When memory is short, the oldest upload goes. Refusing the newest would let stalled ones shut robots out."""
+        if timer in self._unfinished:
+            self._unfinished[timer] += size
+            self._bytes += size
+        while self._bytes > self.lane.capacity * self.limit:
+            oldest = next(each for each, held in self._unfinished.items() if held)
+            self._bytes -= self._unfinished.pop(oldest)
+            if not oldest.expired():
+                oldest.reschedule(0)
 
 
 def density_limits(size_limit: int) -> dict[str, int]:
     """Parsing holds the GIL, for a time that follows how many things a body holds rather than its bytes."""
-    size_limit = max(size_limit, Settings.max_body_bytes)  # A small size limit must still let a request's keys in.
+    size_limit = max(size_limit, MAX_BODY_BYTES)  # A small size limit must still let a request's keys in.
     return {
         "values": size_limit // 8,
         "lists": size_limit // 64,

@@ -11,12 +11,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from rhoplan.server.connections import Link
 from rhoplan.server.metrics import ROUTES
 from rhoplan.server.service import Service, Visit, request_id
 from rhoplan_client import RequestError
 
-_OPEN = ("/", "/healthz", "/readyz")
-_UNCOUNTED = ("/metrics", "/docs", "/openapi.json")
+# The probes, and what is the same on every server.
+_OPEN = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
 
 
 class Gate:
@@ -27,7 +28,7 @@ class Gate:
 
     def __init__(self, app: ASGIApp, service: Service, plan: Callable[[Request], Awaitable[Response]]) -> None:
         self._app, self._service, self._plan = app, service, plan
-        self._key = service.settings.api_key and os.fsencode(service.settings.api_key)
+        self._key = os.fsencode(service.settings.api_key.get_secret_value())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -35,7 +36,8 @@ class Gate:
         path, headers, http = scope["path"], Headers(scope=scope), scope["type"] == "http"
         is_open = http and (path in _OPEN or path.startswith("/page/"))
         route = "websocket" if not http else None if is_open else _route(path)
-        visit = scope["state"]["visit"] = Visit(request_id(headers.get("x-request-id", "")), route)
+        link = scope["state"].get("link") or Link(asyncio.Transport())  # Only our own protocols give one.
+        visit = scope["state"]["visit"] = Visit(request_id(headers.get("x-request-id", "")), route, link)
         status, unread = None, http
 
         async def read() -> Message:
@@ -78,7 +80,7 @@ class Gate:
 
 
 def _route(path: str) -> str | None:
-    if path in _UNCOUNTED:
+    if path == "/metrics":
         return None
     return path if path in ROUTES else "/models/{name}" if path.startswith("/models/") else "other"
 

@@ -1,51 +1,65 @@
 """Admission: each kind of work has its own threads and its own bounded queue, so none can starve another."""
 
 import asyncio
+import math
 import threading
 import time
-from collections.abc import Awaitable, Callable
-from queue import SimpleQueue
+from collections.abc import Callable, Generator
+from typing import NamedTuple
 
 from prometheus_client import Gauge
 
 from rhoplan.runtime.graph import interrupt
+from rhoplan.server.connections import Link
 from rhoplan.server.problems import Busy, ClientGone
+from rhoplan.server.schedule import PATIENCE_S, SHARE, Job, Schedule
 from rhoplan_client import RequestError
-
-Work = Callable[[], str | bytes]
 
 _POLL_S = 0.003
 _GIVE_WAY_S = 0.2
 
 
-class _Job:
-    """An executor would do, but its two chained futures would add about 0.15 ms to every plan."""
+class Outlook(NamedTuple):
+    """What a piece of work knows of itself when it gives way."""
 
-    def __init__(self, work: Work) -> None:
-        self._work: Work | None = work
-        self.done: asyncio.Future[str | bytes | Exception] = asyncio.get_running_loop().create_future()
+    predicted_s: float
+    deadline: float = math.inf  # A `time.perf_counter()` reading.
 
-    def abandon(self) -> None:
-        self._work = None  # The job stays in the queue until its turn, and must not keep its body alive there.
-        self._settle(ClientGone())
 
-    def run(self) -> None:
-        if work := self._work:
-            interrupt.set(self._check)  # So abandoned work stops at its next graph call.
-            try:
-                outcome: str | bytes | Exception = work()
-            except RequestError as error:
-                outcome = RequestError(error.detail, error.status)  # Its traceback would keep megabytes alive.
-            except Exception as error:
-                outcome = error
-            self._work = None
-            self.done.get_loop().call_soon_threadsafe(self._settle, outcome)
+Reply = str | bytes
+Slices = Generator[Outlook, None, Reply]  # Work that yields wherever it can give way, and returns its reply.
 
-    def _check(self) -> None:
-        if self._work is None:
-            raise ClientGone
 
-    def _settle(self, outcome: str | bytes | Exception) -> None:
+def whole(work: Callable[[], Reply]) -> Slices:
+    """Work that never gives way."""
+    yield from ()
+    return work()
+
+
+class _Task(Job):
+    """An executor would do for whole jobs, but its two chained futures would add about 0.15 ms to every plan."""
+
+    def __init__(self, slices: Slices) -> None:
+        super().__init__(time.perf_counter())
+        self.slices: Slices | None = slices  # None once it has ended, either way.
+        self.done: asyncio.Future[Reply | Exception] = asyncio.get_running_loop().create_future()
+
+    def advance(self) -> Reply | Exception | None:
+        """One slice. Returns the outcome, if that was the last."""
+        try:
+            if (slices := self.slices) is None:
+                raise ClientGone
+            self.predicted_s, self.deadline = next(slices)
+        except StopIteration as end:
+            return end.value
+        except RequestError as error:
+            return RequestError(error.detail, error.status)  # Its traceback would keep megabytes alive.
+        except Exception as error:
+            return error
+        return None
+
+    def settle(self, outcome: Reply | Exception) -> None:
+        self.slices = None
         if not self.done.done():
             self.done.set_result(outcome)
 
@@ -53,39 +67,52 @@ class _Job:
 class Lane:
     """Only `give_way` may be called off the event loop."""
 
-    def __init__(self, name: str, threads: int, queue: int, depth: Gauge) -> None:
+    def __init__(self, name: str, threads: int, queue: int, depth: Gauge, plans: "Lane | None" = None) -> None:
+        """`plans` is the lane whose deadlines come before this one's work."""
         self.capacity = threads + queue
-        self.uploading = 0  # Bytes of bodies that have not fully arrived.
-        self._name, self._threads = name, threads
-        self._held = self._finished = 0
+        self._name, self._threads, self._plans = name, threads, plans
+        self._held: set[_Task] = set()
+        self._finished = 0
         self._depth = depth.labels(name)
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._schedule = Schedule[_Task]()
+        self._changed = threading.Condition(threading.Lock())  # Guards the schedule.
+        self._closed = False
+        self._resumed = self._may_wait_s = 0.0  # For `_defer`.
         self._workers = [threading.Thread(target=self._serve, name=name, daemon=True) for _ in range(threads)]
         for worker in self._workers:
             worker.start()
 
     def check_room(self) -> None:
-        if self._held >= self.capacity:
-            raise Busy(f"the {self._name} queue is full, with {self._held} running or waiting; try again shortly")
+        if len(self._held) >= self.capacity:
+            raise Busy(f"the {self._name} queue is full, with {len(self._held)} running or waiting; try again shortly")
 
-    async def run(self, work: Work, departure: Callable[[], Awaitable[None]]) -> str | bytes:
-        """`work`'s result, from one of the lane's threads. `departure` returns if the client leaves."""
+    async def run(self, slices: Slices, link: Link) -> Reply:
+        """The reply, from the lane's threads. If the client leaves, the work stops at its next graph call."""
         self.check_room()
-        job = _Job(work)
+        task = _Task(slices)
 
-        async def watch() -> None:
-            await departure()
-            job.abandon()
+        def abandon(_: object) -> None:
+            task.settle(ClientGone())
 
-        self._count(+1)
-        watcher = asyncio.create_task(watch())
-        self._jobs.put(job)
+        self._held.add(task)
+        self._report(len(self._held) - 1)
+        link.gone.add_done_callback(abandon)
+        link.working = True
+        with self._changed:
+            self._schedule.waiting.append(task)
+            self._changed.notify()
         try:
-            outcome = await job.done
+            outcome = await task.done
         finally:
-            self._count(-1)
+            link.working = False
+            link.gone.remove_done_callback(abandon)
+            task.slices = None
+            with self._changed:
+                if task in self._schedule.waiting:
+                    self._schedule.waiting.remove(task)
+            self._held.remove(task)
+            self._report(len(self._held) + 1)
             self._finished += 1
-            watcher.cancel()
         if isinstance(outcome, RequestError):
             # A new one, because raising what this frame holds would make a cycle, with the body in it.
             raise RequestError(outcome.detail, outcome.status)
@@ -96,22 +123,62 @@ class Lane:
     def give_way(self) -> None:
         """From another lane's thread: wait a little for the work that is here now to finish."""
         time.sleep(_POLL_S)  # For the event loop to admit whatever arrived while the caller held the GIL.
-        give_up, wanted = time.perf_counter() + _GIVE_WAY_S, self._finished + self._held
+        give_up, wanted = time.perf_counter() + _GIVE_WAY_S, self._finished + len(self._held)
         while self._held and self._finished < wanted and time.perf_counter() < give_up:
             time.sleep(_POLL_S)
 
+    def drop_work(self) -> None:
+        for task in self._held:
+            task.settle(Busy("the server is stopping, and its grace period ended before this request did"))
+
     def close(self) -> None:
         """The interpreter must not exit while a thread is inside a graph."""
-        for _ in self._workers:
-            self._jobs.put(None)
+        self.drop_work()
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
         for worker in self._workers:
             worker.join()
 
     def _serve(self) -> None:
-        while job := self._jobs.get():
-            job.run()
+        task: _Task | None = None
 
-    def _count(self, change: int) -> None:
-        self._held += change
-        if max(self._held, self._held - change) > self._threads:
-            self._depth.set(self._held - self._threads)
+        def before_graph() -> None:
+            if task and task.slices is None:
+                raise ClientGone
+            if self._plans:
+                self._defer(self._plans)
+
+        interrupt.set(before_graph)
+        while task := self._next():
+            started = self._resumed = time.perf_counter()
+            outcome = task.advance()
+            with self._changed:
+                self._schedule.charge(task, started, time.perf_counter())
+                if outcome is None and task.slices:
+                    self._schedule.waiting.append(task)
+            if outcome is not None:
+                task.done.get_loop().call_soon_threadsafe(task.settle, outcome)
+            task = outcome = None  # An idle thread must not keep a reply alive.
+
+    def _next(self) -> _Task | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._schedule.waiting or self._closed)
+            return None if self._closed else self._schedule.take(time.perf_counter())
+
+    def _defer(self, plans: "Lane") -> None:
+        """Leave the cores to plans with deadlines, but for `SHARE` of the time. Else the system would halve them."""
+        now = time.perf_counter()
+        self._may_wait_s = min(self._may_wait_s + (now - self._resumed) * (1 / SHARE - 1), PATIENCE_S)
+        give_up = now + self._may_wait_s
+        while plans._is_pressed() and time.perf_counter() < give_up:
+            time.sleep(_POLL_S)
+        self._resumed = time.perf_counter()
+        self._may_wait_s = give_up - self._resumed
+
+    def _is_pressed(self) -> bool:
+        return sum(task.deadline < math.inf for task in self._held.copy()) >= self._threads
+
+    def _report(self, held_before: int) -> None:
+        if max(len(self._held), held_before) > self._threads:
+            self._depth.set(len(self._held) - self._threads)

@@ -1,28 +1,21 @@
 """One JSON object a line, on stderr."""
 
-import atexit
 import json
 import logging
 import os
-import queue
-import threading
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from logging.handlers import QueueHandler, QueueListener
+from queue import Full, Queue
 from typing import Any
 
 _BACKLOG = 10_000
+_FLUSH_S = 0.25
 
 
-class _JsonLines(logging.Handler):
-    """Writes from a thread of its own. If nobody reads stderr, lines are dropped, and no robot waits."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._lines: queue.Queue[bytes] = queue.Queue(_BACKLOG)
-        threading.Thread(target=self._write, name="log", daemon=True).start()
-
-    def emit(self, record: logging.LogRecord) -> None:
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -31,29 +24,41 @@ class _JsonLines(logging.Handler):
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
-            entry["traceback"] = logging.Formatter().formatException(record.exc_info)
-        with suppress(queue.Full):
-            self._lines.put_nowait(json.dumps(entry).encode() + b"\n")
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+class _Dropping(QueueHandler):
+    """If nobody reads stderr, the queue fills and lines are dropped, so no robot waits."""
+
+    queue: Queue[logging.LogRecord]
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        with suppress(Full):
+            super().enqueue(record)
 
     def flush(self) -> None:
-        give_up = time.monotonic() + 1
-        while self._lines.unfinished_tasks and time.monotonic() < give_up:
+        """Logging calls it at exit too. `QueueListener.stop` would wait for ever on a full pipe."""
+        give_up = time.monotonic() + _FLUSH_S
+        while self.queue.unfinished_tasks and time.monotonic() < give_up:
             time.sleep(0.005)
 
-    def _write(self) -> None:
-        while True:
-            line = self._lines.get()
-            with suppress(OSError):
-                os.write(2, line)  # One call a line, so that workers' lines do not mix.
-            self._lines.task_done()
+
+class _Writer(QueueListener):
+    def handle(self, record: logging.LogRecord) -> None:
+        # Not a StreamHandler: stuck on a full pipe, it would hold locks that the interpreter needs in order to exit.
+        with suppress(OSError):
+            os.write(2, f"{record.msg}\n".encode())  # One call a line, so that workers' lines do not mix.
 
 
 def configure(level: str) -> None:
-    logging.basicConfig(level=logging.WARNING, handlers=[_JsonLines()], force=True)
+    handler = _Dropping(Queue(_BACKLOG))
+    handler.setFormatter(_Json())
+    _Writer(handler.queue).start()
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("rhoplan").setLevel(level.upper())
     logging.getLogger("rhoplan.life").setLevel(logging.INFO)
     logging.captureWarnings(True)
-    atexit.register(flush)
 
 
 def announce(message: str, **fields: Any) -> None:

@@ -19,6 +19,7 @@ ROUTES = ("/plan", "/infer", "/diagnose", "/models", "/models/{name}", "websocke
 MEDIA_TYPE = prometheus.CONTENT_TYPE_PLAIN_0_0_4
 
 _REFUSALS = (401, 404, 413, 422, 499, 500, 503)
+_WATCHED = (200, 500, 503)  # By the alerts.
 # Steps of about 1.5, from 0.1 ms to 10 s: quantiles of a 2 ms plan and of a 200 ms one are equally sharp.
 _SECONDS = [*(round(step * 10.0**power, 6) for power in range(-4, 1) for step in (1, 1.5, 2, 3, 5, 7)), 10]
 _COUNTS = [0, *(2**power for power in range(4, 24))]
@@ -35,9 +36,9 @@ class Metrics:
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(_Models(catalog))
         own: prometheus.CollectorRegistry | None = self._registry
-        if folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+        self._shared_folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+        if self._shared_folder:
             multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
-            _forget_dead_workers(Path(folder))
             own = None
 
         def counter(name: str, text: str, *labels: str) -> prometheus.Counter:
@@ -77,7 +78,7 @@ class Metrics:
         self._compute_s.labels(name)
         if isinstance(engine, WorldModelEngine):
             info = engine.info()
-            self._requests.labels(name, "/plan", 200)
+            routes = ["/plan", "websocket", "/diagnose"]
             self._request_blocks.labels(name)
             for depth in info.depths:
                 self._exits.labels(name, depth)
@@ -85,9 +86,12 @@ class Metrics:
                 self._blocks.labels(name, preset, "done")
                 self._baseline.labels(name, preset, "done")
         else:
-            self._requests.labels(name, "/infer", 200)
+            routes = ["/infer"]
             self._request_forces.labels(name)
             self._forces.labels(name)
+        for route in (*routes, "/models/{name}"):
+            for status in _WATCHED:
+                self._requests.labels(name, route, status)
 
     def count_request(self, model: str, route: str, status: int, seconds: float) -> None:
         self._requests.labels(model, route, status).inc()
@@ -121,6 +125,8 @@ class Metrics:
         self._cpu_counted = now
 
     def render(self) -> bytes:
+        if self._shared_folder:
+            _forget_dead_workers(Path(self._shared_folder))
         return prometheus.generate_latest(self._registry)
 
 
@@ -146,7 +152,7 @@ class _Models(Collector):
 
 
 def _forget_dead_workers(folder: Path) -> None:
-    """A killed worker's counters stay in the totals. Its gauges must not, so its replacement removes them."""
+    """A worker that has ended leaves its counters in the totals. Its gauges must go."""
     for file in folder.glob("gauge_livesum_*.db"):
         pid = int(file.stem.rpartition("_")[2])
         try:

@@ -1,8 +1,6 @@
 """The HTTP routes. Bodies are parsed in a lane's thread rather than by FastAPI, whose errors would echo them."""
 
-import pathlib
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import FastAPI, Path, Request, Response
@@ -11,23 +9,15 @@ from pydantic import BaseModel, Field, ValidationError
 from rhoplan.engine.diagnose import DiagnoseReply, DiagnoseRequest
 from rhoplan.engine.flow import FlowInfo, InferReply, InferRequest
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
-from rhoplan.errors import InvalidRequest, explain, quote
+from rhoplan.errors import InvalidRequest, explain
 from rhoplan.server import metrics
-from rhoplan.server.bodies import R, parse_in_stages, parse_object, read_body
-from rhoplan.server.lanes import Lane
+from rhoplan.server.bodies import R, Uploads, parse_in_stages, parse_object
+from rhoplan.server.lanes import Reply, Slices, whole
 from rhoplan.server.openapi import DIAGNOSE_QUERY, refusals, takes
 from rhoplan.server.problems import Busy
 from rhoplan.server.service import Service, Visit
-from rhoplan_client import RequestError
 
 _LARGE_BYTES = 256 * 1024
-_PAGE = pathlib.Path(__file__).with_name("page")
-_PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
 
 
 class Models(BaseModel):
@@ -44,22 +34,25 @@ def add_work(app: FastAPI, service: Service) -> Callable[[Request], Awaitable[Re
     """Returns the handler of POST /plan."""
     catalog, lanes, settings = service.catalog, service.lanes, service.settings
 
-    async def post(request: Request, kind: type[R], lane: Lane, answer: Callable[[R, Visit], str | bytes]) -> Response:
-        limit = settings.max_plan_bytes if lane is lanes.plan else settings.max_body_bytes
-        body = await read_body(request, lane, limit, settings.read_timeout_s)
+    plans = Uploads(lanes.plan, settings.max_plan_bytes, settings.read_timeout_s)
+    inputs = Uploads(lanes.infer, settings.max_body_bytes, settings.read_timeout_s)
+    episodes = Uploads(lanes.diagnose, settings.max_body_bytes, settings.read_timeout_s)
 
-        def job() -> str | bytes:
-            if len(body) > _LARGE_BYTES and lane is not lanes.plan:
-                return answer(parse_in_stages(kind, body, limit, lanes.plan), request.state.visit)
-            return answer(kind.parse(parse_object(body, limit)), request.state.visit)
+    async def post(request: Request, kind: type[R], uploads: Uploads, answer: Callable[[R, Visit], Reply]) -> Response:
+        body, visit = await uploads.read(request), request.state.visit
 
-        return _json(await lane.run(job, partial(_departure, request)))
+        def job() -> Reply:
+            if len(body) > _LARGE_BYTES:
+                return answer(parse_in_stages(kind, body, uploads.limit, lanes.plan), visit)
+            return answer(kind.parse(parse_object(body, uploads.limit)), visit)
 
-    def planned(asked: PlanRequest, visit: Visit) -> str:
-        engine = catalog.world_model(asked.model)
-        visit.model = engine.name
-        visit.reply = engine.plan(asked, visit.arrived)
-        return visit.reply.model_dump_json()
+        return _json(await uploads.lane.run(whole(job), visit.link))
+
+    def planned(body: bytes, visit: Visit) -> Slices:
+        yield from service.put_off_parsing(len(body))
+        asked = PlanRequest.parse(parse_object(body, plans.limit))
+        reply = yield from service.plan(asked.model, asked, visit)
+        return reply.model_dump_json()
 
     def inferred(asked: InferRequest, visit: Visit) -> bytes:
         engine = catalog.flow(asked.model)
@@ -76,12 +69,13 @@ def add_work(app: FastAPI, service: Service) -> Callable[[Request], Awaitable[Re
     @app.post("/plan", response_model=PlanReply, **takes(PlanRequest))
     async def plan(request: Request) -> Response:
         """The action to take now, and the plan that it starts."""
-        return await post(request, PlanRequest, lanes.plan, planned)
+        body, visit = await plans.read(request), request.state.visit
+        return _json(await lanes.plan.run(planned(body, visit), visit.link))
 
     @app.post("/infer", response_model=InferReply, **takes(InferRequest))
     async def infer(request: Request) -> Response:
         """Classify inputs with a flow network."""
-        return await post(request, InferRequest, lanes.infer, inferred)
+        return await post(request, InferRequest, inputs, inferred)
 
     @app.get("/diagnose", response_model=DiagnoseReply, responses=refusals(404, 422, 503), openapi_extra=DIAGNOSE_QUERY)
     async def diagnose(request: Request) -> Response:
@@ -90,14 +84,13 @@ def add_work(app: FastAPI, service: Service) -> Callable[[Request], Awaitable[Re
             asked = DiagnoseRequest.model_validate(dict(request.query_params), strict=False)
         except ValidationError as error:
             raise InvalidRequest(explain(error, (each["name"] for each in DIAGNOSE_QUERY["parameters"]))) from None
-        return _json(
-            await lanes.diagnose.run(lambda: diagnosed(asked, request.state.visit), partial(_departure, request))
-        )
+        visit = request.state.visit
+        return _json(await lanes.diagnose.run(whole(lambda: diagnosed(asked, visit)), visit.link))
 
     @app.post("/diagnose", response_model=DiagnoseReply, **takes(DiagnoseRequest))
     async def diagnose_episodes(request: Request) -> Response:
         """ρ and the depth curve, on the caller's own episodes."""
-        return await post(request, DiagnoseRequest, lanes.diagnose, diagnosed)
+        return await post(request, DiagnoseRequest, episodes, diagnosed)
 
     return plan
 
@@ -124,36 +117,22 @@ def add_status(app: FastAPI, service: Service) -> None:
 
     @app.get("/readyz", responses=refusals(503))
     async def readyz() -> Status:
-        """At least one model is loaded and warm. It needs no key."""
+        """The models are loaded and warm, the default among them. It needs no key."""
         if not catalog.engines:
             raise Busy("no model is loaded")
+        # A server of one's own models need not have the zoo's default. The cause is left out, since this route is open.
+        expected = "default_model" in service.settings.model_fields_set or catalog.default in catalog.refused
+        if expected and catalog.default not in catalog.engines:
+            raise Busy("the default model is not served; GET /models says why")
         return Status()
 
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}, **refusals(503)})
     async def scrape(request: Request) -> Response:
         """Prometheus's text format, summed over the workers."""
         service.metrics.sample_process()
-        text = await service.lanes.metrics.run(service.metrics.render, partial(_departure, request))
+        text = await service.lanes.metrics.run(whole(service.metrics.render), request.state.visit.link)
         return Response(text, media_type=metrics.MEDIA_TYPE)
 
 
-def add_page(app: FastAPI) -> None:
-    @app.get("/page/{name}", include_in_schema=False)
-    async def page_file(name: str) -> Response:
-        files = {path.name: path for path in _PAGE.glob("*") if path.suffix in _PAGE_TYPES}
-        if name not in files:
-            raise RequestError(f"the page has no file {quote(name)}", 404)
-        return Response(files[name].read_bytes(), headers=_PAGE_HEADERS, media_type=_PAGE_TYPES[files[name].suffix])
-
-    @app.get("/", include_in_schema=False)
-    async def page() -> Response:
-        return await page_file("index.html")
-
-
-def _json(text: str | bytes) -> Response:
+def _json(text: Reply) -> Response:
     return Response(text, media_type="application/json")
-
-
-async def _departure(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass

@@ -1,6 +1,7 @@
 """The server's processes: one that serves, or a supervisor with its workers."""
 
 import logging
+import math
 import os
 import signal
 import socket
@@ -40,7 +41,7 @@ def run(settings: Settings) -> None:
             workers=settings.workers,
             threads=settings.plan_threads,
             provider=settings.provider,
-            needs_key=settings.api_key is not None,
+            needs_key=bool(settings.api_key),
         )
         if settings.workers == 1:
             uvicorn.Server(_config(create_app(settings), settings)).run([listener])
@@ -115,5 +116,6 @@ def _config(app: ASGIApp | partial[ASGIApp], settings: Settings) -> uvicorn.Conf
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=KEEP_ALIVE_S,
+        timeout_graceful_shutdown=math.ceil(settings.grace_s) - 1,  # `Connections` has ended them all by then.
         timeout_worker_healthcheck=30,  # Loading many bundles on a busy machine is not a hang.
     )

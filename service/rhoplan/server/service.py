@@ -7,6 +7,7 @@ import re
 import secrets
 import signal
 import time
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,15 +16,18 @@ from starlette.responses import Response
 import rhoplan_zoo
 from rhoplan.engine.catalog import Catalog
 from rhoplan.engine.flow import InferReply
-from rhoplan.engine.plan_messages import PlanReply
+from rhoplan.engine.plan_messages import PlanReply, PlanRequest
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan.server.lanes import Lane
+from rhoplan.server.connections import Link
+from rhoplan.server.lanes import Lane, Outlook
 from rhoplan.server.metrics import Metrics
 from rhoplan.server.problems import problem
 from rhoplan.server.settings import Settings
 from rhoplan_client import RequestError
 
 _TICK_S = 1.0
+_QUICK_BYTES = 32 * 1024  # A plan's body of this size is parsed within about a slice.
+_PARSE_S_A_BYTE = 1e-7
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
 _log = logging.getLogger(__name__)
@@ -35,6 +39,7 @@ class Visit:
 
     id: str
     route: str | None  # One of `metrics.ROUTES`, or None for probes, scrapes and pages, which are not counted.
+    link: Link
     arrived: float = field(default_factory=time.perf_counter)
     model: str = ""  # Set only once the name has been found in the catalog.
     reply: PlanReply | InferReply | None = None
@@ -70,12 +75,28 @@ class Service:
         self.metrics = Metrics(self.catalog)
         for engine in self.catalog.engines.values():
             self.metrics.declare(engine)
+        queue, depth = settings.max_queue, self.metrics.queue_depth
+        plans = Lane("plan", settings.plan_threads, queue, depth)
         # More threads for the other queues would mostly fight each other, and the plans, for the GIL.
-        threads = {name: settings.plan_threads if name == "plan" else 1 for name in Lanes._fields}
-        self.lanes = Lanes._make(
-            Lane(name, count, settings.max_queue, self.metrics.queue_depth) for name, count in threads.items()
-        )
+        self.lanes = Lanes(plans, *(Lane(name, 1, queue, depth, plans) for name in Lanes._fields[1:]))
         self.websockets = 0
+
+    def put_off_parsing(self, size: int) -> Iterator[Outlook]:
+        """Requests are parsed before anything is computed, but a large one waits behind the pressing deadlines."""
+        if size > _QUICK_BYTES:
+            yield Outlook(size * _PARSE_S_A_BYTE)
+
+    def plan(self, model: str | None, asked: PlanRequest, visit: Visit) -> Generator[Outlook, None, PlanReply]:
+        """For the plan lane's threads."""
+        engine = self.catalog.world_model(model)
+        visit.model = engine.name
+        yield from ()
+        visit.reply = reply = engine.plan(asked, visit.arrived)
+        return reply
+
+    def drop_work(self) -> None:
+        for lane in self.lanes:
+            lane.drop_work()
 
     async def keep_house(self) -> None:
         """Until cancelled: pick up changed bundles, report on the process, and never outlive the supervisor."""

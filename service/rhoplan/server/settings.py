@@ -2,35 +2,57 @@
 
 import math
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from rhoplan.engine.catalog import DEFAULT_MODEL
 from rhoplan.engine.messages import Limits
 
-LogLevel = Literal["debug", "info", "warning", "error"]
-Provider = Literal["cpu", "cuda"]
+MAX_BODY_BYTES = 4 * 1024 * 1024
+ENV_PREFIX = "RHOPLAN_"
+
+_WORK = Limits()
 
 
-@dataclass(frozen=True)
-class Settings:
-    models: Path | None = None
-    zoo: bool = True
-    default_model: str = DEFAULT_MODEL
-    host: str = "127.0.0.1"
-    port: int = 8000
-    workers: int = 1
-    threads: int | None = None
-    provider: Provider = "cpu"
-    log_level: LogLevel = "info"
-    max_queue: int = 32
-    max_websockets: int = 256
-    max_plan_bytes: int = 256 * 1024
-    max_body_bytes: int = 4 * 1024 * 1024
-    read_timeout_s: float = 30.0
-    limits: Limits = field(default_factory=Limits)
-    api_key: str | None = field(default=None, repr=False)
+class Settings(BaseSettings):
+    """Each field is a variable, `RHOPLAN_` and its name. All but the key are also options of `rhoplan serve`."""
+
+    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+
+    models: Path | None = Field(None, description="A folder of bundles, watched for changes.")
+    zoo: bool = Field(True, description="Serve the models that come with rhoplan.")
+    default_model: str = Field(DEFAULT_MODEL, description="For requests that name none.")
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8000, ge=0, le=65535, description="0 takes any free one.")
+    workers: PositiveInt = Field(1, description="Processes.")
+    threads: PositiveInt | None = Field(None, description="Plans that a worker runs at once. Default: CPUs / workers.")
+    provider: Literal["cpu", "cuda"] = Field("cpu", description="Where the graphs run.")
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = Field(
+        "info", description="At info, each request is logged."
+    )
+    grace_s: float = Field(20.0, ge=2, description="The longest that the server takes to end after SIGTERM.")
+    read_timeout_s: float = Field(
+        30.0, ge=0.1, description="For a client to send its headers, to send its body, and to read its reply."
+    )
+    max_queue: NonNegativeInt = Field(32, description="Requests waiting in each queue.")
+    max_websockets: NonNegativeInt = Field(256, description="Open in each worker.")
+    max_plan_bytes: PositiveInt = Field(256 * 1024, description="Of a /plan body or WebSocket message.")
+    max_body_bytes: PositiveInt = Field(MAX_BODY_BYTES, description="Of any other body.")
+    max_predictor_calls: PositiveInt = Field(
+        _WORK.max_predictor_calls, description="Of a plan, or of one exit in POST /diagnose."
+    )
+    max_inputs: PositiveInt = Field(_WORK.max_inputs, description="To /infer.")
+    max_field_evaluations: PositiveInt = Field(_WORK.max_field_evaluations, description="Of one request.")
+    max_trace_inputs: PositiveInt = Field(_WORK.max_trace_inputs, description="To /infer with trace.")
+    # A key read from a file often ends in a newline.
+    api_key: Annotated[SecretStr, BeforeValidator(str.strip)] = Field(SecretStr(""), validate_default=False)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**self.model_dump(include=set(Limits.model_fields)))
 
     @property
     def plan_threads(self) -> int:

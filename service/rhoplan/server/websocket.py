@@ -3,14 +3,13 @@
 import asyncio
 import itertools
 from contextlib import suppress
-from functools import partial
 
 import msgpack
 from fastapi import FastAPI, WebSocket, WebSocketDisconnect
-from starlette.types import Message
 
 from rhoplan.errors import InvalidRequest
 from rhoplan.server.bodies import too_many_bytes
+from rhoplan.server.lanes import Reply, Slices
 from rhoplan.server.openpi import pack_reply, unpack_request
 from rhoplan.server.problems import CLIENT_GONE, Busy
 from rhoplan.server.service import Service, Visit
@@ -37,46 +36,34 @@ def add_websockets(app: FastAPI, service: Service) -> None:
 
 
 async def _converse(service: Service, socket: WebSocket, model: str) -> None:
-    message = await socket.receive()
+    opening: Visit = socket.state.visit
     for number in itertools.count(1):
-        if message["type"] == "websocket.disconnect":
+        message = await socket.receive()
+        if message["type"] == "websocket.disconnect" or opening.link.gone.done():  # What it sent ahead is dropped.
             return
-        visit = Visit(f"{socket.state.visit.id}.{number}", "websocket", model=model)
-        socket.state.answering = True  # For WebSocketProtocol, which sets `stopping`.
-        following = asyncio.create_task(socket.receive())  # Reading on is the only way to see the client leave.
-        try:
-            status, reply = await _answer(service, message.get("bytes"), visit, following)
-            if status != CLIENT_GONE:
-                await (socket.send_bytes(reply) if isinstance(reply, bytes) else socket.send_text(reply))
-            service.finish(visit, status, "WEBSOCKET", socket.scope["path"])
-            socket.state.answering = False
-            if socket.scope["state"].get("stopping") and status != CLIENT_GONE:
-                return await socket.close(_SERVICE_RESTART)
-            message = await following
-        finally:
-            following.cancel()
+        visit = Visit(f"{opening.id}.{number}", "websocket", opening.link, model=model)
+        status, reply = await _answer(service, message.get("bytes"), visit)
+        if status != CLIENT_GONE:
+            await (socket.send_bytes(reply) if isinstance(reply, bytes) else socket.send_text(reply))
+        service.finish(visit, status, "WEBSOCKET", socket.scope["path"])
+        if socket.state.connections.stopping and status != CLIENT_GONE:
+            return await socket.close(_SERVICE_RESTART)
+        if status != 200:
+            await asyncio.sleep(0)  # A backlog of messages that are refused at once would otherwise hold the loop.
 
 
-async def _answer(
-    service: Service, data: bytes | None, visit: Visit, following: asyncio.Task[Message]
-) -> tuple[int, str | bytes]:
+async def _answer(service: Service, data: bytes | None, visit: Visit) -> tuple[int, Reply]:
     try:
         if data is None:
             raise InvalidRequest("the message is a text frame; expected a binary one that holds a msgpack map")
         if len(data) > service.settings.max_plan_bytes:
             raise too_many_bytes("message", len(data), service.settings.max_plan_bytes)
-        return 200, await service.lanes.plan.run(partial(_plan, service, data, visit), partial(_departure, following))
+        return 200, await service.lanes.plan.run(_planned(service, data, visit), visit.link)
     except Exception as error:
         refusal = visit.refuse(error)
         return refusal.status_code, bytes(refusal.body).decode()
 
 
-def _plan(service: Service, data: bytes, visit: Visit) -> bytes:
+def _planned(service: Service, data: bytes, visit: Visit) -> Slices:
     # The engine is looked up for each message, so that an open connection follows a replaced bundle.
-    visit.reply = service.catalog.world_model(visit.model).plan(unpack_request(data), visit.arrived)
-    return pack_reply(visit.reply)
-
-
-async def _departure(following: asyncio.Task[Message]) -> None:
-    if (await asyncio.shield(following))["type"] != "websocket.disconnect":
-        await asyncio.Event().wait()  # The client is still there: it sent its next message early.
+    return pack_reply((yield from service.plan(visit.model, unpack_request(data), visit)))

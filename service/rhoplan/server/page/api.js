@@ -6,7 +6,9 @@ export const baseUrl = new URL(".", location.href).href.replace(/\/$/, "");
 
 export class KeyNeeded extends Error {}
 
-export const hasKey = () => sessionStorage.getItem(KEY_ITEM) !== null;
+export const storedKey = () => sessionStorage.getItem(KEY_ITEM);
+
+export const hasKey = () => storedKey() !== null;
 
 export function setKey(key) {
   // A header holds bytes, and fetch takes them one to a character.
@@ -15,7 +17,7 @@ export function setKey(key) {
 
 async function send(path, options = {}) {
   const headers = { ...options.headers };
-  if (hasKey()) headers.Authorization = `Bearer ${sessionStorage.getItem(KEY_ITEM)}`;
+  if (hasKey()) headers.Authorization = `Bearer ${storedKey()}`;
   const response = await fetch(path, { ...options, headers, cache: "no-store", signal: AbortSignal.timeout(30_000) });
   if (response.ok) return response;
   const { detail } = await response.json().catch(() => ({})); // A proxy's error page is not JSON.
