@@ -117,6 +117,12 @@ def test_names_may_be_typed_in_any_case(tmp_path):
         (PENDULUM + "settings.fit.k = 2", (), "a study sets fit.k"),
         (PENDULUM, ("--only", "walker*"), "matches no run"),
         (TINY + PENDULUM, ("--ray", "local"), "running cluster"),
+        (PENDULUM, ("--together", "8", "--estimate"), "leave out --ray and --estimate"),
+        ("factors = { a = { fit.k = 2 } }\n" + PENDULUM, (), "a study sets fit.k"),
+        ("factors = { a = { fit.rate = 1 }, b = { fit.rate = 2 } }\n" + PENDULUM, (), "a and b both set fit.rate"),
+        ("factors = { 'a/b' = { fit.rate = 1 } }\n" + PENDULUM, (), "should match pattern"),
+        ("factors = { a = { fit.rate = 1 } }\nfraction = 'half'\n" + PENDULUM, (), "three factors or more"),
+        ("factors = { a = { fit.rate = 1 } }\n[planning]\n" + PENDULUM, (), "take [planning] out"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
@@ -126,7 +132,7 @@ def test_a_mistake_is_named_before_any_run(tmp_path, text, flags, message):
 
 
 def test_a_folder_that_is_in_use_or_holds_other_results_is_left_alone(tmp_path):
-    assert "one of paper, reduced, smoke" in refusal("rhoplan-train", "study", "smok", "--out", tmp_path)
+    assert "one of paper, readings, reduced, smoke" in refusal("rhoplan-train", "study", "smok", "--out", tmp_path)
     with FileLock(tmp_path / ".lock"):
         assert "another study" in refusal("rhoplan-train", "study", "smoke", "--out", tmp_path)
     (tmp_path / "results.json").write_text('{"mine": 1}')

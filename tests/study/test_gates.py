@@ -4,39 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from rhoplan_training.config import make_config
+from made_up_runs import run
 from rhoplan_training.study.claims import CLAIMS
 from rhoplan_training.study.gates import PREDICTORS, Findings, keeps, with_gates
 from rhoplan_training.study.page import PAGE_FILE, page
-from rhoplan_training.study.records import Plans, Result, Results, Rollout, Routed, read_results
+from rhoplan_training.study.records import Plans, Results, Routed, read_results
 
 DOCS = Path(__file__).parents[2] / "docs"
-SETTINGS = make_config("paper")
-
-
-def rollout(rho, healthy=True):
-    errors = {2: rho, **dict.fromkeys((4, 6, 8, 10, 12), 1.0)}
-    return Rollout(rho=rho, errors=errors, persistence_error=9.0, healthy=healthy)
-
-
-def run(task, k, rho, seed=0, arm="standard", healthy=True, observed=None, size=5, planning=None):
-    return Result(
-        **vars(rollout(rho, healthy)),
-        task=task,
-        arm=arm,
-        k=k,
-        seed=seed,
-        settings=SETTINGS,
-        planning_settings=None,
-        observation_size=size,
-        action_size=1,
-        horizons={1: rollout(rho)},
-        observation_space=rollout(observed or rho),
-        planning=planning,
-        steps=1,
-        cpu_s=1,
-        commit=None,
-    )
 
 
 def twins(task, single, multi, seed=0, **more):

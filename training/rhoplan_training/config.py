@@ -139,6 +139,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "calibrate": {"episodes": 2, "check_episodes": 2, "decisions": 5, "states": 2, "workers": 1},
     },
 }
+PROFILES["paper-v1"] = PROFILES["paper"]  # Our first reading of the paper, which stays whatever `paper` becomes.
 
 
 def make_config(profile: str, *overrides: Mapping[str, Any]) -> Config:

@@ -4,7 +4,7 @@ import logging
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -23,6 +23,10 @@ class Outcome(NamedTuple):
     result: Result | str  # Or why it failed.
     node: str | None = None
 
+    @staticmethod
+    def of(run: Run, future: Future[Any]) -> "Outcome":
+        return Outcome(run, str(future.exception()) if future.exception() else future.result())
+
 
 def isolated(work: Callable[..., T], *arguments: Any) -> T:
     """In a new process, forked from one that has done the slow imports and nothing else."""
@@ -40,7 +44,7 @@ def run_locally(runs: Sequence[Run], folder: Path, workers: int) -> Iterator[Out
     try:
         futures = {threads.submit(isolated, execute, run, folder): run for run in runs}
         for future in as_completed(futures):
-            yield Outcome(futures[future], str(future.exception()) if future.exception() else future.result())
+            yield Outcome.of(futures[future], future)
     finally:
         threads.shutdown(cancel_futures=True)
 

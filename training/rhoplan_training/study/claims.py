@@ -11,15 +11,22 @@ from typing import NamedTuple
 from rhoplan.diagnosis.regime import HELPS, HURTS, NEUTRAL, Regime
 from rhoplan_training.study import gates
 from rhoplan_training.study.gates import Findings, Routing
+from rhoplan_training.study.published import (
+    ACROBOT,
+    CARTPOLE,
+    CHEETAH,
+    FINGER,
+    HOPPER,
+    HUMANOID,
+    NINE,
+    QUADRUPED,
+    REACHER,
+    WALKER,
+)
 from rhoplan_training.study.records import Result
 
 STRONG_CORRELATION = 0.5  # In size.
 STABLE_NORMS = 0.8, 1.25
-
-CARTPOLE, ACROBOT, REACHER, FINGER = "cartpole-swingup", "acrobot-swingup", "reacher-easy", "finger-spin"
-HOPPER, WALKER, CHEETAH = "hopper-hop", "walker-walk", "cheetah-run"
-QUADRUPED, HUMANOID = "quadruped-walk", "humanoid-walk"
-NINE = CARTPOLE, ACROBOT, REACHER, FINGER, HOPPER, WALKER, CHEETAH, QUADRUPED, HUMANOID
 
 
 class Ours(NamedTuple):

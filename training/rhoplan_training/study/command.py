@@ -15,10 +15,13 @@ from rhoplan_training.support.workers import cores
 
 
 def study(
-    config: Annotated[str, typer.Argument(help="A TOML file, or smoke, reduced or paper.")],
+    config: Annotated[str, typer.Argument(help="A TOML file, or the name of a built-in study, such as smoke.")],
     folder: Annotated[Path, typer.Option("--out", help="For the results, the report and the checkpoints.")],
     ray: Annotated[str | None, typer.Option(help="The address of a Ray cluster to run on.")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Local runs at once. Default: one a core.")] = None,
+    together: Annotated[
+        int | None, typer.Option(min=1, max=256, help="For a GPU: train up to this many models as one stack.")
+    ] = None,
     runs_per_gpu: Annotated[int, typer.Option(min=1, max=100, help="On Ray, runs that share a card.")] = 8,
     only: Annotated[
         list[str] | None, typer.Option(help="Run only names like 'cheetah-run/standard/k1/*'. Repeatable.")
@@ -27,29 +30,29 @@ def study(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the paper's campaign, or yours. Run it again to resume."""
+    if together and (ray is not None or estimate):
+        raise RhoplanError("--together runs on this machine and has no estimate: leave out --ray and --estimate")
     name, settings = read_study(config)
     runs = runs_of(settings)
     chosen = _matching(runs, only or ["*"])
 
     from rhoplan_training.study import backends
-    from rhoplan_training.study.estimate import estimate as seconds_of
     from rhoplan_training.study.ledger import RESULTS_FILE, Ledger
     from rhoplan_training.study.page import write_page
+    from rhoplan_training.study.together import run_together
 
     folder = folder.resolve()
     with _claimed(folder):
         ledger = Ledger(folder, name, settings, runs)
         todo = [run for run in ledger.unfinished if run.name in chosen]
-        seconds = backends.isolated(seconds_of, todo) if todo else []
-        cost = {"runs": len(todo), "core_hours": sum(seconds) / 3600, "longest_hours": max(seconds, default=0) / 3600}
-        said = (
-            f"{len(todo)} of {len(runs)} runs to do: about {cost['core_hours']:.2f} core-hours of training and "
-            f"planning on this machine, and {cost['longest_hours']:.2f} for the longest. Collecting data is extra."
-        )
+        cost, said = ({}, f"{len(todo)} of {len(runs)} runs to do.") if together else _cost(todo, len(runs))
         if estimate:
             return print_json(cost) if as_json else out.print(said, soft_wrap=True)
         err.print(said)
-        if ray is None:
+        if together:
+            listed = [run for run in runs if run.name in chosen]
+            outcomes = run_together(listed, todo, folder / "work", workers or cores(), together)
+        elif ray is None:
             outcomes = backends.run_locally(todo, folder / "work", workers or cores())
         else:
             outcomes = backends.run_on_ray(todo, folder / "work", ray, runs_per_gpu)
@@ -68,6 +71,19 @@ def study(
         out.print(f"Wrote {folder / RESULTS_FILE} and {page}.", soft_wrap=True)
     if failed := [name for name in results.failed if name in chosen]:
         raise RhoplanError(f"{len(failed)} of {len(todo)} runs failed, such as {failed[0]}; run this again to retry")
+
+
+def _cost(todo: list[Run], listed: int) -> tuple[dict[str, float], str]:
+    """In figures, and in words."""
+    from rhoplan_training.study.backends import isolated
+    from rhoplan_training.study.estimate import estimate
+
+    seconds = isolated(estimate, todo) if todo else []
+    cost = {"runs": len(todo), "core_hours": sum(seconds) / 3600, "longest_hours": max(seconds, default=0) / 3600}
+    return cost, (
+        f"{len(todo)} of {listed} runs to do: about {cost['core_hours']:.2f} core-hours of training and "
+        f"planning on this machine, and {cost['longest_hours']:.2f} for the longest. Collecting data is extra."
+    )
 
 
 def redraw(

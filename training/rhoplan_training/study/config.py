@@ -1,7 +1,7 @@
 """A study's file, and the runs that it stands for. Light to import."""
 
 from collections.abc import Mapping
-from itertools import product
+from itertools import combinations, compress, product
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,6 +14,7 @@ from rhoplan_training.config import Config, make_config, read_toml
 
 BUILT_IN = Path(__file__).with_name("configs")
 MAX_RUNS = 10_000
+MAX_FACTORS = 10
 
 Arm = Literal["standard", "first_step_only", "pixels"]
 
@@ -25,6 +26,7 @@ def _task(name: str) -> str:
 
 
 Task = Annotated[str, AfterValidator(_task)]
+Factor = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,19}$")]  # It becomes part of run and file names.
 
 
 class Planning(Record):
@@ -50,7 +52,17 @@ class Study(Record):
     settings: dict[str, JsonValue] = {}  # Over the profile's, as in a recipe.
     planning: Planning | None = None  # For the standard runs at K=4. None leaves the planning arm out.
     gate_1: tuple[Task, ...] | None = None  # The tasks that Gate 1 is read on. None: all.
+    # Each factor is settings that are on or off. Every run is made under each *reading*: a set of factors that are on.
+    factors: dict[Factor, dict[str, JsonValue]] = Field({}, max_length=MAX_FACTORS)
+    fraction: Literal["full", "half"] = "full"  # Half: the readings with an even number of factors on.
     runs: tuple[Group, ...] = Field(min_length=1)
+
+    @property
+    def readings(self) -> list[tuple[str, ...] | None]:
+        if not self.factors:
+            return [None]
+        every = (tuple(compress(self.factors, on)) for on in product((False, True), repeat=len(self.factors)))
+        return [each for each in every if self.fraction == "full" or len(each) % 2 == 0]
 
 
 class RunId(Record):
@@ -58,10 +70,16 @@ class RunId(Record):
     arm: Arm
     k: int
     seed: int
+    reading: tuple[str, ...] | None = None  # None in a study without factors.
 
     @property
     def name(self) -> str:
-        return f"{self.task}/{self.arm}/k{self.k}/seed{self.seed}"
+        under = "" if self.reading is None else f"/{reading_name(self.reading)}"
+        return f"{self.task}/{self.arm}/k{self.k}/seed{self.seed}{under}"
+
+
+def reading_name(reading: tuple[str, ...]) -> str:
+    return "+".join(reading) or "(none)"
 
 
 class Run(RunId):
@@ -89,18 +107,29 @@ def read_study(source: str) -> tuple[str, Study]:
 
 def runs_of(study: Study) -> list[Run]:
     """Seed by seed, so that a study that is cut short has every comparison, on fewer seeds."""
+    _check_factors(study)
     runs: dict[str, Run] = {}
     for group in study.runs:
         ks = group.k or ((4,) if group.arm == "first_step_only" else (1, 4))
-        if len(runs) + len(group.tasks) * len(ks) * len(group.seeds) > MAX_RUNS:
+        if len(runs) + len(group.tasks) * len(ks) * len(group.seeds) * len(study.readings) > MAX_RUNS:
             raise RhoplanError(f"a study has at most {MAX_RUNS:,} runs")
-        for task, k, seed in product(group.tasks, ks, group.seeds):
-            run = _run(study, group, RunId(task=task, arm=group.arm, k=k, seed=seed))
+        for task, k, seed, reading in product(group.tasks, ks, group.seeds, study.readings):
+            run = _run(study, group, RunId(task=task, arm=group.arm, k=k, seed=seed, reading=reading))
             if runs.setdefault(run.name, run) != run:
                 raise RhoplanError(f"{run.name} is listed twice, with different settings")
     if strangers := set(study.gate_1 or ()) - {run.task for run in runs.values()}:
         raise RhoplanError(f"gate_1 names {quote(min(strangers))}, which has no runs")
     return sorted(runs.values(), key=lambda run: run.seed)
+
+
+def _check_factors(study: Study) -> None:
+    if study.factors and study.planning:
+        raise RhoplanError("a study with factors measures only ρ: take [planning] out")
+    if study.fraction == "half" and len(study.factors) < 3:
+        raise RhoplanError('fraction = "half" needs three factors or more, or their effects cannot be told apart')
+    for (one, first), (other, second) in combinations(study.factors.items(), 2):
+        if both := _names(first) & _names(second):
+            raise RhoplanError(f"the factors {one} and {other} both set {min(both)}")
 
 
 def _run(study: Study, group: Group, which: RunId) -> Run:
@@ -117,11 +146,12 @@ def _run(study: Study, group: Group, which: RunId) -> Run:
         },
         "heads": {"reward": "ridge"},
     }
-    if fixed := _names(design) & (_names(study.settings) | _names(group.settings)):
-        raise RhoplanError(f"a study sets {min(fixed)} itself: take it out of `settings`")
+    chosen = [study.settings, group.settings, *(study.factors[factor] for factor in which.reading or ())]
+    if fixed := _names(design) & {name for each in chosen for name in _names(each)}:
+        raise RhoplanError(f"a study sets {min(fixed)} itself: take it out")
     return Run(
         **vars(which),
-        settings=make_config(study.profile, {"action_repeat": 1}, study.settings, group.settings, design),
+        settings=make_config(study.profile, {"action_repeat": 1}, *chosen, design),
         planning_settings=study.planning if which.arm == "standard" and which.k == 4 else None,
     )
 

@@ -159,6 +159,8 @@ class Findings:
 
 
 def with_gates(results: Results) -> Results:
+    if results.factors:  # Its runs are under many readings, and a gate is about one.
+        return results
     found = Findings(results)
 
     def by_task(read: Callable[[str], Any]) -> dict[str, Any]:

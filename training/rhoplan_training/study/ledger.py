@@ -20,6 +20,8 @@ class Ledger:
         earlier = read_results(self._path) if self._path.exists() else Results(name=name)
         self._finished = {result.name: result for result in earlier.runs}
         self._failed = {run.name: earlier.failed[run.name] for run in runs if run.name in earlier.failed}
+        if earlier.runs and earlier.factors != study.factors:
+            raise RhoplanError(f"{self._path} holds a study with other factors: choose another --out")
         for run in runs:
             known = self._finished.get(run.name, run)
             if (known.settings, known.planning_settings) != (run.settings, run.planning_settings):
@@ -42,6 +44,7 @@ class Ledger:
         names = dict.fromkeys([*(run.name for run in self._runs), *self._finished])
         results = Results(
             name=self._name,
+            factors=self._study.factors,
             gate_1=self._study.gate_1,
             runs=tuple(self._finished[name] for name in names if name in self._finished),
             failed=dict(sorted(self._failed.items())),

@@ -34,7 +34,7 @@ def page(studies: Sequence[Results]) -> tuple[str, dict[str, Figure]]:
     slugs = [_slug(study.name) for study in studies]
     if len(set(slugs)) < len(slugs):
         raise RhoplanError(f"two of the studies are named like {quote(max(slugs, key=slugs.count))}: rename one")
-    findings, figures = list(map(Findings, studies)), dict[str, Figure]()
+    findings, figures = [Findings(each) for each in studies if not each.factors], dict[str, Figure]()
     parts = [
         "# The paper's claims, and our results",
         "`rhoplan-train redraw` writes this page from stored results. The paper is arXiv 2607.10203, and its figures "

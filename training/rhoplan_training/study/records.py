@@ -1,6 +1,8 @@
 """results.json: what each run measured. It is also the study's memory of which runs are finished."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Literal
 
 from pydantic import JsonValue, ValidationError
@@ -31,6 +33,21 @@ class Rollout(Record):
             healthy=found.healthy,
         )
 
+    @staticmethod
+    def mean(audits: Sequence["Rollout"]) -> "Rollout":
+        """Over checkpoints. It is healthy only if each of them is."""
+
+        def mean(values: list[float | None]) -> float | None:
+            known = [each for each in values if each is not None]
+            return fmean(known) if len(known) == len(values) else None
+
+        return Rollout(
+            rho=mean([each.rho for each in audits]),
+            errors={depth: mean([each.errors[depth] for each in audits]) for depth in audits[0].errors},
+            persistence_error=mean([each.persistence_error for each in audits]),
+            healthy=all(each.healthy for each in audits),
+        )
+
 
 class Routed(Record):
     threshold: float
@@ -50,11 +67,16 @@ class Plans(Record):
 
 
 class Measured(Rollout):
-    """Its own fields are the main audit's: latent space, horizon 10. Pixel runs have no more than the horizons."""
+    """Its own fields are the main audit's: latent space, horizon 10.
+
+    That audit and the one in observation space are means over the kept checkpoints; the rest are of the last. A run of
+    a factorial study has only the main audit, and a pixel run no more than the horizons.
+    """
 
     observation_size: int
     action_size: int
-    horizons: dict[int, Rollout]  # Those of 1, 30 and 50 that the episodes are long enough for.
+    checkpoints: dict[int, float | None] = {}  # The main audit's ρ, by the steps done.
+    horizons: dict[int, Rollout] = {}  # Those of 1, 30 and 50 that the episodes are long enough for.
     observation_space: Rollout | None = None
     probe_r2: float | None = None
     jacobian_norms: ByDepth = {}
@@ -66,13 +88,15 @@ class Result(Measured, Run):
     steps: int
     cpu_s: float
     commit: str | None
+    stacked_on: str | None = None  # The hardware, if it was trained with `--together`.
 
 
 class Results(Record):
     """`regimes` and `gates` are derived from `runs` at each save, and never read back."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2  # 2 only adds fields.
     name: str
+    factors: dict[str, dict[str, JsonValue]] = {}
     gate_1: tuple[str, ...] | None = None
     runs: tuple[Result, ...] = ()
     failed: dict[str, str] = {}  # Why, by the run's name.

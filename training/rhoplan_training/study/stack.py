@@ -40,9 +40,8 @@ class Member(NamedTuple):
         return WorldModel(self.windows.feature_size, self.windows.actions.shape[1], self.shape).requires_grad_(False)
 
 
-def build(shape: ModelConfig, config: FitConfig, features: int) -> tuple[int | None, ...]:
+def build(shape: ModelConfig, config: FitConfig) -> tuple[int | None, ...]:
     """What models must have in common to be stacked. Their data, seeds, rates and loss weights may all differ."""
-    shape = shape.sized(features)
     sizes = shape.width, shape.latent, shape.encoder_width, shape.action_embedding
     return *sizes, config.k, config.steps, config.batch, config.checkpoints, config.bfloat16
 
