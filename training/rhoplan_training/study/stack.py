@@ -142,14 +142,15 @@ class Stack(nn.Module):
 
     def run(self, done: int) -> Iterator[int]:
         """Takes the remaining steps, and after each gives how many are done."""
-        gradients, update = self._gradients, self._update
-        if self._device.type == "cuda":
-            gradients, update = (torch.compile(each, fullgraph=True, dynamic=False) for each in (gradients, update))
+        on_gpu = self._device.type == "cuda"
+        # Fusing cuts the traffic to a GPU's memory. On a CPU it would need a C++ compiler.
+        gradients = torch.compile(self._gradients, fullgraph=True, dynamic=False, disable=not on_gpu)
+        update = torch.compile(self._update, fullgraph=True, dynamic=False, disable=not on_gpu)
 
         def step(*inputs: Tensor) -> None:
             update(gradients(Batch(*inputs[:-1])), inputs[-1])
 
-        advance = _replayed(step) if self._device.type == "cuda" else step
+        advance = _replayed(step) if on_gpu else step
         for first in range(done, self._config.steps, _STEPS_AT_ONCE):
             numbers = range(first, min(first + _STEPS_AT_ONCE, self._config.steps))
             for number, *inputs in zip(numbers, *self._batches(numbers), self._schedule(numbers), strict=True):
