@@ -14,8 +14,8 @@ from rhoplan.bundle.episodes import Episode, load_episodes, save_episodes
 from rhoplan.bundle.interface import Entry, Interface
 from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import Environment, EnvSpec, hold, make_env
-from rhoplan_training.config import CollectConfig
 from rhoplan_training.episodes.dataset import Dataset
+from rhoplan_training.explorer.config import CollectConfig
 from rhoplan_training.explorer.network import Explorer, ExplorerTrainer
 from rhoplan_training.explorer.replay import Replay
 from rhoplan_training.support.checkpoint import Parts, resume, save_checkpoint

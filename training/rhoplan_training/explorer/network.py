@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rhoplan_training.config import ExplorerConfig
+from rhoplan_training.explorer.config import ExplorerConfig
 from rhoplan_training.support.layers import mlp
 
 

@@ -5,7 +5,7 @@ import torch
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface, Normalisation
-from rhoplan_training.config import ExplorerConfig
+from rhoplan_training.explorer.config import ExplorerConfig
 from rhoplan_training.explorer.network import Transitions
 
 
