@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from rhoplan_client.errors import RhoplanError
 
 _INSTALL_HINT = "install the `sim` extra, for example with: pip install '.[sim]'"
+_SUITE_STEPS = 1000  # The length of every episode of dm_control's suite, but for lqr's.
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,13 @@ def make_env(name: str, *, render: bool = False) -> Environment:
     # MuJoCo picks its renderer at import, and its default needs a display.
     if os.environ.setdefault("MUJOCO_GL", "off") == "off" and render:
         os.environ["MUJOCO_GL"] = "osmesa"
-    return _DmControl(name[4:]) if name.startswith("dmc:") else _Gymnasium(name[4:], render)
+    return (_DmControl if name.startswith("dmc:") else _Gymnasium)(name[4:], render)
 
 
 def hold(env: Environment, action: ArrayLike, repeat: int) -> Step:
     """Run one decision: `action` for `repeat` steps or until the episode ends. Rewards add up."""
+    if isinstance(env, _DmControl):
+        return env.step(action, repeat)
     total = 0.0
     for _ in range(repeat):
         step = env.step(action)
@@ -82,7 +85,7 @@ def hold(env: Environment, action: ArrayLike, repeat: int) -> Step:
 
 
 class _DmControl:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, render: bool) -> None:
         try:
             from dm_control import suite
         except ModuleNotFoundError as error:
@@ -90,7 +93,17 @@ class _DmControl:
         tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
         if name not in tasks:
             raise RhoplanError(f"dm_control has no task {name!r}. It has: {', '.join(tasks)}")
+        if tasks[name][0] == "lqr":
+            raise RhoplanError(
+                f"dmc:{name} has unbounded actions, and draws new dynamics whenever it is opened; "
+                "rhoplan plans within bounds, for one fixed plant"
+            )
         self._env = suite.load(*tasks[name])
+        physics = self._env.physics
+        if name == "quadruped-escape" and not render:
+            # It sends each new terrain to the renderer if there is one, but asking opens one, which needs OpenGL.
+            physics.__class__ = type("Unrendered", (type(physics),), {"contexts": None})
+        self._substeps = round(self._env.control_timestep() / physics.timestep())
         action = self._env.action_spec()
         self.spec = EnvSpec(
             observation={key: tuple(entry.shape) for key, entry in self._env.observation_spec().items()},
@@ -98,21 +111,24 @@ class _DmControl:
             action_high=tuple(np.broadcast_to(action.maximum, action.shape).tolist()),
             period_s=float(self._env.control_timestep()),
         )
-        self._running = False
+        self._steps_left = 0
 
     def reset(self, seed: int) -> NDArray[np.float64]:
         self._env.task.random.seed(seed)
-        self._running = True
+        self._steps_left = _SUITE_STEPS
         return self._flatten(self._env.reset().observation)
 
-    def step(self, action: ArrayLike) -> Step:
-        if not self._running:  # dm_control would start a new episode without saying so.
+    def step(self, action: ArrayLike, repeat: int = 1) -> Step:
+        """As `repeat` of dm_control's own steps, less the costly observations between them."""
+        if not self._steps_left:  # dm_control would start a new episode without saying so.
             raise RhoplanError("the episode is over: call reset() first")
-        step = self._env.step(action)
-        self._running = not step.last()
-        terminated = step.last() and step.discount == 0
-        truncated = step.last() and not terminated
-        return Step(self._flatten(step.observation), float(step.reward), terminated, truncated)
+        task, physics, reward = self._env.task, self._env.physics, 0.0
+        task.before_step(action, physics)
+        for _ in range(min(repeat, self._steps_left)):
+            physics.step(self._substeps)
+            reward += float(task.get_reward(physics))
+            self._steps_left -= 1
+        return Step(self._flatten(task.get_observation(physics)), reward, False, not self._steps_left)
 
     def render(self, size: int, *, plain: bool = False) -> NDArray[np.uint8]:
         """`plain` leaves out shadows and reflections, which are three quarters of a software renderer's time."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -24,6 +26,36 @@ class Trajectory(NamedTuple):
     terminated: bool  # False if a time limit ended it.
 
 
+class Playing:
+    """An episode under way, for a caller that steps several side by side. Arguments are as for `play`."""
+
+    def __init__(self, env: Environment, seed: int) -> None:
+        self._env, self._seed = env, seed
+        self._observations = [env.reset(seed)]
+        self._actions: list[NDArray[np.float64]] = []
+        self._rewards: list[float] = []
+        self._terminated = self.over = False
+
+    @property
+    def observation(self) -> NDArray[np.float64]:
+        return self._observations[-1]
+
+    def advance(self, action: ArrayLike, action_repeat: int) -> Step:
+        """Run one decision."""
+        self._actions.append(np.array(action, dtype=np.float64, ndmin=1))
+        step = hold(self._env, self._actions[-1], action_repeat)
+        if not (np.isfinite(step.observation).all() and math.isfinite(step.reward)):
+            raise RhoplanError(f"the environment gave a non-finite observation or reward with seed {self._seed}")
+        self._observations.append(step.observation)
+        self._rewards.append(step.reward)
+        self._terminated, self.over = step.terminated, step.terminated or step.truncated
+        return step
+
+    def trajectory(self) -> Trajectory:
+        observations, actions, rewards = map(np.array, (self._observations, self._actions, self._rewards))
+        return Trajectory(observations, actions, rewards, self._terminated)
+
+
 def play(
     env: Environment,
     policy: Policy,
@@ -38,17 +70,12 @@ def play(
     Each action is held for `action_repeat` steps. That may be a function, asked after the policy, for a policy
     that learns it from its first reply. `on_step` gets each decision's outcome, before the next is made.
     """
-    observations, actions, rewards, terminated = [env.reset(seed)], list[NDArray[np.float64]](), [], False
-    while max_decisions is None or len(actions) < max_decisions:
-        actions.append(np.array(policy(observations[-1]), dtype=np.float64, ndmin=1))
-        step = hold(env, actions[-1], action_repeat() if callable(action_repeat) else action_repeat)
-        if not (np.isfinite(step.observation).all() and np.isfinite(step.reward)):
-            raise RhoplanError(f"the environment gave a non-finite observation or reward with seed {seed}")
-        observations.append(step.observation)
-        rewards.append(step.reward)
-        terminated = step.terminated
+    episode = Playing(env, seed)
+    for _ in itertools.count() if max_decisions is None else range(max_decisions):
+        action = policy(episode.observation)
+        step = episode.advance(action, action_repeat() if callable(action_repeat) else action_repeat)
         if on_step:
             on_step(step)
-        if step.terminated or step.truncated:
+        if episode.over:
             break
-    return Trajectory(np.array(observations), np.array(actions), np.array(rewards), terminated)
+    return episode.trajectory()

@@ -1,0 +1,39 @@
+"""dm_control's tasks, as `make_env` opens and steps them."""
+
+import numpy as np
+import pytest
+
+from rhoplan_client import RhoplanError
+from rhoplan_client.envs import hold, make_env
+from rhoplan_client.episode import play
+
+
+@pytest.mark.parametrize("task", ["acrobot-swingup", "finger-spin", "hopper-hop", "point_mass-easy"])
+def test_a_held_action_gives_what_the_suites_own_steps_give(task):
+    env = make_env(f"dmc:{task}")
+    from dm_control import suite  # Only now: make_env chooses the renderer first.
+
+    theirs, rng = suite.load(*task.split("-"), task_kwargs={"random": 5}), np.random.default_rng(0)
+    env.reset(5)
+    step = theirs.reset()
+    while not step.last():
+        action, reward = rng.uniform(-1, 1, len(env.spec.action_low)), 0.0
+        ours = hold(env, action, 7)  # Which does not divide the episode.
+        for _ in range(7):
+            if not step.last():
+                step = theirs.step(action)
+                reward += step.reward
+        assert ours.observation.tolist() == np.hstack(list(step.observation.values())).tolist()
+        assert (ours.reward, ours.terminated, ours.truncated) == (reward, False, step.last())
+
+
+def test_the_quadruped_escapes_without_a_renderer_over_terrain_that_the_seed_fixes():
+    env = make_env("dmc:quadruped-escape")
+    first, other, again = (play(env, lambda _: np.zeros(12), seed, max_decisions=3).observations for seed in (1, 2, 1))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("task", ["lqr-lqr_2_1", "lqr-lqr_6_2"])
+def test_the_regulators_are_refused_with_the_reason(task):
+    with pytest.raises(RhoplanError, match="unbounded actions"):
+        make_env(f"dmc:{task}")
