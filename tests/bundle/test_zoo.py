@@ -14,7 +14,8 @@ from commands import serve_side
 from rhoplan.bundle.episodes import load_episodes
 from rhoplan.bundle.store import read_bundle
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan.runtime.world_model import Sessions, WorldModel
+from rhoplan.runtime.latent_model import LatentModel
+from rhoplan.runtime.sessions import Sessions
 from rhoplan_client.envs import make_env
 from rhoplan_training.config import Config, make_config, read_toml
 from rhoplan_training.episodes.collect import interface_of
@@ -37,7 +38,7 @@ def test_each_exit_runs_under_stock_onnxruntime_and_equals_the_step_graph(folder
     manifest = bundle.manifest
     z = rng.normal(size=(300, manifest.latent_size)).astype(np.float32)
     actions = rng.uniform(-1, 1, (300, manifest.interface.action_size)).astype(np.float32)
-    model, exits = WorldModel(Sessions(bundle, RuntimeOptions())), rng.permutation(300) % len(manifest.depths)
+    model, exits = LatentModel(Sessions(bundle, RuntimeOptions())), rng.permutation(300) % len(manifest.depths)
     routed = model.step_each(z, actions, exits)
     for index, depth in enumerate(manifest.depths):
         path = folder / f"exit_{depth:02d}.onnx"

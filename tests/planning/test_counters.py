@@ -38,6 +38,8 @@ def fed(monkeypatch):
         {"depth": "routed", "threshold": 0.4, "warm_start": np.zeros((1, 6))},
         {"depth": "routed", "threshold": 0.4, "goal": GOAL},
         {"depth": "cascade", "cascade_depth": 2, "goal": GOAL, "warm_start": np.zeros((9, 6))},
+        {"depth": "corrected", "goal": GOAL, "pending_actions": np.zeros((1, 6)), "predict": True},
+        {"depth": "corrected", "corrected_depth": 4, "constraints": {"low": "height < 1"}},
         {"preset": "full", "deadline_ms": 1e-6},
     ],
     ids=str,
@@ -48,6 +50,9 @@ def test_counts_equal_the_rows_that_entered_the_runtime(walker, fed, fields):
     exits, macs = Counter(), 0
     for graph, feed in fed:
         rows = len(next(iter(feed.values())))
+        if graph.startswith("exit_"):
+            exits[int(graph[5:])] += rows
+            continue
         if graph != "step":
             macs += rows * per_row[graph]
             continue
@@ -65,8 +70,8 @@ def test_the_baseline_is_what_full_spends_on_the_same_request(walker, fields):
     assert cheap.compute.baseline_blocks == walker.plan(OBSERVATION, preset="full", **fields).compute.blocks
 
 
-def test_full_costs_128_by_3_by_3_calls_and_two_for_the_prior(walker):
-    assert walker.plan(OBSERVATION, preset="full").compute.exits == {12: 1154}
+def test_full_costs_128_by_3_by_3_calls_two_for_the_prior_and_three_to_score_the_plan(walker):
+    assert walker.plan(OBSERVATION, preset="full").compute.exits == {12: 1157}
 
 
 @pytest.mark.parametrize(("threshold", "depth"), [(0, 12), (1, 2)])

@@ -26,7 +26,7 @@ def test_keys_may_come_in_any_order(walker, order):
 
 def test_presets(cartpole):
     paper, policy = cartpole.plan(HANGING, preset="paper"), cartpole.plan(HANGING, preset="policy")
-    assert paper.compute.exits == {12: 256 * 10 * 2} and len(paper.actions) == 10
+    assert paper.compute.exits == {12: (256 * 2 + 1) * 10} and len(paper.actions) == 10
     assert (policy.compute.blocks, policy.predicted_return, len(policy.actions)) == (0, None, 1)
     assert policy.stopped == paper.stopped == "done"
 
@@ -34,8 +34,29 @@ def test_presets(cartpole):
 def test_calibrated_is_said_only_of_what_calibration_measured(cartpole):
     assert cartpole.plan(HANGING).settings.calibrated
     assert not cartpole.plan(HANGING, horizon=2).settings.calibrated
-    by_goal = cartpole.plan(HANGING, goal=UPRIGHT).settings
-    assert (by_goal.calibrated, by_goal.depth, by_goal.candidates) == (False, 12, 128)
+    assert cartpole.plan(HANGING, action_low=-1, action_high=[5], smoothing=0, predict=True).settings.calibrated
+    assert not cartpole.plan([0, -1, 0, 500, 0]).settings.calibrated
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"goal": UPRIGHT},
+        {"reference": [UPRIGHT]},
+        {"costs": {"effort": "action[0]**2"}},
+        {"constraints": {"track": "position[0] < 1"}},
+        {"task_weight": 2},
+        {"smoothing": 0.1},
+        {"caution": 0.1},
+        {"action_low": -0.5},
+        {"action_high": [0.5]},
+        {"max_action_change": 0.5},
+    ],
+    ids=str,
+)
+def test_with_a_prior_a_task_that_was_not_measured_gets_full(cartpole, fields):
+    settings = cartpole.plan(HANGING, **fields).settings
+    assert (settings.calibrated, settings.depth, settings.candidates) == (False, 12, 128)
 
 
 @pytest.mark.parametrize("side", [-1, 1])
@@ -58,13 +79,17 @@ def test_pending_actions_are_planned_for(cartpole, push):
     assert push * plan.action[0] < -0.5
 
 
-def test_with_no_time_the_answer_is_the_warm_start_then_the_prior_then_the_midpoint(cartpole):
-    warm = cartpole.plan(HANGING, warm_start=[[0.25], [0.5]], **LATE)
-    assert (warm.stopped, warm.iterations_done, warm.predicted_return) == ("deadline", 0, None)
-    assert warm.actions.tolist() == [[0.25], [0.5], [0.5]]
-    assert cartpole.plan(HANGING, warm_start=[[0.25]] * 5, horizon=2, **LATE).actions.tolist() == [[0.25]] * 2
-    assert cartpole.plan(HANGING, **LATE).action == cartpole.plan(HANGING, preset="policy").action
-    assert cartpole.plan(HANGING, goal=UPRIGHT, action_low=[0.5], **LATE).actions.tolist() == [[0.75]] * 3
+def test_with_no_time_the_answer_is_the_prior_then_the_warm_start_then_the_middle(cartpole):
+    guided = cartpole.plan(HANGING, warm_start=[[0.25], [0.5]], **LATE)
+    assert (guided.stopped, guided.iterations_done, guided.raw["source"]) == ("deadline", 0, "prior")
+    assert [guided.raw[name] for name in ("predicted_return", "costs", "margins", "feasible")] == [None] * 4
+    assert guided.action == cartpole.plan(HANGING, preset="policy").action
+    warm = cartpole.plan(HANGING, goal=UPRIGHT, warm_start=[[0.25], [0.5]], **LATE)
+    assert (warm.raw["source"], warm.actions.tolist()) == ("warm_start", [[0.25], [0.5], [0.5]])
+    cut = cartpole.plan(HANGING, goal=UPRIGHT, warm_start=[[0.25]] * 5, horizon=2, **LATE)
+    assert cut.actions.tolist() == [[0.25]] * 2
+    middle = cartpole.plan(HANGING, goal=UPRIGHT, action_low=[0.5], **LATE)
+    assert (middle.raw["source"], middle.actions.tolist()) == ("middle", [[0.75]] * 3)
 
 
 def six(low, high):
@@ -110,6 +135,18 @@ def test_no_reply_breaks_the_bounds_or_the_change_limit(
         ({"goal": [None] * 5}, 422, "cares about nothing"),
         ({"goal": UPRIGHT, "goal_weights": [1, 1, -1, 1, 1]}, 422, "negative for position[2]"),
         ({"goal_weights": UPRIGHT}, 422, "needs a goal"),
+        ({"goal": UPRIGHT, "reference": [UPRIGHT]}, 422, "cannot both be given"),
+        ({"reference": []}, 422, "at least 1 item"),
+        ({"reference": [UPRIGHT, [0, 1]]}, 422, "reference[1] has 2 numbers"),
+        ({"reference": [{"position": UPRIGHT[:3]}, {"speed": 1}]}, 422, "reference[1] has the unknown key 'speed'"),
+        ({"reference": [{"velocity": [0, 1e39]}]}, 422, "reference[0].velocity[1] is 1e+39"),
+        ({"reference": [{}, {}]}, 422, "the reference cares about nothing"),
+        ({"task_weight": 0}, 422, "nothing to plan for"),
+        ({"task_weight": -1}, 422, "task_weight: Input should be greater than or equal to 0"),
+        ({"preset": "policy", "constraints": {"track": "position[0] < 1"}}, 422, "cannot use constraints"),
+        ({"history": [HANGING], "past_actions": [[0], [0]]}, 422, "past_actions has 2 rows, and history has 1"),
+        ({"depth": 2, "corrected_depth": 2}, 422, "corrected_depth needs depth 'corrected'"),
+        ({"depth": "corrected", "corrected_depth": 3}, 422, "corrected_depth 3 does not exist"),
         ({"warm_start": [[0, 0]]}, 422, "warm_start[0] has 2 numbers"),
         ({"history": [[0.0]]}, 422, "history[0] has 1 numbers"),
         ({"action_low": [0.5], "action_high": [0.2]}, 422, "leave nothing"),

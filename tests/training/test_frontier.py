@@ -3,7 +3,8 @@ import pytest
 
 from rhoplan.bundle.calibration import Planner, Row
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan.runtime.world_model import Sessions, WorldModel
+from rhoplan.runtime.latent_model import LatentModel
+from rhoplan.runtime.sessions import Sessions
 from rhoplan_training.calibration.command import read_world_model
 from rhoplan_training.calibration.trials import Venue
 from rhoplan_training.frontier.controls import Oracle, OracleTrials, RandomTrials, every_exit_graph
@@ -18,7 +19,7 @@ def test_the_oracle_gives_and_is_charged_for_the_exit_it_picks(tolerance, depth)
     z, actions = rng.normal(size=(5, 64)).astype(np.float32), np.zeros((5, 6), np.float32)
     oracle = Oracle(sessions, every_exit_graph(bundle.files), tolerance)
     np.testing.assert_allclose(
-        oracle.step_each(z, actions, None), WorldModel(sessions).step(z, actions, depth), atol=1e-4
+        oracle.step_each(z, actions, None), LatentModel(sessions).step(z, actions, depth), atol=1e-4
     )
     assert oracle.meter.exits == {depth: 5}
 

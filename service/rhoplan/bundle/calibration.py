@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt
 
 from rhoplan.bundle.interface import Record
 
-Depth = int | Literal["routed", "cascade"]
+Depth = int | Literal["routed", "cascade", "corrected"]
 
 
 class Planner(Record):
@@ -15,10 +15,15 @@ class Planner(Record):
     iterations: PositiveInt = 3
     threshold: float | None = Field(None, ge=0, le=1)  # For routed depth.
     cascade_depth: PositiveInt | None = None  # The exit at which a cascade first scores its candidates.
+    corrected_depth: PositiveInt | None = None  # The exit whose steps are corrected by the deepest.
 
     @property
     def label(self) -> str:
-        depth = {"routed": f"routed at {self.threshold}", "cascade": f"cascade from {self.cascade_depth}"}
+        depth = {
+            "routed": f"routed at {self.threshold}",
+            "cascade": f"cascade from {self.cascade_depth}",
+            "corrected": f"corrected from {self.corrected_depth}",
+        }
         return f"{depth.get(str(self.depth), f'depth {self.depth}')}, {self.candidates} × {self.iterations}"
 
 
@@ -55,3 +60,4 @@ class Calibration(Record):
     router: Choice
     rows: tuple[Row, ...]
     notes: tuple[str, ...] = ()
+    outdated: bool = False  # Measured with a search that this model no longer plans with.

@@ -37,7 +37,9 @@ class Interface(Record):
     action_repeat: PositiveInt = 1
     period_s: PositiveFloat | None = None  # Of one decision, so with the repeat included.
     angles: tuple[NonNegativeInt, ...] = ()  # Positions in the flat observation; radians.
-    frames: int = Field(1, ge=1, le=9)  # Observations that the encoder sees, the newest included.
+    frames: int = Field(1, ge=1, le=65)  # Observations that the encoder sees, the newest included.
+    # Left out when empty, so that a data set without names keeps its hash, and with it its checkpoints.
+    action_names: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -45,6 +47,8 @@ class Interface(Record):
             raise ValueError("action_low and action_high need one number for each action")
         if any(low > high for low, high in zip(self.action_low, self.action_high, strict=True)):
             raise ValueError("action_low is above action_high")
+        if self.action_names and len(self.action_names) != len(self.action_low):
+            raise ValueError("action_names needs one name for each action")
         if any(index >= self.observation_size for index in self.angles):
             raise ValueError("an angle lies outside the observation")
         return self
@@ -69,6 +73,11 @@ class Interface(Record):
             for entry in self.observation
             for index in range(entry.size)
         ]
+
+    @property
+    def frame_columns(self) -> list[int]:
+        """For each number of a frame, the column of the observation that it comes from."""
+        return [*range(self.observation_size), *self.angles]
 
     def frame(self, observations: NDArray[np.floating]) -> NDArray[np.float64]:
         """(..., observation_size) to (..., frame_size): an angle becomes its sine, and its cosine is appended."""

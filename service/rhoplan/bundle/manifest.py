@@ -6,9 +6,9 @@ from pydantic import JsonValue, StringConstraints
 
 from rhoplan.bundle.interface import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
-WEIGHTS_FILE = "weights.bin"  # The external data of every graph in the bundle.
+WEIGHTS_FILE = "weights.bin"  # The external data of every graph that rhoplan trained.
 
 # No separators, so a manifest cannot point outside its folder.
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
@@ -24,7 +24,7 @@ class Provenance(Record):
 
 
 class Manifest(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     kind: str
     files: dict[FileName, str] = {}  # SHA-256 of each other file. Filled in when the bundle is written.
     provenance: Provenance

@@ -8,12 +8,13 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from rhoplan.bundle.flow_model import FlowManifest
-from rhoplan.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest
+from rhoplan.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, FileName, Manifest
+from rhoplan.bundle.migration import migrate
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.errors import BadBundle, RhoplanError, explain, quote
 
@@ -32,17 +33,25 @@ class Bundle(Generic[M]):
     files: Mapping[str, bytes]
 
 
+class _Listing(BaseModel):
+    """The part of a manifest that every format version has."""
+
+    files: dict[FileName, str] = {}
+
+
 def read_bundle(folder: Path) -> Bundle[Manifest]:
+    """An older format is migrated in memory. The folder, and so the version, stay as they are."""
     name = Path(os.path.abspath(folder)).name  # noqa: PTH100 (resolve() would take a link's target's name)
     try:
         text = (folder / MANIFEST_FILE).read_bytes()
-        manifest = _parse(text)
+        fields = _fields(text)
+        files = {file: (folder / file).read_bytes() for file in _Listing.model_validate(fields).files}
+        for file, content in files.items():
+            if _sha256(content) != fields["files"][file]:
+                raise ValueError(f"{file} does not match its hash in the manifest")
+        manifest = _KINDS[fields["kind"]].model_validate(migrate(fields, files))
         if unlisted := set(manifest.required_files) - set(manifest.files):
             raise ValueError(f"the manifest does not list {', '.join(sorted(unlisted))}")
-        files = {file: (folder / file).read_bytes() for file in manifest.files}
-        for file, content in files.items():
-            if _sha256(content) != manifest.files[file]:
-                raise ValueError(f"{file} does not match its hash in the manifest")
     except OSError as error:
         raise BadBundle(f"bundle {name!r} is refused: {Path(error.filename).name}: {error.strerror}") from error
     except ValidationError as error:
@@ -85,19 +94,19 @@ def write_bundle(folder: Path, bundle: Bundle[Manifest]) -> None:
     shutil.rmtree(staging)
 
 
-def _parse(text: bytes) -> Manifest:
+def _fields(text: bytes) -> dict[str, Any]:
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{MANIFEST_FILE} is not JSON") from error
     if not isinstance(fields, dict):
         raise ValueError(f"{MANIFEST_FILE} is not a JSON object")
-    if fields.get("format_version") != FORMAT_VERSION:
+    if fields.get("format_version") not in range(1, FORMAT_VERSION + 1):
         found = quote(fields.get("format_version"))
-        raise ValueError(f"its format_version is {found}, and this release reads {FORMAT_VERSION}")
+        raise ValueError(f"its format_version is {found}, and this release reads 1 to {FORMAT_VERSION}")
     if str(fields.get("kind")) not in _KINDS:
         raise ValueError(f"its kind is {quote(fields.get('kind'))}, not one of {', '.join(_KINDS)}")
-    return _KINDS[fields["kind"]].model_validate(fields)
+    return fields
 
 
 def _text(manifest: Manifest) -> bytes:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from rhoplan.bundle.calibration import Calibration
+from rhoplan.bundle.extent import Extent
 from rhoplan.bundle.interface import Interface, Normalisation, Record
 from rhoplan.bundle.manifest import WEIGHTS_FILE, Manifest
 
@@ -12,6 +13,15 @@ HELDOUT_FILE = "heldout.npz"
 
 # Optional graphs. A log without rewards has no `reward`; only an explorer gives `value` and `prior`.
 Head = Literal["reward", "value", "prior", "termination"]
+
+# latent: the early-exit model of arXiv 2607.10203. graph: a user's own next-state graphs.
+DynamicsKind = Literal["latent", "graph"]
+
+# Beside its heads and a graph for each depth.
+_OWN_GRAPHS: dict[DynamicsKind, tuple[str, ...]] = {
+    "latent": ("encoder", "target_encoder", "step", "decoder", "probe", "router"),
+    "graph": (),
+}
 
 
 def exit_graph(depth: int) -> str:
@@ -26,6 +36,18 @@ class Search(Record):
     spread: PositiveFloat = 0.3  # Of the first candidates, where the bounds are ±1.
     correlation: float = Field(0.5, ge=0, lt=1)  # Of the noise from one decision to the next.
     anchor: NonNegativeFloat = 0  # Reward that a decision gives up, for each unit of mean square from the prior's plan.
+    smoothing: NonNegativeFloat = 0  # The default weight of the charge for changing the action.
+    caution: NonNegativeFloat = 0  # And of the charge for leaving the training data.
+
+
+class RunTime(Record):
+    """What one run of a graph takes: `call_s`, and `row_s` more for each row."""
+
+    call_s: NonNegativeFloat
+    row_s: PositiveFloat
+
+    def of(self, rows: float) -> float:
+        return self.call_s + rows * self.row_s
 
 
 class Twin(Record):
@@ -45,36 +67,50 @@ class Twin(Record):
 
 class WorldModelManifest(Manifest):
     kind: Literal["world_model"] = "world_model"
+    dynamics: DynamicsKind = "latent"
     interface: Interface
     normalisation: Normalisation
-    latent_size: PositiveInt
-    depths: tuple[PositiveInt, ...] = Field(min_length=2)
+    latent_size: PositiveInt  # Of z, the state that the dynamics step.
+    depths: tuple[PositiveInt, ...] = Field(min_length=1)
     heads: tuple[Head, ...]
     macs: dict[str, int]  # Multiply-accumulates a row, by graph.
+    run_times: dict[str, RunTime] = {}  # Measured, for graphs whose multiply-accumulates say little of their time.
     search: Search
+    goal_units: tuple[PositiveFloat, ...]  # A distance of 1 from a goal, for each number of a frame.
+    extent: Extent | None = None  # None if the model came with no data.
     env: str | None = None
     goal: tuple[float | None, ...] | None = None  # Flat, in the robot's units; used when a request has none.
     twins: tuple[Twin, ...] = ()  # The first is the served model.
     calibration: Calibration | None = None
 
     @property
+    def imported(self) -> bool:
+        """Whether the dynamics are a user's own, which rhoplan did not train."""
+        return self.dynamics == "graph"
+
+    @property
     def graphs(self) -> list[str]:
-        always = ["encoder", "target_encoder", "step", "decoder", "probe", "router"]
-        return [*always, *self.heads, *map(exit_graph, self.depths)]
+        return [*_OWN_GRAPHS[self.dynamics], *self.heads, *map(exit_graph, self.depths)]
 
     @property
     def required_files(self) -> list[str]:
-        return [WEIGHTS_FILE, HELDOUT_FILE, *(f"{graph}.onnx" for graph in self.graphs)]
+        trained = [] if self.imported else [WEIGHTS_FILE, HELDOUT_FILE]
+        return [*trained, *(f"{graph}.onnx" for graph in self.graphs)]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        interface = self.interface
         if list(self.depths) != sorted(set(self.depths)):
             raise ValueError("depths must rise")
-        features = self.interface.frames * self.interface.frame_size
+        features = interface.frames * interface.frame_size
         if not len(self.normalisation.mean) == len(self.normalisation.scale) == features:
             raise ValueError(f"normalisation needs {features} means and scales")
-        if self.goal is not None and len(self.goal) != self.interface.observation_size:
-            raise ValueError(f"goal needs {self.interface.observation_size} entries")
+        if self.goal is not None and len(self.goal) != interface.observation_size:
+            raise ValueError(f"goal needs {interface.observation_size} entries")
+        if len(self.goal_units) != interface.frame_size:
+            raise ValueError(f"goal_units needs {interface.frame_size} entries")
+        if self.extent:
+            self.extent.check(interface)
         if uncounted := set(self.graphs) - {"step"} - set(self.macs):
             raise ValueError(f"macs lacks {', '.join(sorted(uncounted))}")
         return self

@@ -1,20 +1,21 @@
 """What `/diagnose` takes and gives, and a bundle's answers to it."""
 
-import io
 import threading
+from collections.abc import Callable
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from rhoplan.bundle.calibration import Calibration
-from rhoplan.bundle.episodes import Episode, load_episodes
+from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.store import Bundle
-from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
-from rhoplan.diagnosis.audit import Audit, Space, audit, finite, trajectories
+from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.diagnosis.audit import Audit, Space, audit, audit_dynamics, finite, trajectories
 from rhoplan.diagnosis.regime import Regime
 from rhoplan.diagnosis.verdict import PAPER_SEEDS, advise, judge
 from rhoplan.engine.messages import Limits, Matrix, Request, as_matrix
 from rhoplan.errors import InvalidRequest, TooLarge
+from rhoplan.runtime.dynamics import Dynamics
 from rhoplan.runtime.graph import RuntimeOptions
 
 MAX_EPISODES = 1000
@@ -61,7 +62,7 @@ class DiagnoseReply(BaseModel):
     best_depth: int | None
     persistence_error: float | None
     probe_r2: float | None = Field(description="In observation space: the linear probe's R² on these episodes.")
-    healthy: bool
+    healthy: bool | None = Field(description="Null for a model that was imported without data.")
     regime: Regime
     reason: str | None = Field(description="Why the regime is undetermined.")
     rho_k1: float | None
@@ -73,7 +74,15 @@ class DiagnoseReply(BaseModel):
 
 
 class Diagnoser:
-    def __init__(self, bundle: Bundle[WorldModelManifest], options: RuntimeOptions, limits: Limits) -> None:
+    def __init__(
+        self,
+        bundle: Bundle[WorldModelManifest],
+        heldout: list[Episode],
+        dynamics: Callable[[], Dynamics],
+        options: RuntimeOptions,
+        limits: Limits,
+    ) -> None:
+        self._heldout, self._dynamics = heldout, dynamics
         self._bundle, self._options, self._limits = bundle, options, limits
         self._cache: dict[tuple[int, Space], Audit] = {}  # At most 50 horizons in two spaces.
         self._computing = threading.Lock()
@@ -81,12 +90,13 @@ class Diagnoser:
     def __call__(self, request: DiagnoseRequest) -> DiagnoseReply:
         if request.episodes is not None:
             return self._reply(request, self._audit(request, self._checked(request.episodes, request.horizon)))
+        if not self._heldout:
+            return self._without_data(request)
         key = request.horizon, request.space
         if key not in self._cache:
             with self._computing:
                 if key not in self._cache:
-                    heldout = load_episodes(io.BytesIO(self._bundle.files[HELDOUT_FILE]))
-                    self._cache[key] = self._audit(request, heldout)
+                    self._cache[key] = self._audit(request, self._heldout)
         return self._reply(request, self._cache[key])
 
     def _checked(self, sent: list[Trajectory], horizon: int) -> list[Episode]:
@@ -110,6 +120,8 @@ class Diagnoser:
 
     def _audit(self, request: DiagnoseRequest, episodes: list[Episode]) -> Audit:
         manifest = self._bundle.manifest
+        if manifest.dynamics != "latent":
+            return audit_dynamics(self._dynamics(), episodes, horizon=request.horizon, sample=request.episodes is None)
         return audit(
             self._bundle.files,
             manifest.depths,
@@ -124,14 +136,19 @@ class Diagnoser:
         manifest, result = self._bundle.manifest, found.result
         errors = {depth: finite(error) for depth, error in result.errors.items()}
         verdict = judge(manifest.twins, result.fault)
+        advice = advise(verdict, result.fault, manifest.calibration)
+        if manifest.imported and not result.fault:
+            verdict = verdict._replace(reason="a regime compares two ways of training, and this model was imported")
+        elif manifest.imported:
+            advice = f"These dynamics do not fit the episodes ({result.fault}): check their units, order and period."
         return DiagnoseReply(
             model=self._bundle.name,
             version=self._bundle.version,
             horizon=request.horizon,
             space=request.space,
             windows=found.windows,
-            rho=finite(result.rho),
-            rho_ci=result.rho_ci,
+            rho=finite(result.rho) if len(errors) > 1 else None,
+            rho_ci=result.rho_ci if len(errors) > 1 else None,
             errors=errors,
             curve={depth: finite(ratio) for depth, ratio in result.curve.items()},
             best_depth=min(
@@ -143,7 +160,24 @@ class Diagnoser:
             probe_r2=found.probe_r2,
             healthy=result.healthy,
             provisional=verdict.seeds < PAPER_SEEDS,
-            advice=advise(verdict, result.fault, manifest.calibration),
+            advice=advice,
             calibration=manifest.calibration,
             **verdict._asdict(),
         )
+
+    def _without_data(self, request: DiagnoseRequest) -> DiagnoseReply:
+        known = {
+            "model": self._bundle.name,
+            "version": self._bundle.version,
+            "horizon": request.horizon,
+            "space": request.space,
+            "windows": 0,
+            "errors": {},
+            "curve": {},
+            "regime": "undetermined",
+            "reason": "the model was imported without data to measure it on",
+            "seeds": 0,
+            "provisional": True,
+            "advice": "Send episodes to POST /diagnose, or import the model again with --data.",
+        }
+        return DiagnoseReply.model_validate(dict.fromkeys(DiagnoseReply.model_fields) | known)

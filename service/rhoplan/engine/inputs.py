@@ -1,20 +1,19 @@
-"""A request's observations, goal and limits, checked against the model and turned into arrays."""
+"""A request's observations and limits, checked against the model and turned into arrays."""
 
-import io
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rhoplan.bundle.episodes import Floats, load_episodes
+from rhoplan.bundle.episodes import Floats
 from rhoplan.bundle.interface import Interface
-from rhoplan.bundle.store import Bundle
-from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
-from rhoplan.engine.messages import as_vector, within_float32
+from rhoplan.engine.messages import as_matrix, as_vector, within_float32
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.errors import InvalidRequest, quote
-from rhoplan.planning.constraints import Constraints, reach
+from rhoplan.planning.limits import ActionLimits, reach
 
 Reals = NDArray[np.float64]
 Shaped = Sequence[float | None] | Mapping[str, float | Sequence[float | None] | None]
@@ -47,49 +46,59 @@ def flatten(values: Shaped, interface: Interface, field: str, *, partial: bool =
     return np.concatenate(parts)
 
 
-def features_of(request: PlanRequest, manifest: WorldModelManifest) -> Floats:
-    """The encoder's input, (1, features)."""
-    interface, history = manifest.interface, request.history or []
-    # The newest row is checked even if the model does not stack, so that a wrong layout is never accepted.
-    first = max(0, len(history) - max(1, interface.frames - 1))
-    rows = [flatten(history[index], interface, f"history[{index}]") for index in range(first, len(history))]
-    rows.append(flatten(request.observation, interface, "observation"))
-    return manifest.normalisation.apply(interface.features(np.array(rows))[-1:])
+def flatten_rows(
+    rows: Sequence[Shaped], interface: Interface, field: str, first: int = 0, *, partial: bool = False
+) -> Reals:
+    """`flatten` for each row from `first` on. Rows that are all alike are converted at once, which is far quicker."""
+    wanted = rows[first:]
+    with suppress(ValueError, TypeError, KeyError, InvalidRequest):  # Row by row, the mistake is then found and named.
+        return within_float32(_alike(wanted, interface, partial), field)
+    return np.array(
+        [flatten(row, interface, f"{field}[{index}]", partial=partial) for index, row in enumerate(wanted, first)]
+    )
 
 
-def goal_units(bundle: Bundle[WorldModelManifest]) -> Floats:
-    """What counts as a distance of 1 from a goal, for each of the decoder's outputs: half its held-out range.
-
-    Not its standard deviation. A good controller's log stays near its goal, so by that measure the way there
-    looks dearer than staying put.
-    """
-    manifest, episodes = bundle.manifest, load_episodes(io.BytesIO(bundle.files[HELDOUT_FILE]))
-    frames = manifest.interface.frame(np.concatenate([episode.observations for episode in episodes]))
-    return np.maximum(np.ptp(manifest.normalisation.apply(frames), axis=0) / 2, 1)
-
-
-def goal_of(request: PlanRequest, manifest: WorldModelManifest, units: Floats) -> tuple[Floats, Floats] | None:
-    """The target and weights for the decoder's output, or None to plan by reward. `units` is `goal_units`."""
-    interface = manifest.interface
-    shaped = manifest.goal if request.goal is None else request.goal
-    if shaped is None:
-        if request.goal_weights is not None:
-            raise InvalidRequest("goal_weights needs a goal, and this model has no default one")
-        return None
-    goal = flatten(shaped, interface, "goal", partial=True)
-    weights = np.ones_like(goal)
-    if request.goal_weights is not None:
-        weights = np.nan_to_num(flatten(request.goal_weights, interface, "goal_weights", partial=True))
-    if (weights < 0).any():
-        raise InvalidRequest(f"goal_weights is negative for {interface.columns[weights.argmin()]}; expected 0 or more")
-    weights[np.isnan(goal)] = 0
-    if not weights.any():
-        raise InvalidRequest("the goal cares about nothing: give at least one entry a number and a weight above 0")
-    target = manifest.normalisation.apply(interface.frame(np.nan_to_num(goal)))
-    return target, (np.append(weights, weights[list(interface.angles)]) / units**2).astype(np.float32)
+def _alike(rows: Sequence[Any], interface: Interface, partial: bool) -> Reals:
+    if not isinstance(rows[0], Mapping):
+        return np.array(rows, dtype=np.float64).reshape(len(rows), interface.observation_size)
+    given = [entry for entry in interface.observation if not partial or entry.name in rows[0]]
+    if any(len(row) != len(given) for row in rows):
+        raise ValueError
+    parts = [
+        np.array([row[entry.name] for row in rows], dtype=np.float64).reshape(len(rows), entry.size)
+        if entry in given
+        else np.full((len(rows), entry.size), math.nan)
+        for entry in interface.observation
+    ]
+    return np.concatenate(parts, axis=1)
 
 
-def constraints_of(request: PlanRequest, interface: Interface, pending: Reals) -> Constraints[np.float64]:
+class Past(NamedTuple):
+    """Consecutive observations that end with the present one, and a row fewer of actions: see `Dynamics.encode`."""
+
+    observations: Reals
+    actions: Floats
+
+
+def past_of(request: PlanRequest, interface: Interface, wanted: int) -> Past:
+    """With up to `wanted` rows of the request's history."""
+    history, size = request.history or [], interface.action_size
+    first, present = max(0, len(history) - wanted), flatten(request.observation, interface, "observation")
+    earlier = flatten_rows(history, interface, "history", first) if history else np.empty((0, len(present)))
+    actions = np.full((len(earlier), size), math.nan)
+    if request.past_actions is not None:
+        if len(request.past_actions) != len(history):
+            raise InvalidRequest(
+                f"past_actions has {len(request.past_actions)} rows, and history has {len(history)}; "
+                "expected the action that ran from each row of history"
+            )
+        actions = as_matrix(request.past_actions, size, "past_actions")[first:]
+    elif history and request.previous_action is not None and not request.pending_actions:
+        actions[-1] = as_vector(request.previous_action, size, "previous_action")
+    return Past(np.concatenate([earlier, present[None]]), unit_actions(actions, interface))
+
+
+def limits_of(request: PlanRequest, interface: Interface, pending: Reals) -> ActionLimits[np.float64]:
     """In the robot's units. A request can only tighten the model's bounds."""
 
     def per_action(value: float | list[float], field: str) -> Reals:
@@ -108,13 +117,13 @@ def constraints_of(request: PlanRequest, interface: Interface, pending: Reals) -
             f"{high[index]:g}, within the model's [{interface.action_low[index]:g}, {interface.action_high[index]:g}]"
         )
     previous = None if request.previous_action is None else per_action(request.previous_action, "previous_action")
+    if len(pending):
+        previous = pending[-1]
     if request.max_action_change is None:
-        return Constraints(low, high)
+        return ActionLimits(low, high, None, previous)
     change = per_action(request.max_action_change, "max_action_change")
     if (change < 0).any():
         raise InvalidRequest(f"max_action_change is {change.min():g}; expected 0 or more")
-    if len(pending):
-        previous = pending[-1]
     if previous is not None:
         lowest, highest = reach(previous, change)
         if (stranded := (lowest > high) | (highest < low)).any():
@@ -123,19 +132,19 @@ def constraints_of(request: PlanRequest, interface: Interface, pending: Reals) -
                 f"max_action_change and the bounds cannot both hold: action {index} was {previous[index]:g} and may "
                 f"change by {change[index]:g}, but must lie in [{low[index]:g}, {high[index]:g}]"
             )
-    return Constraints(low, high, change, previous)
+    return ActionLimits(low, high, change, previous)
 
 
 def unit_actions(actions: Reals, interface: Interface) -> Floats:
     """For the model, which has seen no action beyond its bounds."""
-    return np.clip(interface.unit_actions(actions), -1, 1).astype(np.float32)
+    return np.minimum(np.maximum(interface.unit_actions(actions), -1), 1).astype(np.float32)
 
 
-def unit_constraints(limits: Constraints[np.float64], interface: Interface) -> Constraints[np.float32]:
+def unit_limits(limits: ActionLimits[np.float64], interface: Interface) -> ActionLimits[np.float32]:
     """The same limits for the search. They hold only to rounding, so the originals are enforced on the result."""
     low, high = unit_actions(np.array([limits.low, limits.high]), interface)
     if limits.max_change is None:
-        return Constraints(low, high)
+        return ActionLimits(low, high)
     change = interface.unit_actions(limits.low + limits.max_change) - interface.unit_actions(limits.low)
     previous = None if limits.previous is None else interface.unit_actions(limits.previous).astype(np.float32)
-    return Constraints(low, high, change.astype(np.float32), previous)
+    return ActionLimits(low, high, change.astype(np.float32), previous)

@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, PositiveFloat, PositiveInt, Tag
 
 from rhoplan.bundle.calibration import Depth
+from rhoplan.bundle.world_model import DynamicsKind
 from rhoplan.engine.messages import Compute, Matrix, Request, Timing, Vector
+from rhoplan.planning.planner import Source
 
 Preset = Literal["auto", "router", "full", "paper", "policy"]
 
@@ -32,6 +34,10 @@ PartialObservation = Annotated[
 ]
 
 
+Expressions = Annotated[dict[str, str], Field(fail_fast=True)]
+Weight = Annotated[float, Field(ge=0, le=1e12)]
+
+
 class PlanRequest(Request):
     model_config = ConfigDict(
         json_schema_extra={
@@ -42,7 +48,7 @@ class PlanRequest(Request):
     model: str | None = Field(None, description="The server's default model if left out.")
     observation: Observation = Field(description="Flat, or keyed by name. In the robot's own units.")
     preset: Preset = "auto"
-    depth: Depth | None = Field(None, description="An exit depth, `routed` or `cascade`.")
+    depth: Depth | None = Field(None, description="An exit depth, `routed`, `cascade` or `corrected`.")
     horizon: PositiveInt | None = Field(None, description="In decisions.")
     candidates: PositiveInt | None = None
     iterations: PositiveInt | None = None
@@ -50,9 +56,22 @@ class PlanRequest(Request):
         None, ge=0, le=1, description="For routed depth: from 0 (all deepest) to 1 (all shallowest)."
     )
     cascade_depth: int | None = Field(None, description="The exit at which a cascade first scores.")
+    corrected_depth: int | None = Field(None, description="The exit whose steps are corrected by the deepest.")
     warm_start: Matrix | None = Field(None, description="The last reply's `actions`, less those executed or pending.")
     goal: PartialObservation | None = Field(None, description="Replaces the learned reward, value and prior.")
-    goal_weights: PartialObservation | None = None
+    reference: Annotated[list[PartialObservation], Field(fail_fast=True, min_length=1)] | None = Field(
+        None, description="A goal for the observation after each decision. The last row repeats."
+    )
+    goal_weights: PartialObservation | None = Field(None, description="An entry that is left out has weight 0.")
+    costs: Expressions | None = Field(None, description="By name. Each is summed over the plan's decisions.")
+    constraints: Expressions | None = Field(None, description="By name: comparisons to keep at every decision.")
+    parameters: Annotated[dict[str, Numbers], Field(fail_fast=True)] | None = Field(
+        None, description="Names for the expressions: a number, or one for each decision."
+    )
+    task_weight: Weight = Field(1, description="Of the goal, reference or learned reward, and the built-in charges.")
+    smoothing: Weight | None = Field(None, description="Of the charge for changing the action.")
+    caution: Weight | None = Field(None, description="Of the charge for leaving the training data.")
+    predict: bool = Field(False, description="Add `predicted_observations` to the reply.")
     pending_actions: Matrix | None = Field(None, description="Decisions that will run before this plan does.")
     action_low: Numbers | None = Field(None, description="A tighter bound for this request. Hard.")
     action_high: Numbers | None = None
@@ -61,6 +80,7 @@ class PlanRequest(Request):
     history: Annotated[list[Observation], Field(fail_fast=True)] | None = Field(
         None, description="Earlier observations, one decision apart and oldest first."
     )
+    past_actions: Matrix | None = Field(None, description="The decision that ran from each row of `history`.")
     seed: int | None = Field(None, ge=0, lt=2**64)
     deadline_ms: PositiveFloat | None = Field(None, description="Counted from the request's arrival.")
 
@@ -69,13 +89,14 @@ class Settings(BaseModel):
     """What the preset and the overrides came to."""
 
     preset: Preset
-    calibrated: bool = Field(description="Whether calibration measured exactly this planner for this objective.")
+    calibrated: bool = Field(description="Whether calibration measured this planner, task and limits.")
     depth: Depth | None
     horizon: int
     candidates: int
     iterations: int
     threshold: float | None = Field(None, exclude_if=lambda value: value is None)
     cascade_depth: int | None = Field(None, exclude_if=lambda value: value is None)
+    corrected_depth: int | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class PlanReply(BaseModel):
@@ -85,7 +106,15 @@ class PlanReply(BaseModel):
     actions: list[list[float]]
     action_repeat: int
     history: int = Field(description="How many earlier observations the model uses.")
-    predicted_return: float | None = Field(description="The mean score of the candidates that make the plan.")
+    source: Source = Field(description="`search`, or what stood in for it. Only a search's plan is scored.")
+    predicted_return: float | None = Field(None, description="The score of this plan. Null if not finite.")
+    costs: dict[str, float | None] | None = Field(None, description="Each cost's total on this plan.")
+    margins: dict[str, float | None] | None = Field(None, description="Each constraint's smallest predicted slack.")
+    feasible: bool | None = Field(None, description="Whether the model predicts that every constraint holds.")
+    predicted_observations: list[list[float | None]] | None = Field(
+        None, exclude_if=lambda value: value is None, description="With `predict`: a flat row for each decision."
+    )
+    unfamiliar: list[str] = Field(description="The observation's columns that lie well outside the training data.")
     stopped: Literal["done", "deadline"]
     iterations_done: int
     seed: int
@@ -97,11 +126,15 @@ class PlanReply(BaseModel):
 class WorldModelInfo(BaseModel):
     name: str
     kind: Literal["world_model"] = "world_model"
+    dynamics: DynamicsKind
     version: str
     env: str | None = Field(description="The simulator that it was built from, if any.")
     observation_size: int
     observation: dict[str, list[int]] = Field(description="Names and shapes, in the flat order.")
-    history: int = Field(description="How many earlier observations the model uses.")
+    angles: list[str] = Field(description="The columns that wrap, in radians.")
+    example_observation: list[float] = Field(description="Flat: a typical state of its data, or zeros without any.")
+    history: int = Field(description="How many earlier observations, and actions from them, the model uses.")
+    action_names: list[str] | None
     action_low: list[float]
     action_high: list[float]
     action_repeat: int

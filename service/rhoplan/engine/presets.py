@@ -1,14 +1,15 @@
-"""From a preset and its overrides to a planner, and what that planner may cost."""
+"""From a preset and its overrides to a planner."""
 
 from dataclasses import dataclass
+from typing import get_args
 
 from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.messages import Limits
-from rhoplan.engine.plan_messages import PlanRequest, Settings
+from rhoplan.engine.plan_messages import PlanRequest, Preset, Settings
+from rhoplan.engine.tasks import tracks
 from rhoplan.errors import InvalidRequest, TooLarge
-from rhoplan.planning.cem import Search
-from rhoplan.planning.strategies import rescored
+from rhoplan.planning.fidelity import rescored
 
 # Steps run one after another, so these bound a plan's time where the count of calls alone would not.
 MAX_HORIZON = 200
@@ -16,71 +17,82 @@ MAX_ITERATIONS = 100
 
 _UNCALIBRATED_THRESHOLD = 0.5
 _CASCADE_DEPTH = 4
-_UNGUIDED_SPREAD = 0.6  # With no prior to start from, candidates must cover the range.
 _PAPER_HORIZON = 10
-_OVERRIDES = ("depth", "candidates", "iterations", "threshold", "cascade_depth")
+_OVERRIDES = ("depth", "candidates", "iterations", "threshold", "cascade_depth", "corrected_depth")
+_TASK = ("goal", "reference", "goal_weights", "costs", "constraints")
 
 
 @dataclass(frozen=True)
 class Resolved:
     planner: Planner
-    search: Search
     settings: Settings
-    use_prior: bool
-    use_value: bool
-    baseline_blocks: int
+    guided: bool  # Whether the task has a use for the model's prior, which the `paper` preset then does without.
+
+
+def presets_of(manifest: WorldModelManifest) -> list[Preset]:
+    lacking = {"router": "router" not in manifest.graphs, "policy": "prior" not in manifest.heads}
+    return [preset for preset in get_args(Preset) if not lacking.get(preset)]
 
 
 def full_planner(manifest: WorldModelManifest) -> Planner:
     return Planner(depth=manifest.depths[-1])
 
 
-def resolve(request: PlanRequest, manifest: WorldModelManifest, limits: Limits) -> Resolved:
-    by_goal = request.goal is not None or manifest.goal is not None
+def resolve(request: PlanRequest, manifest: WorldModelManifest, limits: Limits, familiar: bool) -> Resolved:
+    """`familiar` is whether the observation lies within the model's data."""
     if request.preset == "policy":
         _check_policy(request, manifest)
-    elif not by_goal and "reward" not in manifest.heads:
-        raise InvalidRequest("this model learned no reward and has no default goal: send a `goal`")
-    paper = request.preset == "paper"
-    guided = "prior" in manifest.heads and not by_goal
-    base, calibrated = _preset(request, manifest)
+    # A learned prior serves the learned reward alone. An imported one was given to start any search from.
+    guided = "prior" in manifest.heads and (
+        manifest.imported or (request.task_weight > 0 and not tracks(request, manifest))
+    )
+    measured = _measured(request, manifest)
+    base = _preset(request, manifest, measured)
     planner = _overridden(base, request, manifest)
-    horizon = request.horizon or (_PAPER_HORIZON if paper else manifest.search.horizon)
-    pending = len(request.pending_actions or ())
-    _check_size(planner, horizon, pending, guided and not paper, limits)
-
-    spread = manifest.search.spread
-    if "prior" in manifest.heads and (paper or by_goal):
-        spread = max(spread, _UNGUIDED_SPREAD)
+    horizon = request.horizon or (_PAPER_HORIZON if request.preset == "paper" else manifest.search.horizon)
+    _check_size(planner, horizon, len(request.pending_actions or ()), guided and request.preset != "paper", limits)
     if request.preset == "policy":
         settings = Settings(preset="policy", calibrated=False, depth=None, horizon=1, candidates=0, iterations=0)
-    else:
-        unchanged = planner == base and horizon == manifest.search.horizon
-        settings = Settings(
-            preset=request.preset, calibrated=calibrated and unchanged, horizon=horizon, **vars(planner)
-        )
+        return Resolved(planner, settings, guided=True)
+    calibrated = measured and familiar and planner == base and horizon == manifest.search.horizon
+    calibrated &= request.preset in ("auto", "router")
     return Resolved(
-        planner=planner,
-        search=Search(planner.candidates, planner.iterations, spread, 0 if paper else manifest.search.correlation),
-        settings=settings,
-        use_prior=guided and not paper,
-        use_value="value" in manifest.heads and not paper,
-        baseline_blocks=manifest.depths[-1] * _calls(full_planner(manifest), horizon, pending, guided),
+        planner, Settings(preset=request.preset, calibrated=calibrated, horizon=horizon, **vars(planner)), guided
     )
 
 
-def _preset(request: PlanRequest, manifest: WorldModelManifest) -> tuple[Planner, bool]:
-    """The preset's planner, and whether calibration chose it."""
+def _measured(request: PlanRequest, manifest: WorldModelManifest) -> bool:
+    """Whether calibration measured this very task: the model's own, within the model's own limits."""
+    interface, search = manifest.interface, manifest.search
+
+    def tighter(given: float | list[float] | None, own: tuple[float, ...], sign: int) -> bool:
+        values = given if isinstance(given, list) else [] if given is None else [given] * len(own)
+        return any(sign * value > sign * bound for value, bound in zip(values, own, strict=False))
+
+    return (
+        manifest.calibration is not None
+        and not manifest.calibration.outdated
+        and request.goal is None
+        and request.goal_weights is None
+        and not (request.reference or request.costs or request.constraints)
+        and request.task_weight == 1
+        and request.smoothing in (None, search.smoothing)
+        and request.caution in (None, search.caution)
+        and request.max_action_change is None
+        and not tighter(request.action_low, interface.action_low, 1)
+        and not tighter(request.action_high, interface.action_high, -1)
+    )
+
+
+def _preset(request: PlanRequest, manifest: WorldModelManifest, measured: bool) -> Planner:
     if request.preset == "paper":
-        return Planner(depth=manifest.depths[-1], candidates=256, iterations=2), False
-    other_objective = request.goal is not None and manifest.goal is None and "reward" in manifest.heads
-    measured = manifest.calibration is not None and not other_objective
-    # A search that was cut down with a prior to lean on is too small for a goal, which has none.
+        return Planner(depth=manifest.depths[-1], candidates=256, iterations=2)
+    # A search that was cut down with a prior to lean on is too small for any other task.
     if request.preset == "auto" and manifest.calibration and (measured or "prior" not in manifest.heads):
-        return manifest.calibration.auto.planner, measured
+        return manifest.calibration.auto.planner
     if request.preset == "router":
-        return Planner(depth="routed", threshold=_threshold(manifest)), measured
-    return full_planner(manifest), False
+        return Planner(depth="routed", threshold=_threshold(manifest))
+    return full_planner(manifest)
 
 
 def _threshold(manifest: WorldModelManifest) -> float:
@@ -90,27 +102,36 @@ def _threshold(manifest: WorldModelManifest) -> float:
 
 def _overridden(base: Planner, request: PlanRequest, manifest: WorldModelManifest) -> Planner:
     given = {name: value for name in _OVERRIDES if (value := getattr(request, name)) is not None}
-    fields = vars(base) | given
-    depth, exits = fields["depth"], ", ".join(map(str, manifest.depths))
-    if isinstance(depth, int) and depth not in manifest.depths:
-        raise InvalidRequest(f"depth {_short(depth)} does not exist; there are {exits}, 'routed' and 'cascade'")
-    defaults = {"threshold": _threshold(manifest), "cascade_depth": min(_CASCADE_DEPTH, manifest.depths[-2])}
-    for name, strategy in (("threshold", "routed"), ("cascade_depth", "cascade")):
+    fields, depths = vars(base) | given, manifest.depths
+    mixed = ["routed"] * ("router" in manifest.graphs) + ["cascade", "corrected"] * (len(depths) > 1)
+    depth = fields["depth"]
+    if depth not in (*depths, *mixed):
+        asked = _short(depth) if isinstance(depth, int) else repr(depth)
+        lack = "this model has no router, so " * (depth == "routed")
+        raise InvalidRequest(f"{lack}depth {asked} does not exist; there are {', '.join(map(repr, (*depths, *mixed)))}")
+    if not given:
+        return base
+    for name, strategy, default in (
+        ("threshold", "routed", _threshold(manifest)),
+        ("cascade_depth", "cascade", depths[0] if manifest.imported else _CASCADE_DEPTH),
+        ("corrected_depth", "corrected", depths[0]),
+    ):
         if depth != strategy and name in given:
             raise InvalidRequest(f"{name} needs depth {strategy!r}, and this request's depth is {depth!r}")
-        if depth != strategy:
-            fields[name] = None
-        elif fields[name] is None:
-            fields[name] = defaults[name]
-    if depth == "cascade" and fields["cascade_depth"] not in manifest.depths:
-        raise InvalidRequest(f"cascade_depth {_short(fields['cascade_depth'])} does not exist; there are {exits}")
+        fields[name] = None if depth != strategy else default if fields[name] is None else fields[name]
+        if name != "threshold" and fields[name] not in (None, *depths):
+            raise InvalidRequest(
+                f"{name} {_short(fields[name])} does not exist; there are {', '.join(map(str, depths))}"
+            )
     return Planner(**fields)
 
 
 def _check_policy(request: PlanRequest, manifest: WorldModelManifest) -> None:
     if "prior" not in manifest.heads:
-        raise InvalidRequest("this model has no policy prior, so no preset 'policy'; use auto, router, full or paper")
-    for name in (*_OVERRIDES, "horizon", "goal", "goal_weights"):
+        raise InvalidRequest(
+            f"this model has no policy prior, so no preset 'policy'; use {', '.join(presets_of(manifest))}"
+        )
+    for name in (*_OVERRIDES, "horizon", *_TASK):
         if getattr(request, name) is not None:
             raise InvalidRequest(f"preset 'policy' does not search, so it cannot use {name}")
 
@@ -123,17 +144,14 @@ def _check_size(planner: Planner, horizon: int, pending: int, prior: bool, limit
     ):
         if found > most:
             raise TooLarge(f"{name} is {_short(found)}, and the limit is {most}")
-    calls = _calls(planner, horizon, pending, prior)
+    # The few calls that score the answer, or correct a depth, are not held against the limit.
+    rows = planner.candidates + (rescored(planner.candidates) if planner.depth == "cascade" else 0)
+    calls = rows * horizon * planner.iterations + pending + (horizon - 1 if prior else 0)
     if calls > limits.max_predictor_calls:
         raise TooLarge(
             f"this plan needs {_short(calls)} predictor calls, and the limit is {limits.max_predictor_calls:,}: "
             "lower candidates, horizon or iterations"
         )
-
-
-def _calls(planner: Planner, horizon: int, pending: int, prior: bool) -> int:
-    rows = planner.candidates + (rescored(planner.candidates) if planner.depth == "cascade" else 0)
-    return rows * horizon * planner.iterations + pending + (horizon - 1 if prior else 0)
 
 
 def _short(number: int) -> str:

@@ -1,1 +1,1 @@
-"""CEM, the depth strategies that roll its candidates out, and the objectives that score them."""
+"""A task made of terms, the searches that pursue it, and the fidelity at which candidates are rolled out."""

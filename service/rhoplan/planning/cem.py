@@ -1,81 +1,75 @@
-"""The cross-entropy method. It keeps no state: the starting plans and the randomness are passed in."""
+"""The cross-entropy method: the search around a prior's plan, and the `paper` preset's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.planning.deadline import Deadline, OutOfTime
+from rhoplan.planning.ranking import Elites, Scored, better, rank_weights
+from rhoplan.planning.task import Verdict, Work
 
 # The share of the old spread that an iteration keeps. Few elites underestimate it, and the search would stall.
 _SPREAD_MOMENTUM = 0.3
 
 
+class Distribution(NamedTuple):
+    centres: Floats  # Candidates take turns among them.
+    spread: Floats  # (horizon, 1, size)
+    start: Scored | None = None  # The best of the starting plans, once they have been scored.
+
+
 @dataclass(frozen=True)
-class Search:
+class Cem:
+    """A `Search`. `correlation` is of the noise from one decision to the next."""
+
     candidates: int
-    iterations: int
+    elites: int
     spread: float
     correlation: float
+    trusting: bool = False  # Return the elites' mean even if it scores under a starting plan, as the paper does.
+    watched: int = 1
+
+    @property
+    def closing(self) -> int:
+        """Two elites' mean is nearly the better of them, and is not worth a rollout."""
+        return int(self.elites > 2 or self.trusting)
+
+    def start(self, starts: Floats) -> Distribution:
+        return Distribution(starts, np.full((len(starts), 1, starts.shape[2]), self.spread, np.float32))
+
+    def draw(self, state: Distribution, first: int, count: int, rng: np.random.Generator) -> Floats:
+        horizon, centres, size = state.centres.shape
+        noise = state.spread * correlated_noise(rng, (horizon, count, size), self.correlation)
+        noise[:, : max(0, centres - first)] = 0  # Each centre competes as it is.
+        return noise + (state.centres if centres == 1 else state.centres[:, np.arange(first, first + count) % centres])
+
+    def refit(
+        self, state: Distribution, elites: Elites, watched: Sequence[Verdict], best: Scored
+    ) -> Work[Distribution]:
+        yield
+        start = state.start
+        if start is None:
+            for index in range(min(state.centres.shape[1], len(watched[0].scores))):
+                start = better(start, Scored(watched[0], index))
+        if not len(elites.scores):
+            return state._replace(start=start)
+        mean = elites.mean()
+        fitted = np.sqrt(rank_weights(len(elites.scores)) @ np.square(elites.actions - mean))[:, None]
+        return Distribution(mean, _SPREAD_MOMENTUM * state.spread + (1 - _SPREAD_MOMENTUM) * fitted, start)
+
+    def finalists(self, state: Distribution) -> Floats:
+        return state.centres[:, :1]
+
+    def choose(self, state: Distribution, finalist: Scored, best: Scored) -> Scored:
+        """The mean, if it is safe. The best of many samples owes more of its score to the model's errors."""
+        fell_back = not self.trusting and state.start is not None and state.start.beats(finalist)
+        return best if fell_back or finalist.violation > best.violation else finalist
 
 
-class Result(NamedTuple):
-    actions: Floats
-    score: float | None  # The elites' mean. None if no iteration gave a finite score.
-    iterations: int
-
-
-def cem(
-    score: Callable[[Floats], Floats],
-    enforce: Callable[[Floats], Floats],
-    starts: Floats,
-    search: Search,
-    rng: np.random.Generator,
-    deadline: Deadline,
-) -> Result:
-    """Search around `starts`, (horizon, plans, size); the first of them is the answer until there is a better.
-
-    `score` and `enforce` take candidates as (horizon, candidates, size). `score` may raise OutOfTime.
-    """
-    horizon, _, size = starts.shape
-    elites = max(2, search.candidates // 8)
-    centres, spread = starts, np.full((horizon, 1, size), search.spread, np.float32)
-    result = Result(enforce(starts[:, 0]), None, 0)
-    for iteration in range(1, search.iterations + 1):
-        if not deadline.allows_iteration():
-            break
-        noise = spread * _noise(rng, (horizon, search.candidates, size), search.correlation)
-        noise[:, : centres.shape[1]] = 0  # Each centre competes as it is.
-        candidates = enforce(centres.take(np.arange(search.candidates), axis=1, mode="wrap") + noise)
-        try:
-            scores = score(candidates)
-        except OutOfTime:
-            break
-        best = np.argsort(-scores, kind="stable")[:elites]
-        best = best[np.isfinite(scores[best])]
-        if not len(best):
-            result = result._replace(iterations=iteration)
-            continue
-        weights, chosen = _rank_weights(len(best)), candidates.take(best, axis=1)
-        centres = (weights @ chosen)[:, None]
-        fitted = np.sqrt(weights @ np.square(chosen - centres))[:, None]
-        spread = _SPREAD_MOMENTUM * spread + (1 - _SPREAD_MOMENTUM) * fitted
-        result = Result(centres[:, 0], float(weights @ scores[best].astype(np.float64)), iteration)
-    return result
-
-
-@lru_cache(maxsize=64)
-def _rank_weights(elites: int) -> Floats:
-    """As in CMA-ES. Unlike a softmax of the scores, they need no scale."""
-    weights = math.log(elites + 0.5) - np.log(np.arange(1, elites + 1, dtype=np.float32))
-    return weights / weights.sum()
-
-
-def _noise(rng: np.random.Generator, shape: tuple[int, int, int], correlation: float) -> Floats:
+def correlated_noise(rng: np.random.Generator, shape: tuple[int, int, int], correlation: float) -> Floats:
     """Unit variance at every step, with the given correlation between neighbouring steps."""
     noise = rng.standard_normal(shape, dtype=np.float32)
     noise[1:] *= math.sqrt(1 - correlation**2)

@@ -4,15 +4,11 @@ import math
 import time
 
 
-class OutOfTime(Exception):
-    """The deadline came in the middle of an iteration."""
-
-
 class Deadline:
     """`at` is a `time.perf_counter()` reading."""
 
     def __init__(self, at: float = math.inf) -> None:
-        self._at = at
+        self.at = at
         self._asked: float | None = None
         self._quickest = math.inf
 
@@ -21,11 +17,6 @@ class Deadline:
         now = time.perf_counter()
         if self._asked is None:
             self._asked = now
-            return now < self._at
+            return now < self.at
         self._quickest, self._asked = min(self._quickest, now - self._asked), now
-        return now + self._quickest <= self._at
-
-    def check(self) -> None:
-        """Call between predictor steps, so that one long iteration cannot overrun by much."""
-        if time.perf_counter() >= self._at:
-            raise OutOfTime
+        return now + self._quickest <= self.at

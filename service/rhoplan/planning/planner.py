@@ -1,78 +1,171 @@
-"""One decision, in the model's units: from the present latent to a plan."""
+"""One decision, in the model's units: from the present state to a scored plan."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.planning.cem import Result, Search, cem
-from rhoplan.planning.constraints import Constraints
-from rhoplan.planning.deadline import Deadline, OutOfTime
-from rhoplan.planning.objectives import Anchored, Objective
-from rhoplan.planning.strategies import Step, Strategy, roll_out
+from rhoplan.planning.budget import Budget
+from rhoplan.planning.deadline import Deadline
+from rhoplan.planning.fidelity import Fidelity, Fixed, rescored, roll_out
+from rhoplan.planning.limits import ActionLimits
+from rhoplan.planning.ranking import Elites, Scored, better
+from rhoplan.planning.rollout import Rollout
+from rhoplan.planning.search import Search
+from rhoplan.planning.task import Task, Verdict, Work
+from rhoplan.planning.terms import Anchor
+from rhoplan.runtime.dynamics import Reals
+
+Source = Literal["search", "prior", "warm_start", "middle"]
 
 
 @dataclass(frozen=True)
 class Problem:
-    z: Floats  # (1, latent)
+    z: Floats  # (1, size)
     horizon: int
-    objective: Objective
-    constraints: Constraints[np.float32]
-    prior: Callable[[Floats], Floats] | None
-    pending: Floats  # (decisions, size), which run before the plan does
+    task: Task
+    limits: ActionLimits[np.float32]
+    pending: Floats  # (decisions, size), which run before the plan does.
     warm_start: Floats | None  # (horizon, size)
-    anchor: float = 0  # See `Anchored`.
+    previous: Reals | None  # The action before the plan's first, in the robot's units.
+    use_prior: bool
+    anchor: float = 0  # See `Anchor`.
 
 
-def plan(problem: Problem, strategy: Strategy, search: Search, rng: np.random.Generator, deadline: Deadline) -> Result:
-    def timed(step: Step) -> Step:
-        def checked(z: Floats, actions: Floats) -> Floats:
-            deadline.check()
-            return step(z, actions)
+class Planning:
+    """A decision being made. Its public attributes hold the best answer so far, so `run` can be dropped at any yield.
 
-        return checked
+    `actions` is that answer, (horizon, size), and `source` says what made it. `scored` is None until it has been
+    judged. `searching` turns true once the starting plans are ready, and `complete` once nothing is left to do.
+    """
 
-    constraints = problem.constraints
-    in_time = Strategy(timed(strategy.step), strategy.sketch and timed(strategy.sketch))
-    starts = [] if problem.warm_start is None else [problem.warm_start]
-    z, objective = problem.z, problem.objective
-    try:
+    def __init__(self, problem: Problem, fidelity: Fidelity, search: Search[Any], budget: Budget) -> None:
+        self._problem, self._fidelity, self._search, self._budget = problem, fidelity, search, budget
+        self._model, self._z, self._task = fidelity.level.model, problem.z, problem.task
+        self._offsets: Floats | None = None
+        limits = problem.limits
+        self.source: Source = "middle" if problem.warm_start is None else "warm_start"
+        self.actions = np.tile((limits.low + limits.high) / 2, (problem.horizon, 1))
+        if problem.warm_start is not None:
+            self.actions = problem.warm_start
+        self.scored: Scored | None = None
+        self.iterations, self.searching, self.complete = 0, False, False
+
+    def run(self, iterations: int, rng: np.random.Generator, deadline: Deadline) -> Work[None]:
+        """With no iterations, the answer is the prior's plan."""
+        search = self._search
+        starts = yield from self._starts()
+        self.searching, state = True, search.start(starts)
+        best: Scored | None = None
+        while self.iterations < iterations:
+            if not deadline.allows_iteration():
+                return
+            if self._fidelity.truth:
+                yield from self._correct(self._fidelity.truth, best, starts[:, :1])
+                best = None  # Its score was of another correction.
+            elites, watched = yield from self._iterate(state, rng)
+            best = better(best, elites.leader)
+            self.iterations += 1
+            self._accept(best)
+            if self.iterations < iterations or search.closing:
+                state = yield from search.refit(state, elites, watched, best)
+        if best and search.closing:
+            finalists = self._problem.limits.enforce(search.finalists(state))
+            verdicts = yield from self._judge(self._fidelity.level, finalists)
+            self._accept(search.choose(state, self._rank(verdicts, None).leader, best))
+        self.complete = True
+
+    def hold_prior(self) -> None:
+        """Make the answer the prior's action in the latest state reached, held to the end."""
+        self.source, self.actions = "prior", np.tile(self._prior(self._z), (self._problem.horizon, 1))
+
+    def _starts(self) -> Work[Floats]:
+        """Rolls through the pending actions, and gives the plans that the search starts from."""
+        problem, step = self._problem, (self._fidelity.truth or self._fidelity.level).step
         for action in problem.pending:
-            z = in_time.step(z, action[None])
-    except OutOfTime:
-        pass  # No iteration will start, and the latest state reached is the best guess for the prior.
-    if problem.prior:
-        starts.append(_follow_prior(problem.prior, in_time.step, z, problem))
-        if problem.anchor:
-            objective = Anchored(objective, np.nan_to_num(starts[-1]), problem.anchor)
-    if not starts:
-        starts.append(np.tile((constraints.low + constraints.high) / 2, (problem.horizon, 1)))
-    return cem(
-        lambda actions: in_time.score(objective, z, actions),
-        constraints.enforce,
-        np.nan_to_num(np.stack(starts, axis=1)),
-        search,
-        rng,
-        deadline,
-    )
+            yield
+            self._z = step(self._z, action[None])
+        starts = [] if problem.use_prior and problem.warm_start is None else [self.actions]
+        if problem.use_prior:
+            self.hold_prior()
+            z = self._z
+            for index in range(1, problem.horizon):
+                yield
+                z = self._fidelity.level.step(z, self.actions[index - 1 : index])
+                self.actions[index:] = self._prior(z)
+            starts.append(self.actions)
+            if problem.anchor:
+                self._task = self._task.plus("_anchor", Anchor(self.actions, problem.anchor))
+        return np.stack(starts, axis=1)
 
+    def _prior(self, z: Floats) -> Floats:
+        """Within the bounds, and in the middle of them where the prior gives NaN."""
+        low, high, action = self._problem.limits.low, self._problem.limits.high, self._model.prior(z)
+        return np.minimum(np.maximum(np.where(action == action, action, (low + high) / 2), low), high)
 
-def act_on_prior(prior: Callable[[Floats], Floats], problem: Problem, strategy: Strategy) -> Result:
-    """No search: the prior's one action, in the state that follows any pending decisions."""
-    z = roll_out(strategy.step, problem.z, problem.pending[:, None])[-1]
-    return Result(np.nan_to_num(prior(z)), None, 0)
+    def _iterate(self, state: Any, rng: np.random.Generator) -> Work[tuple[Elites, list[Verdict]]]:
+        """Draws and scores one population, a part at a time. Gives its elites, and the first verdicts."""
+        search, fidelity, rows = self._search, self._fidelity, self._budget.draw_rows
+        elites: Elites | None = None
+        watched: list[Verdict] = []
+        for first in range(0, search.candidates, rows):
+            yield
+            count = min(rows, search.candidates - first)
+            candidates = self._problem.limits.enforce(search.draw(state, first, count, rng))
+            if fidelity.sketch:
+                share = rescored(search.candidates)
+                again = share * (first + count) // search.candidates - share * first // search.candidates
+                candidates = yield from self._shortlist(fidelity.sketch, candidates, again)
+            verdicts = yield from self._judge(fidelity.level, candidates)
+            for verdict in verdicts:
+                if sum(len(each.scores) for each in watched) < search.watched:
+                    watched.append(verdict)
+            elites = self._rank(verdicts, elites) if verdicts else elites
+        assert elites is not None
+        return elites, watched
 
+    def _shortlist(self, sketch: Fixed, candidates: Floats, count: int) -> Work[Floats]:
+        """The `count` best by the sketch. Its scores are not comparable with the deepest exit's, and go no further."""
+        verdicts = yield from self._judge(sketch, candidates)
+        scores, violations = (
+            np.concatenate(parts) for parts in zip(*((v.scores, v.violations) for v in verdicts), strict=True)
+        )
+        return candidates.take(np.lexsort((-scores, violations))[:count], axis=1)
 
-def _follow_prior(prior: Callable[[Floats], Floats], step: Step, z: Floats, problem: Problem) -> Floats:
-    """The prior's own plan. Past the deadline, its latest action is held."""
-    low, high = problem.constraints.low, problem.constraints.high
-    actions = np.empty((problem.horizon, len(low)), np.float32)
-    for index in range(problem.horizon):
-        actions[index:] = np.minimum(np.maximum(prior(z), low), high)
-        if index + 1 < problem.horizon:
-            try:
-                z = step(z, actions[index : index + 1])
-            except OutOfTime:
-                break
-    return actions
+    def _judge(self, level: Fixed, candidates: Floats) -> Work[list[Verdict]]:
+        verdicts, rows = [], self._budget.rollout_rows
+        for first in range(0, candidates.shape[1], rows):
+            actions = np.ascontiguousarray(candidates[:, first : first + rows])
+            states = yield from roll_out(level, self._z, actions, self._offsets)
+            verdicts.append(
+                (yield from self._task.judge(Rollout(self._model, states, actions, self._problem.previous)))
+            )
+        return verdicts
+
+    def _rank(self, verdicts: list[Verdict], elites: Elites | None) -> Elites:
+        for verdict in verdicts:
+            found = Elites.of(verdict, self._search.elites)
+            elites = found if elites is None else elites.joined(found, self._search.elites)
+        assert elites is not None
+        return elites
+
+    def _correct(self, truth: Fixed, best: Scored | None, start: Floats) -> Work[None]:
+        """Measures what the truth adds to each cheap step of the leading plan. Its steps run as one batch."""
+        level, rows = self._fidelity.level, self._budget.rows_at(truth.depth)
+        if best is None:
+            actions = self._problem.limits.enforce(start)[:, 0]
+            path = (yield from roll_out(level, self._z, actions[:, None]))[:, 0]
+        else:
+            actions, path = best.actions.copy(), best.verdict.rollout.states[:, best.candidate].copy()
+        defects = []
+        for first in range(0, len(actions), rows):
+            yield
+            part = slice(first, first + rows)
+            cheap = path[1:][part] if best is None else level.step(path[:-1][part], actions[part])
+            defects.append(truth.step(path[:-1][part], actions[part]) - cheap)
+        joined = np.concatenate(defects)
+        self._offsets = np.where(np.isfinite(joined), joined, np.float32(0))
+
+    def _accept(self, plan: Scored) -> None:
+        self.source, self.scored, self.actions = "search", plan, plan.actions

@@ -44,8 +44,8 @@ class Graph:
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         settings.enable_mem_pattern = settings.enable_cpu_mem_arena = pooled
         settings.log_severity_level = 4
-        weights = files[WEIGHTS_FILE]
-        settings.add_external_initializers_from_files_in_memory([WEIGHTS_FILE], [weights], [len(weights)])
+        if (weights := files.get(WEIGHTS_FILE)) is not None:
+            settings.add_external_initializers_from_files_in_memory([WEIGHTS_FILE], [weights], [len(weights)])
         provider = _PROVIDERS[options.provider]
         try:
             self._session = onnxruntime.InferenceSession(

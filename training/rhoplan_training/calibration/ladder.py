@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rhoplan.bundle.calibration import Planner
-from rhoplan.planning.strategies import rescored
+from rhoplan.planning.fidelity import rescored
 
 # Largest saving first. A threshold of 1 is left out: it routes nothing, and is the shallowest fixed depth.
 THRESHOLDS = (0.9, 0.75, 0.6, 0.45, 0.3, 0.15)

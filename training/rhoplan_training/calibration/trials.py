@@ -1,32 +1,26 @@
 """One trial of one planner: a closed-loop episode or, with no simulator, a plan from a held-out state."""
 
-import io
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from rhoplan.bundle.calibration import Planner
-from rhoplan.bundle.episodes import load_episodes
 from rhoplan.bundle.interface import Record
 from rhoplan.bundle.store import Bundle
-from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
-from rhoplan.engine import inputs
+from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.local import Local
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.world_model import WorldModelEngine
-from rhoplan.planning.objectives import Goal, Return
-from rhoplan.planning.strategies import make_strategy
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan.runtime.world_model import WorldModel
 from rhoplan_client.drive import run_episode
 from rhoplan_client.envs import hold, make_env
 
 Arm = Planner | Literal["random", "prior"]
 
 # The largest plan that calibration tries is `full` at the longest horizon, whatever a server's limits are.
-_LIMITS = Limits(max_predictor_calls=10**7)
+LIMITS = Limits(max_predictor_calls=10**7)
 
 
 class Outcome(Record):
@@ -54,11 +48,11 @@ def fields_of(arm: Arm) -> dict[str, Any]:
 
 
 class Trials:
-    def __init__(self, venue: Venue) -> None:
-        self.engine = WorldModelEngine(venue.bundle, RuntimeOptions(), _LIMITS)
+    def __init__(self, venue: Venue, engine: WorldModelEngine | None = None) -> None:
+        self.engine = engine or WorldModelEngine(venue.bundle, RuntimeOptions(), LIMITS)
         self._venue, self._manifest = venue, venue.bundle.manifest
         self._env = make_env(venue.env) if venue.env else None
-        self._heldout = load_episodes(io.BytesIO(venue.bundle.files[HELDOUT_FILE]))
+        self._heldout = self.engine.heldout
 
     def run(self, arm: Arm, seed: int) -> Outcome:
         if self._env is None:
@@ -103,9 +97,8 @@ class Trials:
             reply = self.engine.plan(request)
             actions = np.array(reply.actions)
             outcome = Outcome(score=0, plans=1, exits=reply.compute.exits)
-        model, goal = WorldModel(self.engine.sessions), inputs.goal_of(request, manifest, self.engine.goal_units)
-        objective = Goal(model, *goal) if goal else Return(model, manifest.search.discount, "value" in manifest.heads)
-        z = model.encode(inputs.features_of(request, manifest))
-        deepest = make_strategy(model, Planner(depth=manifest.depths[-1]))
-        score = deepest.score(objective, z, inputs.unit_actions(actions, interface)[:, None])[0]
-        return outcome.model_copy(update={"score": float(np.nan_to_num(score))})
+        given = {"warm_start": actions.tolist(), "candidates": 1, "iterations": 1, "depth": manifest.depths[-1]}
+        judged = self.engine.plan(
+            self.heldout_request(Planner(depth=manifest.depths[-1]), seed).model_copy(update=given)
+        )
+        return outcome.model_copy(update={"score": judged.predicted_return or 0.0})

@@ -1,6 +1,6 @@
 """Two routers to hold the learned one against: a random one, and an oracle."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx
@@ -8,15 +8,17 @@ from numpy.typing import NDArray
 
 from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import Floats
+from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import Graph, RuntimeOptions
-from rhoplan.runtime.world_model import Sessions, WorldModel
-from rhoplan_training.calibration.trials import Arm, Outcome, Trials, Venue
+from rhoplan.runtime.latent_model import LatentModel
+from rhoplan.runtime.sessions import Sessions
+from rhoplan_training.calibration.trials import LIMITS, Arm, Outcome, Trials, Venue
 from rhoplan_training.support import seeds
 
 _MATCHING_PLANS = 24
 
 
-class RandomRouter(WorldModel):
+class RandomRouter(LatentModel):
     """Draws each row's exit at random, from the learned router's overall mix."""
 
     def __init__(self, sessions: Sessions, rng: np.random.Generator, shares: Mapping[int, float]) -> None:
@@ -27,7 +29,7 @@ class RandomRouter(WorldModel):
         return super().step_each(z, actions, self._rng.choice(len(self.depths), len(z), p=self._shares))
 
 
-class Oracle(WorldModel):
+class Oracle(LatentModel):
     """Runs every exit, and is charged only for the shallowest whose true error is within `tolerance`.
 
     The error is the one that the router learns to predict: the distance from the deepest exit's result.
@@ -64,30 +66,41 @@ def every_exit_graph(files: Mapping[str, bytes]) -> Graph:
     return Graph({**files, "every_exit.onnx": model.SerializeToString()}, "every_exit", RuntimeOptions())
 
 
+class _Controlled(WorldModelEngine):
+    """An engine whose dynamics route by a control."""
+
+    def __init__(self, venue: Venue, control: Callable[[Sessions], LatentModel]) -> None:
+        self._control = control
+        super().__init__(venue.bundle, RuntimeOptions(), LIMITS)
+
+    def dynamics(self) -> LatentModel:
+        return self._control(self.sessions)
+
+
 class RandomTrials(Trials):
     def __init__(self, venue: Venue, shares: Mapping[int, float]) -> None:
-        super().__init__(venue)
-        self._shares = shares
+        self._rng = np.random.default_rng(0)
+        super().__init__(venue, _Controlled(venue, lambda sessions: RandomRouter(sessions, self._rng, shares)))
 
     def run(self, arm: Arm, seed: int) -> Outcome:
-        rng = np.random.default_rng(seed)
-        self.engine.view = lambda sessions: RandomRouter(sessions, rng, self._shares)
+        self._rng = np.random.default_rng(seed)
         return super().run(arm, seed)
 
 
 class OracleTrials(Trials):
     def __init__(self, venue: Venue, shares: Mapping[int, float]) -> None:
-        super().__init__(venue)
-        self._every_exit = every_exit_graph(venue.bundle.files)
-        tolerance = self._tolerance(sum(depth * share for depth, share in shares.items()))
-        self.engine.view = lambda sessions: Oracle(sessions, self._every_exit, tolerance)
+        every_exit = every_exit_graph(venue.bundle.files)
+        tolerance = self._tolerance(venue, every_exit, sum(depth * share for depth, share in shares.items()))
+        super().__init__(venue, _Controlled(venue, lambda sessions: Oracle(sessions, every_exit, tolerance)))
 
-    def _tolerance(self, mean_depth: float) -> float:
+    @staticmethod
+    def _tolerance(venue: Venue, every_exit: Graph, mean_depth: float) -> float:
         """The error at which the oracle spends `mean_depth` blocks a call, on held-out states."""
-        oracle = Oracle(self.engine.sessions, self._every_exit, 0.0)
-        self.engine.view = lambda _: oracle
+        oracle = Oracle(Sessions(venue.bundle, RuntimeOptions()), every_exit, 0.0)
+        trials = Trials(venue, _Controlled(venue, lambda _: oracle))
+        oracle.errors.clear()  # Those of warming up.
         for seed in range(seeds.CHOOSING, seeds.CHOOSING + _MATCHING_PLANS):
-            self.engine.plan(self.heldout_request(Planner(depth="routed"), seed))
+            trials.engine.plan(trials.heldout_request(Planner(depth="routed"), seed))
         errors, depths = np.concatenate(oracle.errors, axis=1), np.array(oracle.depths)
         options = np.quantile(errors[:-1], np.linspace(0, 1, 400))
         return float(min(options, key=lambda each: abs(depths[(errors <= each).argmax(axis=0)].mean() - mean_depth)))

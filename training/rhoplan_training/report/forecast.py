@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rhoplan.bundle.episodes import Episode, Floats
 from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.world_model import WorldModelManifest
-from rhoplan.runtime.world_model import WorldModel
+from rhoplan.runtime.dynamics import Dynamics
 from rhoplan_training.episodes.logs.resample import wrap
 
 Values = NDArray[np.float64]
@@ -65,15 +65,15 @@ def misses(predicted: Values, windows: Windows, interface: Interface) -> Values:
     return errors
 
 
-def learned(model: WorldModel, manifest: WorldModelManifest) -> Forecast:
+def learned(model: Dynamics) -> Forecast:
     """The served graphs at full depth, with no observation after the first."""
 
     def forecast(windows: Windows) -> Values:
-        z, frames = model.encode(windows.features), []
+        z, observations = model._run("encoder", windows.features), []
         for actions in windows.actions.swapaxes(0, 1):
             z = model.step(z, np.ascontiguousarray(actions), model.depths[-1])
-            frames.append(model.decode(z))
-        return manifest.interface.unframe(manifest.normalisation.undo(np.stack(frames, axis=1)))
+            observations.append(model.observe(z))
+        return np.stack(observations, axis=1, dtype=np.float64)
 
     return forecast
 

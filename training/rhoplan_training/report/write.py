@@ -15,7 +15,6 @@ from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest, Preset
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan.runtime.world_model import WorldModel
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.report import forecast, plots
 from rhoplan_training.report.findings import Errors, PlanTime, Report, prediction_warnings, speed_warnings
@@ -38,7 +37,7 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
         Windows.at(forecast.spread_starts(episodes, horizon, interface.frames, most), episodes, horizon, manifest)
         for episodes, most in ((dataset.train, _TRAINING_WINDOWS), (dataset.heldout, _TEST_WINDOWS))
     )
-    model = forecast.learned(WorldModel(engine.sessions), manifest)
+    model = forecast.learned(engine.dynamics())
     forecasts = {
         "model": model,
         "persistence": forecast.persistence,

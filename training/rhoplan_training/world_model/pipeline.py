@@ -16,6 +16,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from rhoplan.bundle.episodes import Episode, save_episodes
+from rhoplan.bundle.extent import Extent, goal_units
 from rhoplan.bundle.interface import Normalisation
 from rhoplan.bundle.manifest import Provenance
 from rhoplan.bundle.store import Bundle, seal
@@ -130,6 +131,8 @@ class Pipeline:
                 if file.endswith(".onnx") and file != "step.onnx"
             },
             search=self._search(by_goal=goal is not None),
+            goal_units=goal_units(self.heldout, self.dataset.interface, self.normalisation),
+            extent=Extent.of(self.dataset.train, self.dataset.interface),
             env=None if self._logs else self.source,
             goal=None if goal is None else tuple(goal),
             twins=self.audits if audited else (),

@@ -1,4 +1,4 @@
-"""Hard limits on a plan."""
+"""Hard limits on a plan's actions."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -10,7 +10,7 @@ F = TypeVar("F", np.float32, np.float64)
 
 
 @dataclass(frozen=True)
-class Constraints(Generic[F]):
+class ActionLimits(Generic[F]):
     """Bounds, and optionally the most that an action may differ from the one before it."""
 
     low: NDArray[F]

@@ -1,0 +1,61 @@
+"""Brings an older manifest up to today's format, one version at a time."""
+
+import io
+from collections.abc import Callable, Mapping
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from pydantic import BaseModel
+
+from rhoplan.bundle.episodes import load_episodes
+from rhoplan.bundle.extent import Extent, goal_units
+from rhoplan.bundle.interface import Interface, Normalisation
+from rhoplan.bundle.manifest import FORMAT_VERSION
+from rhoplan.bundle.world_model import HELDOUT_FILE
+from rhoplan.errors import RhoplanError
+
+Fields = dict[str, Any]
+
+# Held-out episodes are a twentieth of the data, so their range is too narrow. The standard deviation is of all.
+_SURELY_SEEN = 3  # Standard deviations from the mean.
+
+
+def migrate(fields: Fields, files: Mapping[str, bytes]) -> Fields:
+    """`fields` is the manifest's JSON, and `files` are the bundle's other files. Raises ValueError if damaged."""
+    for version in range(int(fields["format_version"]), FORMAT_VERSION):
+        fields = {**_STEPS[version](fields, files), "format_version": version + 1}
+    return fields
+
+
+class _WorldModel1(BaseModel):
+    """What the step from format 1 reads."""
+
+    interface: Interface
+    normalisation: Normalisation
+    heads: tuple[str, ...]
+    goal: Any = None
+    calibration: Fields | None = None
+
+
+def _from_1(fields: Fields, files: Mapping[str, bytes]) -> Fields:
+    """Format 1 left the goal's units to be worked out from the held-out episodes, and did not record an extent."""
+    if fields["kind"] != "world_model":
+        return fields
+    old = _WorldModel1.model_validate(fields)
+    if HELDOUT_FILE not in files:
+        raise ValueError(f"the manifest does not list {HELDOUT_FILE}")
+    try:
+        episodes, size = load_episodes(io.BytesIO(files[HELDOUT_FILE])), old.interface.frame_size
+        seen, units = Extent.of(episodes, old.interface), goal_units(episodes, old.interface, old.normalisation)
+        mean, reach = np.array(old.normalisation.mean[:size]), _SURELY_SEEN * np.array(old.normalisation.scale[:size])
+        low, high = np.minimum(seen.low, mean - reach), np.maximum(seen.high, mean + reach)
+    except (ValueError, LookupError, EOFError, BadZipFile, RhoplanError) as error:
+        raise ValueError(f"its files do not fit its manifest: {HELDOUT_FILE}: {error}") from error
+    new = {**fields, "goal_units": units, "extent": {"low": low.tolist(), "high": high.tolist()}}
+    if old.calibration and ("prior" not in old.heads or old.goal is not None):
+        new["calibration"] = {**old.calibration, "outdated": True}  # Without a prior, the search is now another.
+    return new
+
+
+_STEPS: dict[int, Callable[[Fields, Mapping[str, bytes]], Fields]] = {1: _from_1}

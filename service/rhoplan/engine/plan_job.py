@@ -1,0 +1,175 @@
+"""One request for a plan, from its checking to its reply."""
+
+import math
+import secrets
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rhoplan.diagnosis.audit import finite
+from rhoplan.engine import inputs
+from rhoplan.engine.messages import Compute, Limits, Timing, as_matrix
+from rhoplan.engine.plan_messages import PlanReply, PlanRequest
+from rhoplan.engine.presets import full_planner, resolve
+from rhoplan.engine.tasks import task_of
+from rhoplan.planning.budget import SLICE_S, Budget
+from rhoplan.planning.cem import Cem
+from rhoplan.planning.deadline import Deadline
+from rhoplan.planning.fidelity import make_fidelity
+from rhoplan.planning.planner import Planning, Problem
+from rhoplan.planning.ranking import Scored
+from rhoplan.planning.search import Search
+from rhoplan.planning.smooth import Smooth
+from rhoplan.planning.task import OBJECTIVE
+from rhoplan.runtime.dynamics import Dynamics
+
+_UNGUIDED_SPREAD = 0.6  # With no prior to start from, candidates must cover the range.
+_GRACE_S = 0.003  # Past the deadline, for the prior's plan: a robot can use that, and may have nothing else.
+
+
+class PlanJob:
+    """Making one checks the request, and raises if it is refused. Then call `advance` until it gives the reply.
+
+    Any thread may make each call, but only one at a time. `arrived` and `deadline` are `time.perf_counter()` readings.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(
+        self, name: str, version: str, model: Dynamics, request: PlanRequest, limits: Limits, arrived: float | None
+    ) -> None:
+        started = time.perf_counter()
+        self._arrived = started if arrived is None else arrived
+        self.deadline = math.inf if request.deadline_ms is None else self._arrived + request.deadline_ms / 1000
+        self._name, self._version, self._model, self._request = name, version, model, request
+        manifest, interface = model.manifest, model.manifest.interface
+
+        # The newest row of history is checked even if the model needs none, so that a wrong layout is never accepted.
+        past = inputs.past_of(request, interface, max(1, model.history))
+        present = past.observations[-1]
+        self._unfamiliar = manifest.extent.unfamiliar(present, interface) if manifest.extent else []
+        self._chosen = chosen = resolve(request, manifest, limits, not self._unfamiliar)
+        horizon = chosen.settings.horizon
+        task = task_of(request, manifest, horizon, present)
+        pending = as_matrix(request.pending_actions or [], interface.action_size, "pending_actions")
+        warm_start = as_matrix(request.warm_start or [], interface.action_size, "warm_start")
+        self._limits = inputs.limits_of(request, interface, pending)
+        self._seed = secrets.randbits(31) if request.seed is None else request.seed
+
+        self._problem = problem = Problem(
+            z=model.encode(*past, first=len(past.actions)),
+            horizon=horizon,
+            task=task,
+            limits=inputs.unit_limits(self._limits, interface),
+            pending=inputs.unit_actions(pending, interface),
+            warm_start=(
+                inputs.unit_actions(warm_start.take(range(horizon), axis=0, mode="clip"), interface)
+                if len(warm_start)
+                else None
+            ),
+            previous=self._limits.previous,
+            use_prior=chosen.guided and request.preset != "paper",
+            anchor=request.task_weight * manifest.search.anchor,
+        )
+        lead_in = len(pending) + (horizon - 1) * problem.use_prior
+        heads = ("reward", "termination", "decoder")
+        self._budget = Budget(model, chosen.planner, horizon, lead_in, tuple(task.sizes), heads)
+        self._search = self._search_for(self._budget, paper=request.preset == "paper")
+        self._planning = Planning(problem, make_fidelity(model, chosen.planner), self._search, self._budget)
+        rng = np.random.default_rng(self._seed)
+        self._work = self._planning.run(chosen.settings.iterations, rng, Deadline(self.deadline))
+        self._grace_ends: float | None = None
+        self._compute_s = time.perf_counter() - started
+
+    @property
+    def predicted_s(self) -> float:
+        """The time that all its slices would take on a nominal core."""
+        if self._request.preset == "policy":
+            return (1 + self._budget.lead_in) * self._model.step_time(self._model.depths[-1]).of(1)
+        return self._budget.seconds(self._search.closing)
+
+    @np.errstate(all="ignore")  # A candidate that overflows ranks last.
+    def advance(self) -> PlanReply | None:
+        """Works for about 2 ms. Gives the reply once the search is over or the deadline has passed, else None."""
+        started, planning = time.perf_counter(), self._planning
+        if self._grace_ends is None:
+            self._grace_ends = max(started + _GRACE_S, self.deadline)
+        for _ in self._work:
+            now = time.perf_counter()
+            awaited = self._problem.use_prior and not planning.searching
+            if now >= (self._grace_ends if awaited else self.deadline):
+                break
+            if now - started >= SLICE_S:
+                self._compute_s += now - started
+                return None
+        if self._problem.use_prior and planning.source not in ("search", "prior"):
+            planning.hold_prior()
+        return self._reply(started)
+
+    def _search_for(self, budget: Budget, *, paper: bool) -> Search[Any]:
+        manifest, planner, problem = self._model.manifest, budget.planner, self._problem
+        spread = manifest.search.spread
+        learned_prior = "prior" in manifest.heads and not manifest.imported
+        if learned_prior and self._chosen.guided and not paper:
+            return Cem(planner.candidates, budget.elites, spread, manifest.search.correlation)
+        spread = max(spread, _UNGUIDED_SPREAD) if learned_prior else spread
+        if paper:
+            return Cem(planner.candidates, budget.elites, spread, 0, trusting=True)
+        size, probing = sum(budget.term_sizes), planner.depth != "cascade"
+        return Smooth(planner.candidates, budget.elites, spread, budget.horizon, problem.limits, size, probing)
+
+    def _baseline_blocks(self) -> int:
+        """What `full` would spend on this request."""
+        manifest, problem = self._model.manifest, self._problem
+        horizon = manifest.search.horizon if self._request.preset == "policy" else problem.horizon
+        lead_in = len(problem.pending) + (horizon - 1) * self._chosen.guided
+        full = replace(self._budget, planner=full_planner(manifest), horizon=horizon, lead_in=lead_in)
+        return manifest.depths[-1] * full.calls(self._search_for(full, paper=False).closing)
+
+    def _reply(self, slice_started: float) -> PlanReply:
+        model, planning, interface = self._model, self._planning, self._model.manifest.interface
+        actions = self._limits.enforce(interface.robot_actions(planning.actions)).tolist()
+        figures = _figures(planning.scored, self._request.predict) if planning.scored else {}
+        compute = Compute(
+            blocks=model.meter.blocks,
+            baseline_blocks=self._baseline_blocks(),
+            predictor_calls=model.meter.predictor_calls,
+            exits=dict(sorted(model.meter.exits.items())),
+            macs=model.meter.macs,
+        )
+        now = time.perf_counter()
+        compute_s = self._compute_s + now - slice_started
+        return PlanReply(
+            model=self._name,
+            version=self._version,
+            action=actions[0],
+            actions=actions,
+            action_repeat=interface.action_repeat,
+            history=model.history,
+            source=planning.source,
+            unfamiliar=self._unfamiliar,
+            stopped="done" if planning.complete else "deadline",
+            iterations_done=planning.iterations,
+            seed=self._seed,
+            settings=self._chosen.settings,
+            compute=compute,
+            timing=Timing(queue_ms=max(0, 1000 * (now - self._arrived - compute_s)), compute_ms=1000 * compute_s),
+            **figures,
+        )
+
+
+def _figures(plan: Scored, predict: bool) -> dict[str, Any]:
+    """The reply's fields that only a scored plan has."""
+    verdict, row = plan
+    margins = {name: finite(np.min([each[:, row] for each in slacks])) for name, slacks in verdict.slacks.items()}
+    figures = {
+        "predicted_return": finite(plan.score),
+        "costs": {name: finite(each.total[row]) for name, each in verdict.charges.items() if name != OBJECTIVE},
+        "margins": margins,
+        "feasible": all(margin is not None and margin >= 0 for margin in margins.values()),
+    }
+    if predict:
+        predicted = verdict.rollout.predicted(row)
+        figures["predicted_observations"] = np.where(np.isfinite(predicted), predicted, None).tolist()  # type: ignore[call-overload]
+    return figures

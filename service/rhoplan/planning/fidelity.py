@@ -1,0 +1,90 @@
+"""Fidelity: the depth at which each step of a rollout is taken."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rhoplan.bundle.calibration import Planner
+from rhoplan.bundle.episodes import Floats
+from rhoplan.planning.task import Work
+from rhoplan.runtime.dynamics import Dynamics
+from rhoplan.runtime.early_exit import EarlyExit
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """Every row at `depth`."""
+
+    model: Dynamics
+    depth: int
+
+    def step(self, z: Floats, actions: Floats) -> Floats:
+        return self.model.step(z, actions, self.depth)
+
+
+@dataclass(frozen=True)
+class Routed(Fixed):
+    """Each row at the shallowest exit whose difficulty is under `threshold`, or else at `depth`, the deepest."""
+
+    model: EarlyExit
+    threshold: float
+
+    def step(self, z: Floats, actions: Floats) -> Floats:
+        return self.model.step_each(z, actions, exits_under(self.model.difficulty(z, actions), self.threshold))
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """`level` takes every step whose result is kept.
+
+    With a `sketch`, this is a cascade: the sketch scores all candidates, and `level` only the best. With a `truth`,
+    the depth is corrected: what the truth adds to a step of the leading plan is added to that step of every candidate.
+    """
+
+    level: Fixed
+    sketch: Fixed | None = None
+    truth: Fixed | None = None
+
+
+def make_fidelity(model: Dynamics, planner: Planner) -> Fidelity:
+    deepest = Fixed(model, model.depths[-1])
+    match planner:
+        case Planner(depth=int(depth)):
+            return Fidelity(Fixed(model, depth))
+        case Planner(depth="cascade", cascade_depth=int(depth)):
+            return Fidelity(deepest, sketch=Fixed(model, depth))
+        case Planner(depth="corrected", corrected_depth=int(depth)):
+            return Fidelity(Fixed(model, depth), truth=deepest)
+        case Planner(depth="routed", threshold=float(threshold)) if isinstance(model, EarlyExit):
+            return Fidelity(Routed(model, deepest.depth, threshold))
+    raise ValueError(f"incomplete planner: {planner}")
+
+
+def roll_out(level: Fixed, z: Floats, actions: Floats, offsets: Floats | None = None) -> Work[Floats]:
+    """From one state (1, size) and actions (horizon, candidates, size) to (horizon + 1, candidates, size).
+
+    `offsets`, (horizon, size), are added to the result of each step.
+    """
+    states = np.empty((len(actions) + 1, actions.shape[1], z.shape[1]), np.float32)
+    states[0] = z
+    for index, action in enumerate(actions):
+        yield
+        if offsets is None:
+            states[index + 1] = level.step(states[index], action)
+        else:
+            np.add(level.step(states[index], action), offsets[index], out=states[index + 1])
+    return states
+
+
+def exits_under(difficulty: Floats, threshold: float) -> NDArray[np.intp]:
+    """For each row, the index of the shallowest exit that is easy enough, or of the deepest if none is."""
+    easy = np.ones((len(difficulty), difficulty.shape[1] + 1), bool)
+    if threshold < 1:  # A saturated 1.0 must not keep a row out of the shallowest exit at a threshold of 1.
+        np.less(difficulty, threshold, out=easy[:, :-1])
+    return easy.argmax(axis=1)
+
+
+def rescored(candidates: int) -> int:
+    """How many candidates a cascade scores again: twice the elites."""
+    return min(candidates, max(4, candidates // 4))

@@ -1,0 +1,87 @@
+"""What planning, ρ and calibration know of a model, whatever its kind."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rhoplan.bundle.episodes import Floats
+from rhoplan.bundle.world_model import RunTime
+from rhoplan.runtime.meter import Meter
+from rhoplan.runtime.sessions import Sessions
+
+Reals = NDArray[np.float64]
+
+
+class Dynamics(ABC):
+    """One request's view of a model. A kind of model gives `encode`, `step` and `observe`; the heads are optional.
+
+    Arrays are (rows, size). z is the model's own state. Actions have their bounds at ±1, and observations are in the
+    robot's units. `depths` are the levels of fidelity, cheapest first.
+    """
+
+    def __init__(self, sessions: Sessions) -> None:
+        self.manifest, self.meter = sessions.manifest, Meter()
+        self.depths, self.heads = sessions.manifest.depths, sessions.manifest.heads
+        self._sessions = sessions
+
+    @property
+    def history(self) -> int:
+        """How many earlier observations, and actions from them, `encode` uses."""
+        return self.manifest.interface.frames - 1
+
+    @abstractmethod
+    def encode(self, observations: Reals, actions: Floats, first: int = 0) -> Floats:
+        """z at each of consecutive `observations`, from row `first` on. Each z depends only on its row and earlier.
+
+        `actions` has a row fewer: the decision that ran from each observation, or NaN where that is not known.
+        """
+
+    @abstractmethod
+    def step(self, z: Floats, actions: Floats, depth: int) -> Floats:
+        """Advance every row by one decision."""
+
+    @abstractmethod
+    def observe(self, z: Floats) -> Floats:
+        """The flat observation that each z stands for."""
+
+    def reward(self, z: Floats, actions: Floats, next_z: Floats) -> Floats:
+        return self._run("reward", z, actions, next_z)[:, 0]
+
+    def value(self, z: Floats) -> Floats:
+        return self._run("value", z)[:, 0]
+
+    def prior(self, z: Floats) -> Floats:
+        """The action of a policy that is good at the model's own task."""
+        return self._run("prior", z)
+
+    def termination(self, z: Floats) -> Floats:
+        """The probability that the episode has ended in this state."""
+        return self._run("termination", z)[:, 0]
+
+    def step_time(self, depth: int) -> RunTime:
+        return self._sessions.run_times[self._sessions.exit_names[depth]]
+
+    def row_s(self, *graphs: str) -> float:
+        """The time that one more row adds to those of these graphs that the model has."""
+        return sum(self._sessions.run_times[name].row_s for name in graphs if name in self._sessions.graphs)
+
+    def warm(self) -> None:
+        """Run every graph once: the first run is slow, and is where a wrong shape shows."""
+        interface = self.manifest.interface
+        frame = np.array(self.manifest.normalisation.mean[: interface.frame_size])
+        actions = np.zeros((2, interface.action_size), np.float32)
+        z = self.encode(interface.unframe(np.array([frame, frame])), actions[:1])
+        for depth in self.depths:
+            if self.observe(self.step(z, actions, depth)).shape != (2, interface.observation_size):
+                raise ValueError(f"depth {depth} does not predict {interface.observation_size} observed numbers")
+        for name in self.heads:
+            self._run(name, *((z, actions, z) if name == "reward" else (z,)))
+
+    def _run(self, name: str, *inputs: Floats) -> Floats:
+        self.meter.macs += len(inputs[0]) * self.manifest.macs[name]
+        return self._sessions.graphs[name](*inputs)
+
+    def _run_exit(self, z: Floats, actions: Floats, depth: int) -> Floats:
+        self.meter.exits[depth] += len(z)
+        return self._run(self._sessions.exit_names[depth], z, actions)

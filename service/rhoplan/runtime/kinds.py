@@ -1,0 +1,14 @@
+"""The class that runs each kind of dynamics."""
+
+from rhoplan.bundle.world_model import DynamicsKind
+from rhoplan.runtime.dynamics import Dynamics
+from rhoplan.runtime.graph_model import GraphModel
+from rhoplan.runtime.latent_model import LatentModel
+from rhoplan.runtime.sessions import Sessions
+
+_KINDS: dict[DynamicsKind, type[Dynamics]] = {"latent": LatentModel, "graph": GraphModel}
+
+
+def open_dynamics(sessions: Sessions) -> Dynamics:
+    """A view for one request, with its meter at zero."""
+    return _KINDS[sessions.manifest.dynamics](sessions)

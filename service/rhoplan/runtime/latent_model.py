@@ -1,0 +1,17 @@
+"""The model of arXiv 2607.10203: an encoder to a latent state, and a decoder back."""
+
+import numpy as np
+
+from rhoplan.bundle.episodes import Floats
+from rhoplan.runtime.dynamics import Reals
+from rhoplan.runtime.early_exit import EarlyExit
+
+
+class LatentModel(EarlyExit):
+    def encode(self, observations: Reals, actions: Floats, first: int = 0) -> Floats:
+        features = self.manifest.interface.features(observations)[first:]
+        return self._run("encoder", self.manifest.normalisation.apply(features))
+
+    def observe(self, z: Floats) -> Floats:
+        frames = self.manifest.normalisation.undo(self._run("decoder", z))
+        return self.manifest.interface.unframe(frames).astype(np.float32)
