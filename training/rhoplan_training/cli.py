@@ -13,6 +13,7 @@ def main() -> None:
     from rhoplan_training.calibration.command import calibrate
     from rhoplan_training.episodes.logs.command import inspect
     from rhoplan_training.flow.command import flow
+    from rhoplan_training.importing.command import import_dynamics
     from rhoplan_training.study.command import redraw, study
     from rhoplan_training.world_model.command import STAGES, stage_command
 
@@ -20,6 +21,7 @@ def main() -> None:
     app.command("build", help="The whole pipeline, from a simulator or logs to a calibrated bundle.")(
         stage_command(None)
     )
+    app.command("import")(import_dynamics)
     for command in (inspect, calibrate, flow, study, redraw):
         app.command()(command)
     for stage, summary in STAGES.items():

@@ -1,0 +1,1 @@
+"""A bundle from a user's own ONNX dynamics."""
