@@ -17,14 +17,14 @@ import numpy as np  # noqa: E402
 import onnx  # noqa: E402
 import torch  # noqa: E402
 from pytorch_mppi import MPPI  # noqa: E402
+from rhoplan.planning.strategies import roll_out  # noqa: E402
+from rhoplan.runtime.world_model import WorldModel  # noqa: E402
 from rhoplan_training.models import world_model  # noqa: E402
 from torch import Tensor, nn  # noqa: E402
 
 from rhoplan.bundle.calibration import Planner  # noqa: E402
 from rhoplan.engine.inputs import features_of  # noqa: E402
 from rhoplan.engine.plan_messages import PlanRequest  # noqa: E402
-from rhoplan.planning.strategies import roll_out  # noqa: E402
-from rhoplan.runtime.world_model import WorldModel  # noqa: E402
 from rhoplan_training.calibration.command import read_world_model  # noqa: E402
 from rhoplan_training.calibration.trials import Trials, Venue  # noqa: E402
 from rhoplan_training.config import Config  # noqa: E402
