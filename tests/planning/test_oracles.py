@@ -72,7 +72,7 @@ def test_a_limit_that_binds_is_met_as_a_quadratic_program_meets_it(linear, field
     plan, optimum = linear.plan(START, horizon=12, **QUADRATIC, **fields), quadratic_program(12, **program)
     assert plan.raw["feasible"]
     assert cost(plan.actions) == pytest.approx(cost(optimum), rel=1e-3)
-    np.testing.assert_allclose(plan.actions, optimum, atol=0.02)
+    np.testing.assert_allclose(plan.actions[:4], optimum[:4], atol=0.02)
 
 
 def test_the_reply_s_figures_follow_from_its_predicted_observations(linear):

@@ -22,6 +22,7 @@ class Feature(Record):
 
 
 class FlowManifest(Manifest):
+    format_version: Literal[1] = 1
     kind: Literal["flow"] = "flow"
     features: tuple[Feature, ...] = Field(min_length=1)
     normalisation: Normalisation

@@ -1,12 +1,11 @@
 """What every kind of bundle says about itself."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import JsonValue, StringConstraints
 
 from rhoplan.bundle.interface import Record
 
-FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.bin"  # The external data of every graph that rhoplan trained.
 
@@ -24,7 +23,7 @@ class Provenance(Record):
 
 
 class Manifest(Record):
-    format_version: Literal[2] = 2
+    format_version: int  # Each kind has its own.
     kind: str
     files: dict[FileName, str] = {}  # SHA-256 of each other file. Filled in when the bundle is written.
     provenance: Provenance

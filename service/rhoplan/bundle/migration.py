@@ -11,7 +11,6 @@ from pydantic import BaseModel
 from rhoplan.bundle.episodes import load_episodes
 from rhoplan.bundle.extent import Extent, goal_units
 from rhoplan.bundle.interface import Interface, Normalisation
-from rhoplan.bundle.manifest import FORMAT_VERSION
 from rhoplan.bundle.world_model import HELDOUT_FILE
 from rhoplan.errors import RhoplanError
 
@@ -23,8 +22,8 @@ _SURELY_SEEN = 3  # Standard deviations from the mean.
 
 def migrate(fields: Fields, files: Mapping[str, bytes]) -> Fields:
     """`fields` is the manifest's JSON, and `files` are the bundle's other files. Raises ValueError if damaged."""
-    for version in range(int(fields["format_version"]), FORMAT_VERSION):
-        fields = {**_STEPS[version](fields, files), "format_version": version + 1}
+    while step := _STEPS.get((fields["kind"], fields["format_version"])):
+        fields = {**step(fields, files), "format_version": int(fields["format_version"]) + 1}
     return fields
 
 
@@ -38,10 +37,8 @@ class _WorldModel1(BaseModel):
     calibration: Fields | None = None
 
 
-def _from_1(fields: Fields, files: Mapping[str, bytes]) -> Fields:
+def _world_model_from_1(fields: Fields, files: Mapping[str, bytes]) -> Fields:
     """Format 1 left the goal's units to be worked out from the held-out episodes, and did not record an extent."""
-    if fields["kind"] != "world_model":
-        return fields
     old = _WorldModel1.model_validate(fields)
     if HELDOUT_FILE not in files:
         raise ValueError(f"the manifest does not list {HELDOUT_FILE}")
@@ -58,4 +55,7 @@ def _from_1(fields: Fields, files: Mapping[str, bytes]) -> Fields:
     return new
 
 
-_STEPS: dict[int, Callable[[Fields, Mapping[str, bytes]], Fields]] = {1: _from_1}
+# By the kind and the version that each step starts from.
+_STEPS: dict[tuple[str, int], Callable[[Fields, Mapping[str, bytes]], Fields]] = {
+    ("world_model", 1): _world_model_from_1
+}

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from rhoplan.bundle.flow_model import FlowManifest
-from rhoplan.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, FileName, Manifest
+from rhoplan.bundle.manifest import MANIFEST_FILE, FileName, Manifest
 from rhoplan.bundle.migration import migrate
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.errors import BadBundle, RhoplanError, explain, quote
@@ -101,11 +101,12 @@ def _fields(text: bytes) -> dict[str, Any]:
         raise ValueError(f"{MANIFEST_FILE} is not JSON") from error
     if not isinstance(fields, dict):
         raise ValueError(f"{MANIFEST_FILE} is not a JSON object")
-    if fields.get("format_version") not in range(1, FORMAT_VERSION + 1):
-        found = quote(fields.get("format_version"))
-        raise ValueError(f"its format_version is {found}, and this release reads 1 to {FORMAT_VERSION}")
     if str(fields.get("kind")) not in _KINDS:
         raise ValueError(f"its kind is {quote(fields.get('kind'))}, not one of {', '.join(_KINDS)}")
+    newest = _KINDS[fields["kind"]].model_fields["format_version"].default
+    if fields.get("format_version") not in range(1, newest + 1):
+        found = quote(fields.get("format_version"))
+        raise ValueError(f"its format_version is {found}, and this release reads up to {newest}")
     return fields
 
 

@@ -66,6 +66,7 @@ class Twin(Record):
 
 
 class WorldModelManifest(Manifest):
+    format_version: Literal[2] = 2
     kind: Literal["world_model"] = "world_model"
     dynamics: DynamicsKind = "latent"
     interface: Interface

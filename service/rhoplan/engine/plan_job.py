@@ -79,7 +79,8 @@ class PlanJob:
         self._planning = Planning(problem, make_fidelity(model, chosen.planner), self._search, self._budget)
         rng = np.random.default_rng(self._seed)
         self._work = self._planning.run(chosen.settings.iterations, rng, Deadline(self.deadline))
-        self._grace_ends: float | None = None
+        # Counted in steps, so that a late reply does not depend on the load.
+        self._grace = int(_GRACE_S / model.step_time(model.depths[-1]).of(1)) * problem.use_prior
         self._compute_s = time.perf_counter() - started
 
     @property
@@ -93,13 +94,12 @@ class PlanJob:
     def advance(self) -> PlanReply | None:
         """Works for about 2 ms. Gives the reply once the search is over or the deadline has passed, else None."""
         started, planning = time.perf_counter(), self._planning
-        if self._grace_ends is None:
-            self._grace_ends = max(started + _GRACE_S, self.deadline)
         for _ in self._work:
             now = time.perf_counter()
-            awaited = self._problem.use_prior and not planning.searching
-            if now >= (self._grace_ends if awaited else self.deadline):
-                break
+            if now >= self.deadline:
+                self._grace -= 1
+                if planning.searching or self._grace < 0:
+                    break
             if now - started >= SLICE_S:
                 self._compute_s += now - started
                 return None
