@@ -56,8 +56,9 @@ def _stacks(runs: Sequence[Run], most: int) -> list[list[Run]]:
             shape = run.settings.model
             sized_by = None if shape.width and shape.latent else run.task
             alike.setdefault((build(shape, run.settings.fit), sized_by), []).append(run)
-    counted = [(group, -(-len(group) // most)) for group in alike.values()]
-    return [group[first::count] for group, count in counted for first in range(count)]
+    counted = [(group, -(-len(group) // most)) for group in sorted(alike.values(), key=lambda group: group[0].k)]
+    # Builds take turns, so that a quick one has the card while a slow one compiles.
+    return [group[first::count] for first in range(len(runs)) for group, count in counted if first < count]
 
 
 def _data_key(run: Run) -> str:
