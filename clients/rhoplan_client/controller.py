@@ -102,7 +102,7 @@ class Controller:
         self._past = Past(self._delay, self._idle)
         self._course: Course | None = None
         self._adaptation: Any = None
-        self._reward: float | None = None
+        self._reward = math.nan
         self._warned_unfamiliar = False
         self._decisions = 0
         if self._recorder:
@@ -150,7 +150,7 @@ class Controller:
 
     def earned(self, reward: float) -> None:
         """For the recording: the reward since the last `act`."""
-        self._reward = float(reward) if math.isfinite(reward) else None
+        self._reward = float(reward) if math.isfinite(reward) else math.nan
 
     def finish(self, observation: Observation, *, terminated: bool = False) -> None:
         """Record an episode's last observation, and `reset`. `terminated` means that nothing can follow it."""
@@ -160,7 +160,7 @@ class Controller:
     def _record(self, observation: Observation, terminated: bool = False) -> None:
         if self._recorder:
             self._recorder.add(Arrival(copy.deepcopy(observation), self._past.running, self._reward, terminated))
-        self._reward = None
+        self._reward = math.nan
 
     def _request(self, once: dict[str, Any]) -> dict[str, Any]:
         """This call's fields, over what the controller carries, over the constructor's."""

@@ -49,7 +49,7 @@ class Arrival(NamedTuple):
 
     observation: Observation
     cause: Decision | None
-    reward: float | None = None
+    reward: float = math.nan
     terminated: bool = False
 
 
@@ -153,8 +153,7 @@ class _Files:
                     self._episodes += 1
                     self._path = self._folder / f"{self._stem}-{self._episodes:06}.csv"
                     additions[self._path] = [self._head, self._last]
-                reward = "" if arrival.reward is None else repr(arrival.reward)
-                rest = f"{_joined(cause.action)}{reward},{arrival.terminated:d},{cause.status}\n"
+                rest = f"{_joined(cause.action)}{arrival.reward!r},{arrival.terminated:d},{cause.status}\n"
                 additions.setdefault(self._path, []).append(rest + seen)
             self._last = seen
         return additions

@@ -81,7 +81,7 @@ def _sample(source: str, action_repeat: int) -> "Corpus":
     ]
     note = f"These are {_RANDOM_EPISODES} episodes of random actions. `build` collects its own."
     decisions = [as_decisions(episode, action_repeat) for episode in samples]
-    return Corpus(interface_of(env.spec, action_repeat), 0, samples, decisions, [note])
+    return Corpus(interface_of(env.spec, action_repeat), 0, samples, decisions, [note], env.spec.period_s)
 
 
 def _describe(corpus: "Corpus") -> dict[str, Any]:
@@ -93,7 +93,7 @@ def _describe(corpus: "Corpus") -> dict[str, Any]:
         "episodes": len(episodes),
         "terminated": sum(episode.terminated for episode in episodes),
         "transitions": sum(map(len, episodes)),
-        "period_s": interface.period_s and _rounded(interface.period_s / interface.action_repeat),
+        "period_s": corpus.sample_period_s and _rounded(corpus.sample_period_s),
         "mean_return": _rounded(np.mean(returns)) if returns else None,
         "observation_names": interface.columns,
     }

@@ -31,6 +31,7 @@ class Corpus:
     samples: list[Episode]
     decisions: list[Episode]
     warnings: list[str]
+    sample_period_s: float | None
 
     def dataset(self) -> Dataset:
         if not np.ptp(np.concatenate([episode.actions for episode in self.samples]), axis=0).any():
@@ -58,20 +59,21 @@ def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int
             f"Some episodes are copies of others ({len(recorded) - len(distinct)} in all), which makes held-out "
             "errors look better than they are. Is a log there twice?"
         )
-    period, repeat = _timing(logs, options, action_repeat)
+    period, repeat, steps = _timing(logs, options, action_repeat)
     low, high = _bounds(logs, recorded, options, warnings)
     interface = Interface(
         observation=logs[0].observation,
         action_low=low.tolist(),
         action_high=high.tolist(),
-        action_repeat=repeat,
+        action_repeat=steps,
         period_s=None if period is None else float(f"{period * repeat:.10g}"),
     )
-    angles = tuple(sorted(set(pick(interface.columns, options.angle, "for --angle, the observation"))))
+    declared = [*options.angle, *(name for log in logs for name in log.angles)]
+    angles = tuple(sorted(set(pick(interface.columns, declared, "for --angle, the observation"))))
     interface = interface.model_copy(update={"angles": angles})
     warnings += column_warnings(recorded, interface)
 
-    samples = _with_usable_rewards(_at_one_period(logs, period, angles, warnings), warnings)
+    samples = _with_usable_rewards(_at_one_period(logs, period, options.sample_period, angles, warnings), warnings)
     decisions = [as_decisions(episode, repeat) for episode in samples if len(episode) >= repeat]
     if short := sum(len(log.episodes) for log in logs) - len(decisions):
         warnings.append(f"Episodes shorter than one decision are left out ({short} in all).")
@@ -91,7 +93,7 @@ def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int
             "The observation seems to lack velocities, so the model also sees the one before it, which "
             "requests give as `history`. --frames changes this."
         )
-    return Corpus(interface.model_copy(update={"frames": frames}), len(logs), samples, decisions, warnings)
+    return Corpus(interface.model_copy(update={"frames": frames}), len(logs), samples, decisions, warnings, period)
 
 
 def _check_alike(logs: Sequence[Log]) -> None:
@@ -99,15 +101,34 @@ def _check_alike(logs: Sequence[Log]) -> None:
         entries = ", ".join(f"{entry.name}{list(entry.shape) or ''}" for entry in log.observation)
         return f"observes {entries} and has {log.episodes[0].actions.shape[1]} actions"
 
+    def pace(log: Log) -> str:
+        return f"decisions of {log.action_repeat} steps in {log.period_s or 'an unknown number of'} s"
+
     for log in logs[1:]:
         if layout(log) != layout(logs[0]):
             raise RhoplanError(f"{log.path} {layout(log)}, but {logs[0].path} {layout(logs[0])}")
+    recordings = [log for log in logs if log.action_repeat]
+    for log in recordings[1:]:
+        if pace(log) != pace(recordings[0]):
+            raise RhoplanError(f"{log.path} has {pace(log)}, but {recordings[0].path} has {pace(recordings[0])}")
 
 
-def _timing(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> tuple[float | None, int]:
-    """The common period of the samples, and how many of them make a decision."""
-    if repeat is not None and repeat < 1:
-        raise RhoplanError(f"--action-repeat must be 1 or more, not {repeat}")
+def _timing(logs: Sequence[Log], options: LogOptions, steps: int | None) -> tuple[float | None, int, int]:
+    """The common period of the samples; how many of them make a decision; and how many of the robot's steps do."""
+    if steps is not None and steps < 1:
+        raise RhoplanError(f"--action-repeat must be 1 or more, not {steps}")
+    recording = next((log for log in logs if log.action_repeat), None)
+    held = (recording and recording.action_repeat) or 1
+    if steps and steps % held:
+        raise RhoplanError(f"the recorded decisions last {held} steps, so --action-repeat must be a multiple of that")
+    # A recording's decisions have already been found long enough to plan with.
+    repeat = steps // held if steps else 1 if recording and not options.decision_period else None
+    period, repeat = _sampling(logs, options, repeat)
+    slower = period / recording.period_s if period and recording and recording.period_s else 1
+    return period, repeat, round(repeat * held * slower)
+
+
+def _sampling(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> tuple[float | None, int]:
     periods = [log.period_s or options.sample_period for log in logs]
     if options.sample_period and all(log.period_s for log in logs):
         raise RhoplanError("--sample-period is for logs without a clock. Did you mean --decision-period?")
@@ -152,17 +173,22 @@ def _bounds(
 
 
 def _at_one_period(
-    logs: Sequence[Log], period: float | None, angles: tuple[int, ...], warnings: list[str]
+    logs: Sequence[Log], period: float | None, stated: float | None, angles: tuple[int, ...], warnings: list[str]
 ) -> list[Episode]:
+    """`stated` is the period of logs that have no clock."""
+    if period is None:
+        return [episode for log in logs for episode in log.episodes if len(episode)]
     episodes, resampled = [], 0
-    own_periods = [log.period_s for log in logs if log.period_s]
-    for log in logs:
+    periods = [log.period_s or stated or period for log in logs]
+    rewarded_every = [own / (log.action_repeat or 1) for log, own in zip(logs, periods, strict=True)]
+    for log, own, every in zip(logs, periods, rewarded_every, strict=True):
         for at, episode in enumerate(log.episodes):
-            if len(episode) and period and log.times and not on_grid(log.times[at], period):
-                episode, resampled = resample(episode, log.times[at], period, angles), resampled + 1
-                if episode.rewards is not None and log.period_s:
+            times = log.times[at] if log.times else own * np.arange(len(episode) + 1)
+            if len(episode) and not on_grid(times, period):
+                episode, resampled = resample(episode, times, period, angles), resampled + 1
+                if episode.rewards is not None:
                     # A log with more rows a second must not seem to earn more for the same behaviour.
-                    episode = replace(episode, rewards=episode.rewards * log.period_s / max(own_periods))
+                    episode = replace(episode, rewards=episode.rewards * every / max(rewarded_every))
             episodes.append(episode)
     if resampled:
         warnings.append(f"Episodes with an uneven or other period are resampled to {period:g} s ({resampled} in all).")

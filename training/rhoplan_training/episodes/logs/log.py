@@ -30,6 +30,9 @@ class Log:
     times: list[Values] | None = None  # Of each episode's observations, in seconds. None if evenly spaced.
     bounds: tuple[Values, Values] | None = None  # Of the actions, if the file declares them.
     warnings: list[str] = field(default_factory=list)
+    action_names: tuple[str, ...] = ()
+    angles: tuple[str, ...] = ()  # Columns that the file itself declares to be angles.
+    action_repeat: int | None = None  # Set for a controller's recording, whose rows are decisions of so many steps.
 
     def check(self) -> None:
         if not self.episodes:

@@ -13,6 +13,7 @@ from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.logs import d4rl, imitation, lerobot, minari
 from rhoplan_training.episodes.logs.log import Log
 from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.recording import is_recording, read_recording
 from rhoplan_training.episodes.logs.tables import read_table_log
 from rhoplan_training.episodes.table import first_bytes, listing
 from rhoplan_training.episodes.table_text import name_key
@@ -65,17 +66,19 @@ def _read(path: Path, options: LogOptions) -> list[Log]:
     suffix = path.suffix.lower()
     if suffix in (".pkl", ".pickle", ".pt", ".npy"):
         raise RhoplanError(f"{path}: {suffix} files are not read. Export the log as a table")
-    if path.is_file() and suffix not in (".npz", ".arrow", *_HDF5):
+    recorded = path.is_file() and is_recording(first_bytes(path))
+    if path.is_file() and not recorded and suffix not in (".npz", ".arrow", *_HDF5):
         return [read_table_log(path, options)]
     try:
         if path.is_dir():
             return lerobot.read_lerobot(path, options)
-        log = _read_arrays(path, suffix, options)
+        log = read_recording(path) if recorded else _read_arrays(path, suffix, options)
     except _DAMAGE as error:
         raise RhoplanError(f"{path} is damaged, or is not laid out as its format is: {error}") from error
     unused = set(map(name_key, options.observation)) - {name_key(entry.name) for entry in log.observation}
     if unused or options.action or options.reward or options.time or options.episode:
-        log.warnings.append(f"{path} is not a table, so the options that name columns do not apply to it.")
+        what = "A recording describes itself" if recorded else f"{path} is not a table"
+        log.warnings.append(f"{what}, so the options that name columns do not apply to it.")
     return [log]
 
 

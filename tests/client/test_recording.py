@@ -1,0 +1,124 @@
+"""What a controller records, as `build` and `inspect` then read it."""
+
+import errno
+import os
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rhoplan_client import RequestError, RhoplanError, recording
+from rhoplan_training.episodes.logs.corpus import read_corpus
+from rhoplan_training.episodes.logs.options import LogOptions
+from scripted import ARM, DOWN, refused, scripted, searched
+from servers import until
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/recording-v1"
+
+
+def read(*paths, repeat=None, **options):
+    return read_corpus(paths, LogOptions(**options), repeat)
+
+
+def seen(step):
+    return [step / 8, step, -step / 3]
+
+
+def record_two_episodes(folder, model=ARM):
+    client, _ = scripted(DOWN, searched(1, 2), DOWN, *[searched(3.5)] * 4, model=model)
+    with client.controller(record=folder, fallback=[-1], delay=1, idle=[0]) as controller:
+        for steps in (range(5), range(10, 12)):
+            for step in steps:
+                controller.act({"speed": seen(step)[1:], "angle": seen(step)[0]} if step % 2 else np.array(seen(step)))
+                controller.earned(step / 2)
+            controller.finish(seen(steps.stop), terminated=steps.start == 0)
+    return folder
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_folder_is_read_with_no_options_and_holds_what_really_ran(tmp_path, stored):
+    corpus = read(FIXTURE if stored else record_two_episodes(tmp_path))
+    interface, (first, second) = corpus.interface, corpus.decisions
+    assert (interface.columns, interface.angles) == (["angle", "speed[0]", "speed[1]"], (0,))
+    assert (interface.action_low, interface.action_high) == ((-10,), (10,))
+    assert (interface.period_s, interface.action_repeat) == (0.008, 4)
+    assert first.observations.tolist() == [seen(step) for step in range(6)]
+    assert (first.actions[:, 0].tolist(), second.actions[:, 0].tolist()) == ([0, -1, 1, 2, 3.5], [0, 3.5])
+    assert (second.rewards.tolist(), first.terminated, second.terminated) == ([5, 5.5], True, False)
+
+
+def test_a_file_that_is_cut_anywhere_in_its_rows_gives_whole_decisions(tmp_path):
+    content = min(FIXTURE.iterdir()).read_bytes()
+    whole = read(min(FIXTURE.iterdir())).decisions[0]
+    for size in range(content.index(b"fallback\n") + 9, len(content)):
+        (tmp_path / "cut.csv").write_bytes(content[:size])
+        (episode,) = read(tmp_path).decisions
+        assert episode.observations.tolist() == whole.observations[: len(episode) + 1].tolist()
+        assert episode.actions.tolist() == whole.actions[: len(episode)].tolist()
+        assert len(episode) >= content[:size].count(b"\n") - 3
+
+
+def test_rows_that_do_not_follow_each_other_are_not_joined(tmp_path):
+    client, _ = scripted(*[searched(1)] * 2, refused("no"), *[searched(1)] * 2, DOWN, *[searched(1)] * 2)
+    with client.controller(record=tmp_path, fallback=[0]) as controller:
+        for step in range(8):
+            if step == 2:
+                with pytest.raises(RequestError):
+                    controller.act(seen(step))
+            else:
+                controller.act([np.nan] * 3 if step == 5 else seen(step))
+    assert [episode.observations[:, 1].tolist() for episode in read(tmp_path).decisions] == [[0, 1, 2], [3, 4], [6, 7]]
+
+
+def test_rows_reach_the_disk_unasked_and_a_hung_disk_does_not_hold_up_control(tmp_path, monkeypatch):
+    hung, released = threading.Event(), threading.Event()
+    monkeypatch.setattr(os, "fsync", lambda _: hung.set() or released.wait(60))
+    with scripted(*[searched(1)] * 9)[0].controller(record=tmp_path) as controller:
+        for step in range(9):
+            controller.act(seen(step))
+            if step == 1:
+                until(hung.is_set)
+        assert len(read(tmp_path).decisions[0]) == 1
+        released.set()
+    assert len(read(tmp_path).decisions[0]) == 8
+
+
+def test_a_full_disk_warns_once_and_recording_resumes(tmp_path, monkeypatch, caplog):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(recording, "_RETRY_AFTER_S", 0)
+    with scripted(*[searched(1)] * 9)[0].controller(record=tmp_path) as controller:
+        for episode in range(3):
+            with monkeypatch.context() as patch:
+                if episode < 2:
+                    patch.setattr(Path, "open", full)
+                assert [controller.act(seen(3 * episode + step))[0] for step in range(3)] == [1] * 3
+                controller.reset()
+    assert caplog.text.count("No space left") == 1
+    assert [episode.observations[:, 1].tolist() for episode in read(tmp_path).decisions] == [[6, 7, 8]]
+
+
+def test_what_cannot_be_recorded_is_said(tmp_path, caplog):
+    (tmp_path / "file").touch()
+    with pytest.raises(RhoplanError, match="cannot record in"):
+        scripted()[0].controller(record=tmp_path / "file")
+    with scripted(DOWN)[0].controller(record=tmp_path, fallback=[0]) as controller:
+        controller.act(seen(0))
+    assert "1 decisions were not recorded" in caplog.text
+
+
+def test_recordings_must_agree_and_be_of_a_known_version(tmp_path):
+    with pytest.raises(RhoplanError, match=r"4 steps in 0\.02 s, but .* 4 steps in 0\.008 s"):
+        read(FIXTURE, record_two_episodes(tmp_path / "slow", ARM | {"period_s": 0.02}))
+    (tmp_path / "new.csv").write_text(min(FIXTURE.iterdir()).read_text().replace('version": 1', 'version": 2'))
+    with pytest.raises(RhoplanError, match="format_version 2; this release reads 1"):
+        read(tmp_path / "new.csv")
+
+
+def test_action_repeat_still_counts_the_robots_steps():
+    corpus = read(FIXTURE, repeat=8)
+    assert (corpus.interface.period_s, corpus.interface.action_repeat, len(corpus.decisions[0])) == (0.016, 8, 2)
+    with pytest.raises(RhoplanError, match="multiple"):
+        read(FIXTURE, repeat=6)

@@ -1,0 +1,78 @@
+"""Episodes that the client's controller recorded. Each file says what its columns are: see docs/python.md."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+
+from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.interface import Entry, Record
+from rhoplan.errors import RhoplanError, explain
+from rhoplan_client.recording import FORMAT_VERSION, MARK, OUTCOME_COLUMNS
+from rhoplan_training.episodes.logs.log import Log
+
+
+class _Description(Record):
+    format_version: int
+    model: str
+    observation: dict[str, tuple[NonNegativeInt, ...]]
+    action_names: tuple[str, ...] | None
+    action_low: tuple[float, ...]
+    action_high: tuple[float, ...]
+    action_repeat: PositiveInt
+    period_s: PositiveFloat | None
+    angles: tuple[str, ...] | None
+
+
+def is_recording(start: bytes) -> bool:
+    """A spreadsheet puts a byte-order mark and quotes before the mark."""
+    return MARK.encode() in start[: len(MARK) + 4]
+
+
+def read_recording(path: Path) -> Log:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        about = _describe(path, file.readline())
+        entries = tuple(Entry(name=name, shape=shape) for name, shape in about.observation.items())
+        seen = sum(entry.size for entry in entries)
+        taken = seen + len(about.action_low)
+        if len(next(csv.reader(file), ())) != taken + len(OUTCOME_COLUMNS):
+            raise RhoplanError(f"{path}: its columns are not those that its first line describes")
+        lines = [line for line in file if line.strip()]
+    # A crash may cut the last line anywhere. Its observation is whole if a comma follows it.
+    if lines and lines[-1].count(",") < seen:
+        lines.pop()
+    if len(lines) < 2:
+        episode = Episode(np.zeros((1, seen)), np.empty((0, taken - seen)))
+    else:
+        rows = np.loadtxt(lines[:-1], delimiter=",", usecols=range(taken + 2), ndmin=2, comments=None)
+        last = np.array(lines[-1].split(",")[:seen], dtype=np.float64)
+        rewards = None if np.isnan(rows[:, taken]).any() else rows[:, taken]
+        episode = Episode(np.vstack([rows[:, :seen], last]), rows[:, seen:taken], rewards, bool(rows[-1, taken + 1]))
+    return Log(
+        path,
+        entries,
+        [episode],
+        about.period_s,
+        bounds=(np.array(about.action_low), np.array(about.action_high)),
+        action_names=about.action_names or (),
+        angles=about.angles or (),
+        action_repeat=about.action_repeat,
+    )
+
+
+def _describe(path: Path, line: str) -> _Description:
+    try:
+        fields = json.loads(line.removeprefix(MARK))
+    except ValueError:
+        raise RhoplanError(
+            f"{path} is a recording whose first line is damaged, as a spreadsheet leaves it. Use the original, or "
+            "delete that line and name the columns, as for any table"
+        ) from None
+    if (version := fields.get("format_version")) != FORMAT_VERSION:
+        raise RhoplanError(f"{path} has format_version {version}; this release reads {FORMAT_VERSION}")
+    try:
+        return _Description.model_validate(fields)
+    except ValidationError as error:
+        raise RhoplanError(f"{path} is a recording whose first line is damaged: {explain(error)}") from None
