@@ -40,6 +40,7 @@ def fed(monkeypatch):
         {"depth": "cascade", "cascade_depth": 2, "goal": GOAL, "warm_start": np.zeros((9, 6))},
         {"depth": "corrected", "goal": GOAL, "pending_actions": np.zeros((1, 6)), "predict": True},
         {"depth": "corrected", "corrected_depth": 4, "constraints": {"low": "height < 1"}},
+        {"preset": "auto", "history": [OBSERVATION], "past_actions": np.zeros((1, 6)), "adapt": True},
         {"preset": "full", "deadline_ms": 1e-6},
     ],
     ids=str,
@@ -64,7 +65,17 @@ def test_counts_equal_the_rows_that_entered_the_runtime(walker, fed, fields):
     assert compute.macs == macs + sum(per_row[f"exit_{depth:02d}"] * calls for depth, calls in exits.items())
 
 
-@pytest.mark.parametrize("fields", [{}, {"horizon": 2}, {"pending_actions": np.zeros((2, 6))}, {"goal": GOAL}], ids=str)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"horizon": 2},
+        {"pending_actions": np.zeros((2, 6))},
+        {"goal": GOAL},
+        {"history": [OBSERVATION], "previous_action": [0] * 6},
+    ],
+    ids=str,
+)
 def test_the_baseline_is_what_full_spends_on_the_same_request(walker, fields):
     cheap = walker.plan(OBSERVATION, depth=2, candidates=4, iterations=1, **fields)
     assert cheap.compute.baseline_blocks == walker.plan(OBSERVATION, preset="full", **fields).compute.blocks

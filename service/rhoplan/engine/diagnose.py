@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Annotated
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from rhoplan.bundle.calibration import Calibration
@@ -11,6 +12,7 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.store import Bundle
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.audit import Audit, Space, audit, audit_dynamics, finite, trajectories
+from rhoplan.diagnosis.forecasts import column_errors, ratios
 from rhoplan.diagnosis.regime import Regime
 from rhoplan.diagnosis.verdict import PAPER_SEEDS, advise, judge
 from rhoplan.engine.messages import Limits, Matrix, Request, as_matrix
@@ -19,6 +21,8 @@ from rhoplan.runtime.dynamics import Dynamics
 from rhoplan.runtime.graph import RuntimeOptions
 
 MAX_EPISODES = 1000
+
+_MISFIT = 3.0  # Harder manoeuvres alone can double an error.
 
 
 class Trajectory(Request):
@@ -71,6 +75,10 @@ class DiagnoseReply(BaseModel):
     provisional: bool
     advice: str
     calibration: Calibration | None
+    error_ratios: dict[str, float | None] | None = Field(
+        None, description="By column: the RMS error on the caller's episodes over that on the held-out ones."
+    )
+    fits: bool | None = Field(None, description="Whether each of those is under 3.")
 
 
 class Diagnoser:
@@ -89,7 +97,8 @@ class Diagnoser:
 
     def __call__(self, request: DiagnoseRequest) -> DiagnoseReply:
         if request.episodes is not None:
-            return self._reply(request, self._audit(request, self._checked(request.episodes, request.horizon)))
+            episodes = self._checked(request.episodes, request.horizon)
+            return self._compared(self._reply(request, self._audit(request, episodes)), episodes)
         if not self._heldout:
             return self._without_data(request)
         key = request.horizon, request.space
@@ -164,6 +173,23 @@ class Diagnoser:
             calibration=manifest.calibration,
             **verdict._asdict(),
         )
+
+    @np.errstate(all="ignore")
+    def _compared(self, reply: DiagnoseReply, episodes: list[Episode]) -> DiagnoseReply:
+        """With the caller's errors set against the held-out ones."""
+        if not self._heldout:
+            return reply
+        model, horizon = self._dynamics(), min(reply.horizon, max(map(len, self._heldout)))
+        found = ratios(column_errors(model, episodes, horizon), column_errors(model, self._heldout, horizon), model)
+        by_column = dict(zip(model.manifest.interface.columns, map(finite, found), strict=True))
+        fits, advice = bool((found < _MISFIT).all()), reply.advice
+        if not fits:
+            worst = np.nan_to_num(found, nan=np.inf).argmax()
+            advice = (
+                f"The model no longer fits this robot: its error in {list(by_column)[worst]} is {found[worst]:.3g} "
+                "times the held-out one. Check the units and the period, send `adapt`, or run `rhoplan-train improve`."
+            )
+        return reply.model_copy(update={"error_ratios": by_column, "fits": fits, "advice": advice})
 
     def _without_data(self, request: DiagnoseRequest) -> DiagnoseReply:
         known = {

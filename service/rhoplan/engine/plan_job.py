@@ -4,12 +4,13 @@ import math
 import secrets
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rhoplan.diagnosis.audit import finite
 from rhoplan.engine import inputs
+from rhoplan.engine.adaptation import Watcher
 from rhoplan.engine.messages import Compute, Limits, Timing, as_matrix
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest
 from rhoplan.engine.presets import full_planner, resolve
@@ -29,6 +30,15 @@ _UNGUIDED_SPREAD = 0.6  # With no prior to start from, candidates must cover the
 _GRACE_S = 0.003  # Past the deadline, for the prior's plan: a robot can use that, and may have nothing else.
 
 
+class Served(NamedTuple):
+    """What all the requests to one model share."""
+
+    name: str
+    version: str
+    limits: Limits
+    watcher: Watcher
+
+
 class PlanJob:
     """Making one checks the request, and raises if it is refused. Then call `advance` until it gives the reply.
 
@@ -36,20 +46,17 @@ class PlanJob:
     """
 
     @np.errstate(all="ignore")
-    def __init__(
-        self, name: str, version: str, model: Dynamics, request: PlanRequest, limits: Limits, arrived: float | None
-    ) -> None:
+    def __init__(self, served: Served, model: Dynamics, request: PlanRequest, arrived: float | None) -> None:
         started = time.perf_counter()
         self._arrived = started if arrived is None else arrived
         self.deadline = math.inf if request.deadline_ms is None else self._arrived + request.deadline_ms / 1000
-        self._name, self._version, self._model, self._request = name, version, model, request
+        self._served, self._model, self._request = served, model, request
         manifest, interface = model.manifest, model.manifest.interface
 
-        # The newest row of history is checked even if the model needs none, so that a wrong layout is never accepted.
-        past = inputs.past_of(request, interface, max(1, model.history))
+        past = inputs.past_of(request, interface, model.history + 1)  # One more, to encode the state before this one.
         present = past.observations[-1]
         self._unfamiliar = manifest.extent.unfamiliar(present, interface) if manifest.extent else []
-        self._chosen = chosen = resolve(request, manifest, limits, not self._unfamiliar)
+        self._chosen = chosen = resolve(request, manifest, served.limits, not self._unfamiliar)
         horizon = chosen.settings.horizon
         task = task_of(request, manifest, horizon, present)
         pending = as_matrix(request.pending_actions or [], interface.action_size, "pending_actions")
@@ -57,8 +64,9 @@ class PlanJob:
         self._limits = inputs.limits_of(request, interface, pending)
         self._seed = secrets.randbits(31) if request.seed is None else request.seed
 
+        self._reading = reading = served.watcher.read(model, past, request)
         self._problem = problem = Problem(
-            z=model.encode(*past, first=len(past.actions)),
+            z=reading.z,
             horizon=horizon,
             task=task,
             limits=inputs.unit_limits(self._limits, interface),
@@ -76,7 +84,9 @@ class PlanJob:
         heads = ("reward", "termination", "decoder")
         self._budget = Budget(model, chosen.planner, horizon, lead_in, tuple(task.sizes), heads)
         self._search = self._search_for(self._budget, paper=request.preset == "paper")
-        self._planning = Planning(problem, make_fidelity(model, chosen.planner), self._search, self._budget)
+        self._planning = Planning(
+            problem, make_fidelity(model, chosen.planner, reading.bias), self._search, self._budget
+        )
         rng = np.random.default_rng(self._seed)
         self._work = self._planning.run(chosen.settings.iterations, rng, Deadline(self.deadline))
         # Counted in steps, so that a late reply does not depend on the load.
@@ -123,7 +133,7 @@ class PlanJob:
         """What `full` would spend on this request."""
         manifest, problem = self._model.manifest, self._problem
         horizon = manifest.search.horizon if self._request.preset == "policy" else problem.horizon
-        lead_in = len(problem.pending) + (horizon - 1) * self._chosen.guided
+        lead_in = len(problem.pending) + (horizon - 1) * self._chosen.guided + (self._reading.surprise is not None)
         full = replace(self._budget, planner=full_planner(manifest), horizon=horizon, lead_in=lead_in)
         return manifest.depths[-1] * full.calls(self._search_for(full, paper=False).closing)
 
@@ -141,14 +151,16 @@ class PlanJob:
         now = time.perf_counter()
         compute_s = self._compute_s + now - slice_started
         return PlanReply(
-            model=self._name,
-            version=self._version,
+            model=self._served.name,
+            version=self._served.version,
             action=actions[0],
             actions=actions,
             action_repeat=interface.action_repeat,
             history=model.history,
             source=planning.source,
             unfamiliar=self._unfamiliar,
+            surprise=self._reading.surprise,
+            adaptation=self._reading.adaptation,
             stopped="done" if planning.complete else "deadline",
             iterations_done=planning.iterations,
             seed=self._seed,

@@ -38,6 +38,13 @@ Expressions = Annotated[dict[str, str], Field(fail_fast=True)]
 Weight = Annotated[float, Field(ge=0, le=1e12)]
 
 
+class Adaptation(Request):
+    """A correction of the model. It is the server's own business: send it back as it came."""
+
+    version: str = Field(max_length=64)
+    bias: Vector
+
+
 class PlanRequest(Request):
     model_config = ConfigDict(
         json_schema_extra={
@@ -81,6 +88,8 @@ class PlanRequest(Request):
         None, description="Earlier observations, one decision apart and oldest first."
     )
     past_actions: Matrix | None = Field(None, description="The decision that ran from each row of `history`.")
+    adapt: bool = Field(False, description="Correct the model by its recent errors.")
+    adaptation: Adaptation | None = Field(None, description="The last reply's. It is used only with `adapt`.")
     seed: int | None = Field(None, ge=0, lt=2**64)
     deadline_ms: PositiveFloat | None = Field(None, description="Counted from the request's arrival.")
 
@@ -115,6 +124,10 @@ class PlanReply(BaseModel):
         None, exclude_if=lambda value: value is None, description="With `predict`: a flat row for each decision."
     )
     unfamiliar: list[str] = Field(description="The observation's columns that lie well outside the training data.")
+    surprise: float | None = Field(
+        description="The last transition's error over the usual one: about 1 if all is well."
+    )
+    adaptation: Adaptation | None = Field(None, exclude_if=lambda value: value is None, description="With `adapt`.")
     stopped: Literal["done", "deadline"]
     iterations_done: int
     seed: int

@@ -76,6 +76,7 @@ def _measured(request: PlanRequest, manifest: WorldModelManifest) -> bool:
         and request.goal_weights is None
         and not (request.reference or request.costs or request.constraints)
         and request.task_weight == 1
+        and not request.adapt
         and request.smoothing in (None, search.smoothing)
         and request.caution in (None, search.caution)
         and request.max_action_change is None

@@ -8,9 +8,10 @@ import numpy as np
 from rhoplan.bundle.episodes import Episode, load_episodes
 from rhoplan.bundle.store import Bundle
 from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
+from rhoplan.engine.adaptation import Watcher
 from rhoplan.engine.diagnose import Diagnoser
 from rhoplan.engine.messages import Limits
-from rhoplan.engine.plan_job import PlanJob
+from rhoplan.engine.plan_job import PlanJob, Served
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
 from rhoplan.engine.presets import presets_of
 from rhoplan.errors import BadBundle
@@ -26,11 +27,11 @@ class WorldModelEngine:
     def __init__(self, bundle: Bundle[WorldModelManifest], options: RuntimeOptions, limits: Limits) -> None:
         self.name, self.version, self.bundle = bundle.name, bundle.version, bundle
         self.sessions = Sessions(bundle, options)
-        self._limits = limits
         try:
             self.dynamics().warm()
             heldout = bundle.files.get(HELDOUT_FILE)
             self.heldout: list[Episode] = load_episodes(io.BytesIO(heldout)) if heldout else []
+            self._served = Served(self.name, self.version, limits, Watcher(self.dynamics, self.heldout, self.version))
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BadBundle(f"its files do not fit its manifest: {error}") from error
         self.diagnose = Diagnoser(bundle, self.heldout, self.dynamics, options, limits)
@@ -41,7 +42,7 @@ class WorldModelEngine:
 
     def start(self, request: PlanRequest, arrived: float | None = None) -> PlanJob:
         """Checks the request, and does no searching yet. `arrived` is a `time.perf_counter()` reading."""
-        return PlanJob(self.name, self.version, self.dynamics(), request, self._limits, arrived)
+        return PlanJob(self._served, self.dynamics(), request, arrived)
 
     def plan(self, request: PlanRequest, arrived: float | None = None) -> PlanReply:
         job = self.start(request, arrived)

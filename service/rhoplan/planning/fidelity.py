@@ -14,12 +14,17 @@ from rhoplan.runtime.early_exit import EarlyExit
 
 @dataclass(frozen=True)
 class Fixed:
-    """Every row at `depth`."""
+    """Every row at `depth`. `bias`, if there is one, is added to each step's result."""
 
     model: Dynamics
     depth: int
+    bias: Floats | None
 
     def step(self, z: Floats, actions: Floats) -> Floats:
+        after = self._step(z, actions)
+        return after if self.bias is None else after + self.bias
+
+    def _step(self, z: Floats, actions: Floats) -> Floats:
         return self.model.step(z, actions, self.depth)
 
 
@@ -30,7 +35,7 @@ class Routed(Fixed):
     model: EarlyExit
     threshold: float
 
-    def step(self, z: Floats, actions: Floats) -> Floats:
+    def _step(self, z: Floats, actions: Floats) -> Floats:
         return self.model.step_each(z, actions, exits_under(self.model.difficulty(z, actions), self.threshold))
 
 
@@ -47,17 +52,17 @@ class Fidelity:
     truth: Fixed | None = None
 
 
-def make_fidelity(model: Dynamics, planner: Planner) -> Fidelity:
-    deepest = Fixed(model, model.depths[-1])
+def make_fidelity(model: Dynamics, planner: Planner, bias: Floats | None = None) -> Fidelity:
+    deepest = Fixed(model, model.depths[-1], bias)
     match planner:
         case Planner(depth=int(depth)):
-            return Fidelity(Fixed(model, depth))
+            return Fidelity(Fixed(model, depth, bias))
         case Planner(depth="cascade", cascade_depth=int(depth)):
-            return Fidelity(deepest, sketch=Fixed(model, depth))
+            return Fidelity(deepest, sketch=Fixed(model, depth, bias))
         case Planner(depth="corrected", corrected_depth=int(depth)):
-            return Fidelity(Fixed(model, depth), truth=deepest)
+            return Fidelity(Fixed(model, depth, bias), truth=deepest)
         case Planner(depth="routed", threshold=float(threshold)) if isinstance(model, EarlyExit):
-            return Fidelity(Routed(model, deepest.depth, threshold))
+            return Fidelity(Routed(model, deepest.depth, bias, threshold))
     raise ValueError(f"incomplete planner: {planner}")
 
 

@@ -1,0 +1,74 @@
+"""How far a model's forecasts miss, column by column: the yardstick for noticing that a robot has changed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rhoplan.bundle.episodes import Episode, Floats
+from rhoplan.bundle.interface import Interface
+from rhoplan.diagnosis.rho import audit_windows
+from rhoplan.runtime.dynamics import Dynamics, Reals
+
+
+class Misses(NamedTuple):
+    """Root mean squares of one step from recorded states."""
+
+    columns: Reals  # The truth less the prediction, in the robot's units.
+    states: Floats  # The same, in z.
+    moves: Floats  # The true change in z.
+
+
+def miss(truth: Reals, predicted: Floats, interface: Interface) -> Reals:
+    """An angle's miss is the short way round."""
+    gap = truth - predicted
+    if interface.angles:
+        gap[..., interface.angles] = (gap[..., interface.angles] + np.pi) % (2 * np.pi) - np.pi
+    return gap
+
+
+def step_misses(model: Dynamics, episodes: Sequence[Episode], known: int) -> Misses:
+    """On a fixed sample of transitions, each seen with `known` earlier observations."""
+    before, after, actions, truth = _sample(model, episodes, 1, known)
+    predicted = model.step(before, actions[0], model.depths[-1])
+    columns = miss(truth[0], model.observe(predicted), model.manifest.interface)
+    return Misses(_rms(columns), _rms(after - predicted).astype(np.float32), _rms(after - before).astype(np.float32))
+
+
+def column_errors(model: Dynamics, episodes: Sequence[Episode], horizon: int) -> Reals:
+    """The root mean square miss of each column, over forecasts of 1 to `horizon` decisions at the deepest exit."""
+    z, _, actions, truth = _sample(model, episodes, horizon, model.history)
+    gaps = []
+    for action, observed in zip(actions, truth, strict=True):
+        z = model.step(z, action, model.depths[-1])
+        gaps.append(miss(observed, model.observe(z), model.manifest.interface))
+    return _rms(np.concatenate(gaps))
+
+
+def ratios(errors: Reals, usual: Reals, model: Dynamics) -> Reals:
+    """An exact model of a simulator misses only by rounding, and that must not be blown up."""
+    normalisation, size = model.manifest.normalisation, len(usual)
+    return np.abs(errors) / np.maximum(usual, 1e-6 * (np.abs(normalisation.mean[:size]) + normalisation.scale[:size]))
+
+
+def _sample(
+    model: Dynamics, episodes: Sequence[Episode], horizon: int, known: int
+) -> tuple[Floats, Floats, Floats, Reals]:
+    """z at each window's start and one decision later; and its actions and observations, (horizon, windows, size)."""
+    interface, longest = model.manifest.interface, max(len(each.observations) for each in episodes)
+    skipped = max(0, min(known, longest - 1 - horizon))
+    tails = [(each.observations[skipped:], each.actions[skipped:]) for each in episodes]
+    pairs, actions, truth = [], [], []
+    for index, start in audit_windows(tails, horizon):
+        end = start + skipped + horizon
+        observations = episodes[index].observations[start : end + 1].astype(np.float64)
+        unit = np.clip(interface.unit_actions(episodes[index].actions[start:end]), -1, 1).astype(np.float32)
+        pairs.append(model.encode(observations[: skipped + 2], unit[: skipped + 1], skipped))
+        actions.append(unit[skipped:])
+        truth.append(observations[skipped + 1 :])
+    before, after = np.stack(pairs, axis=1)
+    return before, after, np.stack(actions, axis=1), np.stack(truth, axis=1)
+
+
+def _rms(values: Reals | Floats) -> Reals:
+    return np.sqrt(np.square(values, dtype=np.float64).mean(axis=0))

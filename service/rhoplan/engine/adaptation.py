@@ -1,0 +1,73 @@
+"""What a robot's last transition says of its model: how surprising it was, and how to correct for it.
+
+The correction is a bias that every step adds to z. The client carries it, so it is never trusted.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rhoplan.bundle.episodes import Episode, Floats
+from rhoplan.diagnosis.forecasts import miss, ratios, step_misses
+from rhoplan.engine.inputs import Past
+from rhoplan.engine.plan_messages import Adaptation, PlanRequest
+from rhoplan.errors import InvalidRequest
+from rhoplan.runtime.dynamics import Dynamics
+
+_RATE = 0.06  # The share of each error that joins the bias. It settles in about 50 decisions.
+_MOST_MISSES, _MOST_MOVES = 6.0, 2.0  # The bias's limit is this many usual errors, or usual moves if that is more.
+_NOISE = 4.0  # Usual errors by which the bias may exceed what the last transition shows.
+_MOST_SURPRISE = 1e6
+
+
+class Reading(NamedTuple):
+    z: Floats  # The present state, (1, size).
+    surprise: float | None = None
+    bias: Floats | None = None  # For this plan.
+    adaptation: Adaptation | None = None  # For the next.
+
+
+class Watcher:
+    """Holds one model's usual errors. Without held-out episodes it has none, and reads no surprise."""
+
+    def __init__(self, dynamics: Callable[[], Dynamics], heldout: Sequence[Episode], version: str) -> None:
+        self._version, history = version, dynamics().history
+        # A model that is given less of its history misses by more, and that is no news about the robot.
+        lengths = sorted({0, max(0, history - 1), history}) if heldout else []
+        with np.errstate(all="ignore"):
+            self._usual = {known: step_misses(dynamics(), heldout, known) for known in lengths}
+
+    def read(self, model: Dynamics, past: Past, request: PlanRequest) -> Reading:
+        """With a transition to judge, this costs one predictor call, at the deepest exit."""
+        if request.adapt and not self._usual:
+            raise InvalidRequest("adapt is bounded by a model's usual errors, so import this one again with --data")
+        last = len(past.actions) - 1
+        wanted = self._usual and (request.preset != "policy" or request.adapt)
+        if not wanted or last < 0 or np.isnan(past.actions[last, 0]):
+            z = model.encode(*past, first=last + 1)
+            return Reading(z, None, *self._adapted(request, None, None)) if request.adapt else Reading(z)
+        states = model.encode(*past, first=last)
+        predicted = model.step(states[:1], past.actions[last:], model.depths[-1])
+        usual = self._usual[max(known for known in self._usual if known <= last)]
+        errors = ratios(
+            miss(past.observations[-1], model.observe(predicted)[0], model.manifest.interface), usual.columns, model
+        )
+        surprise = float(np.fmin(np.sqrt(errors @ errors / len(errors)), _MOST_SURPRISE))  # NaN is the most.
+        if not request.adapt:
+            return Reading(states[1:], surprise)
+        return Reading(states[1:], surprise, *self._adapted(request, states[1] - predicted[0], usual.states))
+
+    def _adapted(self, request: PlanRequest, error: Floats | None, noise: Floats | None) -> tuple[Floats, Adaptation]:
+        """`error` is the last transition's, in z, and `noise` is how large that usually is."""
+        usual, sent = self._usual[max(self._usual)], request.adaptation
+        limit = np.nan_to_num(np.maximum(_MOST_MISSES * usual.states, _MOST_MOVES * usual.moves), posinf=0)
+        bias = used = np.zeros_like(limit)
+        if sent and sent.version == self._version and len(sent.bias) == len(limit):
+            bias = used = np.clip(sent.bias, -limit, limit).astype(np.float32)
+        if error is not None and noise is not None and np.isfinite(error).all():
+            # So one wild reading moves the bias by a few percent of its limit at most.
+            bias = np.clip(bias + _RATE * np.clip(error - bias, -limit, limit), -limit, limit)
+            # And a bias that the robot plainly does not have is not planned with.
+            used = np.clip(bias, np.fmin(0, error - _NOISE * noise), np.fmax(0, error + _NOISE * noise))
+        return used, Adaptation(version=self._version, bias=bias.tolist())
