@@ -4,5 +4,6 @@ from rhoplan.diagnosis.regime import regime
 from rhoplan.diagnosis.rho import rho
 from rhoplan.engine.local import load
 from rhoplan.errors import RhoplanError
+from rhoplan.flow import step_doubling
 
-__all__ = ["RhoplanError", "load", "regime", "rho"]
+__all__ = ["RhoplanError", "load", "regime", "rho", "step_doubling"]

@@ -77,21 +77,32 @@ def write_bundle(folder: Path, bundle: Bundle[Manifest]) -> None:
     """Replace the bundle in `folder`. Files there that the new bundle does not have are kept."""
     check_destination(folder)
     folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # The leading dot hides unfinished work from a server that watches the parent folder.
-    staging = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # The leading dot hides unfinished work from a server that watches the parent folder.
+        with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as staging:
+            _replace(folder, {**bundle.files, MANIFEST_FILE: _text(bundle.manifest)}, Path(staging))
+    except OSError as error:
+        # copytree's error is a list, with a (source, destination, cause) for every file.
+        cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
+        raise RhoplanError(f"cannot write {folder}, which is left as it was: {cause}") from error
+
+
+def _replace(folder: Path, files: Mapping[str, bytes], staging: Path) -> None:
     new, old = staging / "new", staging / "old"
     if folder.exists():
-        shutil.copytree(folder, new, symlinks=True)
+        shutil.copytree(folder, new, symlinks=True, ignore=lambda parent, _: files if parent == str(folder) else ())
     else:
         new.mkdir()
-    for file, content in {**bundle.files, MANIFEST_FILE: _text(bundle.manifest)}.items():
-        (new / file).unlink(missing_ok=True)
+    for file, content in files.items():
         (new / file).write_bytes(content)
-    if folder.exists():
-        folder.rename(old)
-    new.rename(folder)
-    shutil.rmtree(staging)
+    try:
+        if folder.exists():
+            folder.rename(old)
+        new.rename(folder)
+    finally:
+        if old.exists() and not folder.exists():  # Or a failure or Ctrl-C just here would lose both.
+            old.rename(folder)
 
 
 def _fields(text: bytes) -> dict[str, Any]:

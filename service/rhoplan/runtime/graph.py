@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +32,14 @@ class RuntimeOptions:
             )
 
 
+@cache
+def _configured(provider: str) -> tuple[str, dict[str, str]]:
+    if provider != _PROVIDERS["cuda"]:
+        return provider, {}
+    onnxruntime.preload_dlls()  # It does not otherwise find the CUDA libraries that pip installed.
+    return provider, {"use_tf32": "0"}  # TF32 keeps 10 bits, and its errors would be as large as a good model's.
+
+
 class Graph:
     """Call it with the graph's inputs in order. Safe to call from several threads."""
 
@@ -49,7 +58,7 @@ class Graph:
         provider = _PROVIDERS[options.provider]
         try:
             self._session = onnxruntime.InferenceSession(
-                files[f"{name}.onnx"], settings, providers=[provider], enable_fallback=False
+                files[f"{name}.onnx"], settings, providers=[_configured(provider)], enable_fallback=False
             )
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BadBundle(f"{name}.onnx does not load: {error}") from error

@@ -13,6 +13,7 @@ from rhoplan.errors import RhoplanError
 from rhoplan.terminal import JsonFlag, print_json
 from rhoplan.views import show_calibration
 from rhoplan_training.config import make_config
+from rhoplan_training.support.destination import reserved
 
 
 def calibrate(
@@ -32,8 +33,9 @@ def calibrate(
     built_with = {"calibrate": bundle.manifest.provenance.config.get("calibrate")}
     config = make_config("compact", built_with, {"calibrate": {"episodes": episodes, "workers": workers}})
     run_folder = folder.resolve().with_name(f"{bundle.name}.run")
-    bundle = calibrated(bundle, config.calibrate, run_folder, env, budget_ms)
-    write_bundle(folder, bundle)
+    with reserved(folder):
+        bundle = calibrated(bundle, config.calibrate, run_folder, env, budget_ms)
+        write_bundle(folder, bundle)
     with suppress(OSError):  # It holds a build's checkpoints.
         run_folder.rmdir()
     calibration = bundle.manifest.calibration

@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from rhoplan import terminal
-from rhoplan.bundle.store import check_destination, read_bundle, write_bundle
+from rhoplan.bundle.store import read_bundle, write_bundle
 from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.flow.examples import TOYS, Examples, toy
 from rhoplan_training.flow.recipe import Recipe
+from rhoplan_training.support.destination import reserved
 
 HELDOUT_SHARE = 0.2
 
@@ -30,15 +31,15 @@ def flow(
     as_json: terminal.JsonFlag = False,
 ) -> None:
     """Train a leapfrog classifier, and export it for /infer."""
-    check_destination(out)
-    training, heldout, recipe = _prepare(data, label, features, seed)
-    if updates:
-        recipe = recipe.model_copy(update={"updates": updates})
+    with reserved(out):
+        training, heldout, recipe = _prepare(data, label, features, seed)
+        if updates:
+            recipe = recipe.model_copy(update={"updates": updates})
 
-    from rhoplan_training.flow.build import build_flow  # Imports torch, which takes seconds.
+        from rhoplan_training.flow.build import build_flow  # Imports torch, which takes seconds.
 
-    built = build_flow(out.name, Path(data).name, training, heldout, recipe, seed)
-    write_bundle(out, built)
+        built = build_flow(out.name, Path(data).name, training, heldout, recipe, seed)
+        write_bundle(out, built)
     bundle, accuracy = read_bundle(out), built.manifest.heldout_accuracy
     if as_json:
         terminal.print_json(

@@ -9,7 +9,7 @@ import typer
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface
-from rhoplan.bundle.store import check_destination, write_bundle
+from rhoplan.bundle.store import write_bundle
 from rhoplan.engine.presets import MAX_HORIZON
 from rhoplan.errors import RhoplanError, quote
 from rhoplan.terminal import JsonFlag, err, out, print_json
@@ -17,6 +17,7 @@ from rhoplan.views import show_calibration
 from rhoplan_training.config import CalibrateConfig
 from rhoplan_training.episodes.logs import flags, read_logs
 from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.support.destination import reserved
 
 _PERIOD_TOLERANCE = 0.02  # Of a log's decisions from the graph's, as a share.
 
@@ -55,15 +56,15 @@ def import_dynamics(
         sample_period=sample_period,
     )
     interface, destination = _interface(options, period), destination.resolve()
-    check_destination(destination)
-    episodes = _episodes(data, options, period) if data else []
-    bundle, warnings = import_graphs(destination.name, graphs, prior, interface, horizon, episodes)
-    for warning in warnings:
-        err.print(f"warning: {warning}")
-    if episodes:
-        with TemporaryDirectory() as folder:
-            bundle = calibrated(bundle, CalibrateConfig(), Path(folder))
-    write_bundle(destination, bundle)
+    with reserved(destination):
+        episodes = _episodes(data, options, period) if data else []
+        bundle, warnings = import_graphs(destination.name, graphs, prior, interface, horizon, episodes)
+        for warning in warnings:
+            err.print(f"warning: {warning}")
+        if episodes:
+            with TemporaryDirectory() as folder:
+                bundle = calibrated(bundle, CalibrateConfig(), Path(folder))
+        write_bundle(destination, bundle)
     calibration = bundle.manifest.calibration
     if as_json:
         result = {"bundle": str(destination), "model": bundle.name, "version": bundle.version, "warnings": warnings}

@@ -10,5 +10,8 @@ def replacing(path: Path) -> Iterator[Path]:
     """Write to the yielded path. `path` appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    yield partial
-    partial.replace(path)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,44 @@
+"""A command's output folder, checked before the long work and kept from other commands until its end."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rhoplan.bundle.store import check_destination
+from rhoplan.errors import RhoplanError
+
+
+@contextmanager
+def reserved(bundle: Path) -> Iterator[None]:
+    """Refuses a folder where no bundle can be written, or that another command is writing."""
+    bundle = bundle.resolve()
+    check_destination(bundle)
+    if bundle.is_mount():
+        raise RhoplanError(f"{bundle} is a mount point, which cannot be replaced: name a folder inside it")
+    with locked(bundle):
+        yield
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The lock is a hidden file beside the folder. The system lets it go if the command is killed."""
+    folder = folder.resolve()
+    path = folder.with_name(f".{folder.name}.lock")
+    if folder.exists() and not os.access(folder, os.W_OK):
+        raise RhoplanError(f"cannot write {folder}: it is read-only")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()  # For its error: FileLock takes some of them to mean that the lock is held.
+        lock = FileLock(path).acquire(timeout=0)
+    except Timeout:
+        raise RhoplanError(f"another command is writing {folder}: wait for it, or choose another folder") from None
+    except OSError as error:
+        raise RhoplanError(f"cannot write {folder}: {error.strerror}") from error
+    with lock:
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
