@@ -2,7 +2,6 @@
 
 import json
 import socket
-import time
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
@@ -93,17 +92,28 @@ def test_no_work_is_done_for_clients_that_left_running_or_waiting(small, http):
     assert Scrape(http)("rhoplan_blocks_total") == before("rhoplan_blocks_total")
 
 
-def test_a_deadline_counts_the_wait_in_the_queue(small, http):
-    with start(small, ENDLESS) as first, start(small, ENDLESS) as second:
+def test_robots_are_answered_beside_an_endless_plan_and_their_seeds_give_the_same_plans(small, http):
+    def plan(**fields):
+        reply = http.post("/plan", json={"observation": HANGING, "preset": "full", "seed": 3, **fields}).json()
+        return {name: value for name, value in reply.items() if name != "timing"}
+
+    alone = plan()
+    with start(small, ENDLESS), start(small, {**ENDLESS, "deadline_ms": 1e9}):
         await_waiting(http, 1)
-        with start(small, {**QUICK, "preset": "full", "deadline_ms": 200}) as late:
-            await_waiting(http, 2)
-            time.sleep(0.2)
-            first.close()
-            second.close()
-            reply = json.load(late.getresponse())
-    assert (reply["stopped"], reply["iterations_done"]) == ("deadline", 0)
-    assert reply["timing"]["queue_ms"] >= 200
+        assert plan() == plan(deadline_ms=50_000) == alone
+        await_waiting(http, 1)  # Both are still there.
+
+
+def test_a_plan_that_cannot_finish_is_answered_at_its_deadline_and_counted_as_a_miss(small, http):
+    before = Scrape(http)("rhoplan_deadline_misses_total")
+    with start(small, ENDLESS):
+        cut = http.post("/plan", json={**ENDLESS, "deadline_ms": 100}, headers={"X-Request-ID": "cut"}).json()
+        http.post("/plan", json={**QUICK, "deadline_ms": 1e-6}).raise_for_status()  # Whole, but late.
+        http.post("/plan", json={**QUICK, "deadline_ms": 50_000}).raise_for_status()
+    assert cut["stopped"] == "deadline"
+    assert Scrape(http)("rhoplan_deadline_misses_total") - before == 2
+    (line,) = until(lambda: [line for line in logged(small) if line.get("request_id") == "cut"])
+    assert line["missed"] is True
 
 
 def test_slow_senders_hold_no_place_and_are_sent_away(small, http):

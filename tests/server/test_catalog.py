@@ -81,11 +81,12 @@ def test_a_folder_that_stays_missing_gives_way_to_its_namesake_and_then_to_nothi
         (cartpole_with(period_s=2 * PERIOD_S), "its period_s is"),
         (cartpole_with(period_s=None), "its period_s is"),
         (cartpole_with(action_repeat=1), "its action_repeat is"),
+        (cartpole_with(action_names=("pull",)), "its action_names is"),
         (MOONS, "its kind is"),
     ],
 )
 def test_a_bundle_that_running_robots_would_misread_is_refused(catalog, tmp_path, successor, cause):
-    served = cartpole_with()
+    served = cartpole_with(action_names=("push",))
     write_bundle(tmp_path / "own/robot", served)
     catalog.refresh()
     write_bundle(tmp_path / "own/robot", successor)

@@ -119,10 +119,11 @@ def test_sigterm_answers_everything_that_was_accepted(models):
         with websockets.connect(server.url.replace("http", "ws"), proxy=None) as policy:
             policy.recv()
             holder.request("POST", "/plan", json.dumps(ENDLESS))
-            Scrape(http)  # A round trip, after which the holder has the thread.
+            # Each can end only at its deadline, however quick the machine, and so after the signal.
+            timed = {**ENDLESS, "deadline_ms": 4000}
             for connection in waiting:
-                connection.request("POST", "/plan", json.dumps(PLAN))
-            policy.send(msgpack.packb({"state": HANGING, **SEARCH}))
+                connection.request("POST", "/plan", json.dumps(timed))
+            policy.send(msgpack.packb({"state": HANGING, **timed}))
             until(lambda: Scrape(http)("rhoplan_queue_depth", queue="plan") == 4)
             server.process.terminate()
             until(lambda: not listening(server.url))

@@ -100,6 +100,18 @@ def test_metrics_equal_the_replies_and_seeds_repeat_under_load(http):
     assert after("rhoplan_queue_depth") == 0
 
 
+def test_a_plan_that_should_not_be_trusted_is_counted_and_logged(server, http):
+    before = Scrape(http)
+    doubtful = {"observation": [40.0, *HANGING[1:]], "constraints": {"fine": "pi > 3", "impossible": "action[0] > 2"}}
+    for fields in (doubtful, {"observation": HANGING, "constraints": {"fine": "pi > 3"}}):
+        http.post("/plan", json={**fields, "candidates": 8}).raise_for_status()
+    after = Scrape(http)
+    for name in ("rhoplan_unfamiliar_total", "rhoplan_infeasible_total"):
+        assert after(name, model=MODEL) - before(name, model=MODEL) == 1
+    line = until(lambda: [line for line in logged(server) if "infeasible" in line])[-1]
+    assert (line["infeasible"], line["unfamiliar"], line["source"]) == (["impossible"], ["position[0]"], "search")
+
+
 def test_a_large_body_is_answered_beside_plans(http):
     body = {"model": "moons", "inputs": [[0.123456789012, 0.123456789012]] * 10_000, "steps": 1}
     with ThreadPoolExecutor(1) as pool:

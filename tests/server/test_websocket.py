@@ -47,9 +47,12 @@ def test_openpis_own_client_drives_cartpole_exactly_as_http_does(server, http):
     before, state, blocks = Scrape(http), env.reset(0), 0
     for step in range(10 * repeat):
         image = np.zeros((32, 32, 3), np.uint8)
-        reply = broker.infer({"observation/state": state, "image": image, "prompt": "up", "seed": np.int64(step)})
+        reply = broker.infer(
+            {"observation/state": state, "image": image, "prompt": "up", "seed": np.int64(step), "predict": True}
+        )
         state = env.step(reply["actions"]).observation
         blocks += reply["compute"]["blocks"] if step % repeat == 0 else 0
+        assert len(reply["predicted_observations"]) == policy.get_server_metadata()["horizon"]  # Not sliced.
         assert reply["server_timing"]["infer_ms"] > 0
     assert Scrape(http)("rhoplan_blocks_total") - before("rhoplan_blocks_total") == blocks > 0
     with pytest.raises(RuntimeError, match="expects 5"):
@@ -59,7 +62,7 @@ def test_openpis_own_client_drives_cartpole_exactly_as_http_does(server, http):
     expected = env.reset(0)
     with Client(server.url) as client:
         for step in range(0, 10 * repeat, repeat):
-            expected = hold(env, client.plan(expected, seed=step).action, repeat).observation
+            expected = hold(env, client.plan(expected, seed=step, predict=True).action, repeat).observation
     np.testing.assert_array_equal(state, expected)
 
 
@@ -73,6 +76,27 @@ def test_each_decision_is_repeated_for_its_steps(socket, http, state):
     plan = http.post("/plan", json={"observation": HANGING, "seed": 1, "horizon": 2}).json()
     rows = np.frombuffer(actions[b"data"], actions[b"dtype"]).reshape(actions[b"shape"])
     assert rows.tolist() == [row for row in plan["actions"] for _ in range(plan["action_repeat"])]
+
+
+def test_a_task_passes_both_ways_as_it_does_over_http(socket, http):
+    task = {
+        "reference": [{"position": [0.1, None, None]}, {"position": [0.2, None, None], "velocity": [0, None]}],
+        "costs": {"effort": "k * action[0]**2"},
+        "constraints": {"rail": "abs(position[0]) <= end"},
+        "parameters": {"k": 0.5, "end": [1.0, 0.5]},
+        "history": [HANGING],
+        "past_actions": [[0.25]],
+        "predict": True,
+        "candidates": 16,
+        "seed": 1,
+    }
+    expected = http.post("/plan", json={"observation": HANGING, **task}).json()
+    arrays = {"history": array([HANGING]), "parameters": {"k": array(0.5), "end": array([1.0, 0.5])}}
+    socket.send(msgpack.packb({"state": HANGING, **task, **arrays}))
+    reply = msgpack.unpackb(socket.recv())
+    plain = expected.keys() - {"action", "actions", "timing", "compute"}
+    assert {"margins", "costs", "predicted_observations", "unfamiliar", "source"} < plain
+    assert {name: reply[name] for name in plain} == {name: expected[name] for name in plain}
 
 
 CASES = {

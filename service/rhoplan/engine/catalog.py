@@ -164,6 +164,7 @@ def _layout(engine: Engine) -> dict[str, Any]:
         "kind": info.kind,
         "observation": list(info.observation.items()),
         "number of actions": len(info.action_low),
+        "action_names": info.action_names,
         "action_repeat": info.action_repeat,
         "period_s": info.period_s,
     }
@@ -174,6 +175,8 @@ def _check_successor(old: Engine, new: Engine) -> None:
     served, offered = _layout(old), _layout(new)
     for aspect, before in served.items():
         after = offered[aspect]
+        if aspect == "action_names" and None in (before, after):  # Older bundles have none.
+            continue
         close = (
             isinstance(before, float) and isinstance(after, float) and math.isclose(before, after, rel_tol=_SAME_PERIOD)
         )

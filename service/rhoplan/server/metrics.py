@@ -22,6 +22,7 @@ _REFUSALS = (401, 404, 413, 422, 499, 500, 503)
 _WATCHED = (200, 500, 503)  # By the alerts.
 # Steps of about 1.5, from 0.1 ms to 10 s: quantiles of a 2 ms plan and of a 200 ms one are equally sharp.
 _SECONDS = [*(round(step * 10.0**power, 6) for power in range(-4, 1) for step in (1, 1.5, 2, 3, 5, 7)), 10]
+_RATIOS = [0.25, 0.5, 0.7, 0.85, 1, 1.15, 1.3, 1.5, 1.75, 2, 2.5, 3, 4, 6, 10, 30, 100]
 _COUNTS = [0, *(2**power for power in range(4, 24))]
 
 
@@ -54,9 +55,13 @@ class Metrics:
         self._blocks = counter("blocks", "Predictor blocks run.", "preset", "stopped")
         self._baseline = counter("baseline_blocks", "Blocks that `full` would have run.", "preset", "stopped")
         self._exits = counter("exits", "Predictor calls, by the depth at which they ended.", "depth")
-        self._forces = counter("field_evaluations", "Forces evaluated by flow networks.")
+        self._forces = counter("field_evaluations", "Forces of flow networks, and derivatives of world models.")
+        self._misses = counter("deadline_misses", "Plans that were late, or whose search was cut short.")
+        self._infeasible = counter("infeasible", "Plans that are predicted to break a constraint.")
+        self._unfamiliar = counter("unfamiliar", "Plans from an observation well outside the training data.")
+        self._surprise = histogram("surprise", "The model's error on the last step, over its usual one.", _RATIOS)
         self._request_blocks = histogram("request_blocks", "Blocks of one plan.", _COUNTS)
-        self._request_forces = histogram("request_field_evaluations", "Forces of one /infer request.", _COUNTS)
+        self._request_forces = histogram("request_field_evaluations", "Field evaluations of one request.", _COUNTS)
         self._queue_s = histogram("queue_seconds", "From arrival to the start of compute.", _SECONDS)
         self._compute_s = histogram("compute_seconds", "Wall time of one plan or inference.", _SECONDS)
         self._request_s = histogram("request_seconds", "From arrival to a 200 reply.", _SECONDS, "route")
@@ -79,7 +84,8 @@ class Metrics:
         if isinstance(engine, WorldModelEngine):
             info = engine.info()
             routes = ["/plan", "websocket", "/diagnose"]
-            self._request_blocks.labels(name)
+            for metric in (self._request_blocks, self._misses, self._infeasible, self._unfamiliar, self._surprise):
+                metric.labels(name)
             for depth in info.depths:
                 self._exits.labels(name, depth)
             for preset in info.presets:
@@ -87,6 +93,7 @@ class Metrics:
                 self._baseline.labels(name, preset, "done")
         else:
             routes = ["/infer"]
+        if not isinstance(engine, WorldModelEngine) or engine.bundle.manifest.imported:
             self._request_forces.labels(name)
             self._forces.labels(name)
         for route in (*routes, "/models/{name}"):
@@ -99,7 +106,7 @@ class Metrics:
             self._request_s.labels(route).observe(seconds)
             self._count_cpu()
 
-    def count_compute(self, reply: PlanReply | InferReply) -> None:
+    def count_compute(self, reply: PlanReply | InferReply, missed: bool) -> None:
         model, compute = reply.model, reply.compute
         self._queue_s.labels(model).observe(reply.timing.queue_ms / 1000)
         self._compute_s.labels(model).observe(reply.timing.compute_ms / 1000)
@@ -109,7 +116,13 @@ class Metrics:
             self._request_blocks.labels(model).observe(compute.blocks)
             for depth, calls in compute.exits.items():
                 self._exits.labels(model, depth).inc(calls)
-        else:
+            if missed:
+                self._misses.labels(model).inc()
+            if reply.feasible is False:
+                self._infeasible.labels(model).inc()
+            if reply.unfamiliar:
+                self._unfamiliar.labels(model).inc()
+        if compute.field_evaluations or isinstance(reply, InferReply):
             self._forces.labels(model).inc(compute.field_evaluations)
             self._request_forces.labels(model).observe(compute.field_evaluations)
 

@@ -15,7 +15,7 @@ MAX_VALUES = 32_768  # In the keys that are read. Each costs Python's time, and 
 _STATE_KEYS = ("observation/state", "state")
 _OPTIONS = [name for name in PlanRequest.model_fields if name not in ("model", "observation")]
 _NUMERIC = re.compile(r"[<>|=]?([iu][1248]|f[248])")
-_MAX_NESTING = 3  # A history is a list of objects of lists.
+_MAX_NESTING = 3  # A history or a reference is a list of objects of lists.
 
 
 def unpack_request(data: bytes) -> PlanRequest:
@@ -36,7 +36,7 @@ def unpack_request(data: bytes) -> PlanRequest:
 
 
 def pack_reply(reply: PlanReply) -> bytes:
-    """The client's chunk broker slices each array by step, so `actions` is the only one."""
+    """The client's chunk broker slices each array by step, so `actions` is the only one: the rest are lists."""
     # float64, because rounding to float32 could step over a hard bound.
     actions = np.repeat(np.array(reply.actions, dtype="<f8"), reply.action_repeat, axis=0)
     timing = reply.timing
@@ -44,8 +44,8 @@ def pack_reply(reply: PlanReply) -> bytes:
         {
             "actions": {b"__ndarray__": True, b"data": actions.tobytes(), b"dtype": "<f8", b"shape": actions.shape},
             "server_timing": {"infer_ms": timing.compute_ms, "queue_ms": timing.queue_ms},
-            "compute": reply.compute.model_dump(include={"blocks", "baseline_blocks", "predictor_calls", "macs"}),
-            **reply.model_dump(include={"model", "version", "action_repeat", "stopped", "iterations_done", "seed"}),
+            "compute": reply.compute.model_dump(exclude={"exits"}),  # A client's msgpack takes no numbers as keys.
+            **reply.model_dump(mode="json", exclude={"action", "actions", "timing", "compute"}),
         }
     )
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import multiprocessing
 import re
 import secrets
@@ -44,6 +45,12 @@ class Visit:
     model: str = ""  # Set only once the name has been found in the catalog.
     reply: PlanReply | InferReply | None = None
     detail: str = ""  # Of a refusal.
+    deadline: float = math.inf  # On the clock of `arrived`.
+
+    def missed(self, seconds: float) -> bool:
+        """Whether a plan that was answered after `seconds` was late, or on time only because its search was cut."""
+        cut = isinstance(self.reply, PlanReply) and self.reply.stopped == "deadline"
+        return cut or self.arrived + seconds > self.deadline
 
     def refuse(self, error: Exception) -> Response:
         """Anything but a deliberate refusal is a fault, whose traceback goes to the log and never to the client."""
@@ -90,8 +97,12 @@ class Service:
         """For the plan lane's threads."""
         engine = self.catalog.world_model(model)
         visit.model = engine.name
-        yield from ()
-        visit.reply = reply = engine.plan(asked, visit.arrived)
+        job = engine.start(asked, visit.arrived)
+        outlook, visit.deadline, reply = Outlook(job.predicted_s, job.deadline), job.deadline, None
+        while reply is None:
+            yield outlook
+            reply = job.advance()
+        visit.reply = reply
         return reply
 
     def drop_work(self) -> None:
@@ -123,7 +134,7 @@ class Service:
         if visit.route:
             self.metrics.count_request(visit.model, visit.route, status, seconds)
             if visit.reply and status == 200:
-                self.metrics.count_compute(visit.reply)
+                self.metrics.count_compute(visit.reply, visit.missed(seconds))
 
     def _log(self, visit: Visit, status: int, seconds: float, fields: dict[str, Any]) -> None:
         # A line for each 503 would take the core from the plans just when they are short of it.
@@ -138,8 +149,16 @@ class Service:
         if reply := visit.reply:
             fields |= {"version": reply.version, "queue_ms": round(reply.timing.queue_ms, 2)}
             if isinstance(reply, PlanReply):
-                fields |= {"preset": reply.settings.preset, "stopped": reply.stopped, "seed": reply.seed}
-                fields["blocks"] = reply.compute.blocks
-            else:
+                fields |= _of_plan(reply, visit.missed(seconds))
+            if reply.compute.field_evaluations:
                 fields["field_evaluations"] = reply.compute.field_evaluations
         _log.log(level, "request", extra={"fields": fields})
+
+
+def _of_plan(reply: PlanReply, missed: bool) -> dict[str, Any]:
+    """What is wrong with a plan is logged only when something is."""
+    always = {"preset": reply.settings.preset, "stopped": reply.stopped, "source": reply.source, "seed": reply.seed}
+    broken = [name for name, margin in (reply.margins or {}).items() if margin is None or margin < 0]
+    # A line of over 4 KB could mix with another worker's.
+    wrong = {"missed": missed, "infeasible": broken[:8], "unfamiliar": reply.unfamiliar[:8]}
+    return always | {"blocks": reply.compute.blocks} | {name: value for name, value in wrong.items() if value}
