@@ -30,7 +30,7 @@ def resting(temperature: float) -> tuple[float, ...]:
 
 class Heater(Plant):
     dt = 5.0
-    noise = {"temperature": 0.3}  # noqa: RUF012
+    noise = {"temperature": 0.3}
     hidden = ("element", *(f"sent_{age}" for age in range(1, _DEAD_DECISIONS + 1)))
     actions, low, high = ("voltage",), (0.0,), (1.0,)
     start = resting(_ROOM)

@@ -17,7 +17,7 @@ _POST, _POST_RADIUS = (0.0, 0.02), 0.6
 
 class Rover(Plant):
     dt = 0.1
-    noise = {"x": 0.005, "y": 0.005, "heading": 0.01}  # noqa: RUF012
+    noise = {"x": 0.005, "y": 0.005, "heading": 0.01}
     hidden = ("left_speed", "right_speed")
     actions, low, high = ("left", "right"), (-1.0, -1.0), (1.0, 1.0)
     angles = ("heading",)

@@ -1,14 +1,12 @@
 """The baselines and the error measure, on systems whose answers are known."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.bundle.interface import Entry, Interface, Normalisation
+from rhoplan.bundle.interface import Entry, Interface
 from rhoplan_training.episodes.logs.resample import wrap
-from rhoplan_training.report import forecast
+from rhoplan_training.report import baselines, forecast
 from rhoplan_training.report.findings import Errors, PlanTime, prediction_warnings, speed_warnings
 from rhoplan_training.report.forecast import Windows
 
@@ -22,50 +20,60 @@ def wheel(seed, size):
     return Episode(np.array(states)[:, :size], actions)
 
 
-def manifest_of(episode, **fields):
+def interface_of(episode):
     entry = Entry(name="state", shape=episode.observations.shape[1:])
-    interface = Interface(observation=[entry], action_low=[-1], action_high=[3], **fields)
-    features = interface.features(episode.observations)
-    return SimpleNamespace(interface=interface, normalisation=Normalisation.of(features))
+    return Interface(observation=[entry], action_low=[-1], action_high=[3], angles=[0])
 
 
-def windows_of(episode, manifest):
-    starts = forecast.spread_starts([episode], 10, manifest.interface.frames, 1000)
-    return Windows.at(starts, [episode], 10, manifest)
+def windows_of(episode, earlier=0):
+    return Windows.at(
+        forecast.spread_starts([episode], earlier, 10, 1000), [episode], earlier, 10, interface_of(episode)
+    )
+
+
+def worst(predictor, size, earlier=0):
+    heldout = wheel(1, size)
+    test = windows_of(heldout, earlier)
+    return np.abs(forecast.misses(predictor(test), test, interface_of(heldout))).max()
 
 
 def test_the_linear_baseline_solves_a_linear_system_across_the_wrap():
-    train, heldout = wheel(0, 2), wheel(1, 2)
-    manifest = manifest_of(train, angles=[0])
-    linear, test = forecast.linear(windows_of(train, manifest)), windows_of(heldout, manifest)
-
-    def worst(predictor):
-        return np.abs(forecast.misses(predictor(test), test, manifest.interface)).max()
-
-    assert worst(linear) < 1e-3
-    assert worst(lambda windows: linear(windows) + np.array([2 * np.pi, 0])) < 1e-3
-    assert worst(forecast.shuffled(linear)) > 1
-    assert worst(forecast.persistence) > 1
+    training = windows_of(wheel(0, 2))
+    linear = baselines.linear(training, baselines.Inputs(training, interface_of(wheel(0, 2)), 0, 0))
+    assert worst(linear, 2) < 1e-3
+    assert worst(lambda windows: linear(windows) + np.array([2 * np.pi, 0]), 2) < 1e-3
+    assert worst(forecast.shuffled(linear), 2) > 1
+    assert worst(baselines.persistence, 2) > 1
 
 
-def test_windows_hold_the_features_that_the_model_was_trained_on():
+def test_the_mlp_baseline_carries_its_own_predictions_into_its_past():
+    """The speed is not observed, so only the last change and action tell it."""
+    training = windows_of(wheel(0, 1), earlier=1)
+    mlp = baselines.small_mlp(training, baselines.Inputs(training, interface_of(wheel(0, 1)), 1, 1), 500)
+    test = windows_of(wheel(1, 1), earlier=1)
+    errors = forecast.misses(mlp(test), test, interface_of(wheel(1, 1)))
+    assert np.sqrt(np.square(errors).mean()) < 0.1 < 1 < worst(baselines.persistence, 1)
+
+
+def test_windows_hold_the_past_that_there_is():
     episode = wheel(0, 1)
-    manifest = manifest_of(episode, angles=[0], frames=3)
-    windows = windows_of(episode, manifest)
-    features = manifest.normalisation.apply(manifest.interface.features(episode.observations))
-    np.testing.assert_array_equal(windows.features, features[2:291])
-    np.testing.assert_allclose(windows.actions[0], (episode.actions[2:12] - 1) / 2, atol=1e-6)
+    windows = Windows.at([(0, 1), (0, 5)], [episode], 2, 10, interface_of(episode))
+    np.testing.assert_array_equal(
+        windows.history[:, :, 0], [[np.nan, *episode.observations[:2, 0]], episode.observations[3:6, 0]]
+    )
+    np.testing.assert_allclose(windows.past_actions[1], (episode.actions[3:5] - 1) / 2, atol=1e-6)
+    np.testing.assert_allclose(windows.actions[1], (episode.actions[5:15] - 1) / 2, atol=1e-6)
 
 
 def test_windows_never_cross_an_episodes_end():
     episodes = [Episode(np.zeros((length + 1, 1)), np.zeros((length, 1))) for length in (11, 4, 10)]
-    assert forecast.spread_starts(episodes, 10, 1, 99) == [(0, 0), (0, 1), (2, 0)]
-    assert forecast.spread_starts(episodes, 10, 4, 99) == [(0, 1)]
+    assert forecast.spread_starts(episodes, 0, 10, 99) == [(0, 0), (0, 1), (2, 0)]
+    assert forecast.spread_starts(episodes, 3, 10, 99) == [(0, 1)]
 
 
 def test_an_angles_spread_is_taken_round_the_circle():
     observations = np.array([[3.1, 0.1], [-3.1, 0.1]])
-    interface = manifest_of(wheel(0, 2), angles=[0]).interface
+    interface = interface_of(wheel(0, 2))
     assert forecast.spreads(observations, interface).tolist() == [pytest.approx(np.pi - 3.1), 0]
 
 
@@ -74,7 +82,9 @@ def test_an_angles_spread_is_taken_round_the_circle():
     [
         ({}, None),
         ({"shuffled_actions": 1.05}, "ignores actions"),
-        ({"linear": 0.9}, "loses to a linear one"),
+        ({"linear": 0.9, "mlp": 0.9}, None),
+        ({"linear": 0.5, "mlp": 0.6}, "loses to a linear one, with 2 times"),
+        ({"mlp": 0.25}, "loses to a small MLP, with 4 times"),
         ({"persistence": 0.9}, "nothing changes"),
         ({"model": None}, "not finite"),
     ],

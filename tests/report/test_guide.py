@@ -13,7 +13,7 @@ def test_the_log_is_read_and_built(guide):
     assert re.search(r"Transitions +9900", guide.inspected)
     assert "50 ms" in guide.inspected
     assert "warning" not in guide.inspected
-    for words in ("persistence", "shuffled actions", "Plan time, auto", "Regime", "offline"):
+    for words in ("persistence", "small MLP", "Plan time, auto", "Regime", "offline"):
         assert words in guide.built
     assert (guide.folder / "models/pendulum/report.html").stat().st_size < 300_000
 

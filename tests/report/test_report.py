@@ -25,7 +25,7 @@ def test_errors_are_in_the_users_units_and_names_stay_text(built, tmp_path, caps
     entries = (Entry(name="angle"), Entry(name=NAME))
     interface = bundle.manifest.interface.model_copy(update={"observation": entries, "period_s": 1e-6})
     manifest = bundle.manifest.model_copy(update={"interface": interface, "goal": None})
-    report = write_report(replace(bundle, name=NAME, manifest=manifest), dataset, tmp_path / "report.html")
+    report = write_report(replace(bundle, name=NAME, manifest=manifest), dataset, tmp_path / "report.html", 10)
 
     speeds = np.array([episode.observations[:, 1] for episode in dataset.heldout])
     changes = [speeds[:, ahead : ahead + 90] - speeds[:, :90] for ahead in range(1, 11)]
@@ -51,6 +51,6 @@ def test_short_episodes_and_constant_actions_are_reported(built, tmp_path):
         replace(episode, observations=episode.observations[:4], actions=0 * episode.actions[:3])
         for episode in dataset.heldout
     ]
-    report = write_report(bundle, replace(dataset, heldout=short), tmp_path / "report.html")
+    report = write_report(bundle, replace(dataset, heldout=short), tmp_path / "report.html", 10)
     assert report.horizon == 3
     assert "ignores actions" in " ".join(report.warnings)

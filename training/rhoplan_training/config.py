@@ -65,6 +65,8 @@ class SearchConfig(Record):
     spread: PositiveFloat | None = None
     correlation: float | None = Field(None, ge=0, lt=1)
     anchor: NonNegativeFloat | None = None
+    smoothing: NonNegativeFloat | None = _added(None)
+    caution: NonNegativeFloat | None = _added(None)
 
 
 class CalibrateConfig(Record):
@@ -80,6 +82,7 @@ class Config(Record):
     seed: int = Field(0, ge=0, lt=2**31)
     seeds: PositiveInt = 1  # Pairs of twins.
     twin: bool = True
+    dynamics: Literal["state", "latent"] | None = _added(None)  # None: state for logs, and latent for an environment.
     action_repeat: PositiveInt | None = None  # None: 4 on dm_control, 1 on Gymnasium, by the period for logs.
     collect: CollectConfig = CollectConfig()
     model: ModelConfig = ModelConfig()
@@ -88,10 +91,19 @@ class Config(Record):
     search: SearchConfig = SearchConfig()
     calibrate: CalibrateConfig = CalibrateConfig()
 
+    def for_state_model(self) -> Self:
+        """With that model's defaults, for whatever no profile, recipe or flag has set."""
+        unset = {name: value for name, value in STATE_FIT.items() if name not in self.fit.model_fields_set}
+        return self.model_copy(update={"dynamics": "state", "fit": self.fit.model_copy(update=unset)})
+
+
+STATE_FIT = {"k": 8, "steps": 1500, "batch": 128, "rate": 8e-3, "warmup": 50, "weight_decay": 0.01}
+
 
 PROFILES: dict[str, dict[str, Any]] = {
     "compact": {},
     "paper": {
+        "dynamics": "latent",
         "action_repeat": 1,
         "collect": {"policy": "random", "decisions": 80_000},
         "model": {"width": 256, "latent": 64, "encoder_width": 256, "action_embedding": 64},

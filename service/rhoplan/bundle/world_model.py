@@ -8,17 +8,20 @@ from rhoplan.bundle.calibration import Calibration
 from rhoplan.bundle.extent import Extent
 from rhoplan.bundle.interface import Interface, Normalisation, Record
 from rhoplan.bundle.manifest import WEIGHTS_FILE, Manifest
+from rhoplan.bundle.state import StateLayout
 
 HELDOUT_FILE = "heldout.npz"
 
 # Optional graphs. A log without rewards has no `reward`; only an explorer gives `value` and `prior`.
 Head = Literal["reward", "value", "prior", "termination"]
 
-# latent: the early-exit model of arXiv 2607.10203. graph: a user's own next-state graphs.
-DynamicsKind = Literal["latent", "graph"]
+# state: the observation and a short memory. latent: the early-exit model of arXiv 2607.10203.
+# graph: a user's own next-state graphs.
+DynamicsKind = Literal["state", "latent", "graph"]
 
 # Beside its heads and a graph for each depth.
 _OWN_GRAPHS: dict[DynamicsKind, tuple[str, ...]] = {
+    "state": ("step", "router"),
     "latent": ("encoder", "target_encoder", "step", "decoder", "probe", "router"),
     "graph": (),
 }
@@ -69,6 +72,7 @@ class WorldModelManifest(Manifest):
     format_version: Literal[2] = 2
     kind: Literal["world_model"] = "world_model"
     dynamics: DynamicsKind = "latent"
+    state: StateLayout | None = None  # Of the kind `state`, and only of that.
     interface: Interface
     normalisation: Normalisation
     latent_size: PositiveInt  # Of z, the state that the dynamics step.
@@ -91,7 +95,8 @@ class WorldModelManifest(Manifest):
 
     @property
     def graphs(self) -> list[str]:
-        return [*_OWN_GRAPHS[self.dynamics], *self.heads, *map(exit_graph, self.depths)]
+        recalls = ["encoder"] if self.state and self.state.history else []
+        return [*recalls, *_OWN_GRAPHS[self.dynamics], *self.heads, *map(exit_graph, self.depths)]
 
     @property
     def required_files(self) -> list[str]:
@@ -110,6 +115,10 @@ class WorldModelManifest(Manifest):
             raise ValueError(f"goal needs {interface.observation_size} entries")
         if len(self.goal_units) != interface.frame_size:
             raise ValueError(f"goal_units needs {interface.frame_size} entries")
+        if (self.state is None) == (self.dynamics == "state"):
+            raise ValueError("state must be given for the dynamics `state`, and for no other")
+        if self.state:
+            self.state.check(interface, self.latent_size)
         if self.extent:
             self.extent.check(interface)
         if uncounted := set(self.graphs) - {"step"} - set(self.macs):

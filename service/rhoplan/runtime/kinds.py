@@ -5,8 +5,9 @@ from rhoplan.runtime.dynamics import Dynamics
 from rhoplan.runtime.graph_model import GraphModel
 from rhoplan.runtime.latent_model import LatentModel
 from rhoplan.runtime.sessions import Sessions
+from rhoplan.runtime.state_model import StateModel
 
-_KINDS: dict[DynamicsKind, type[Dynamics]] = {"latent": LatentModel, "graph": GraphModel}
+_KINDS: dict[DynamicsKind, type[Dynamics]] = {"state": StateModel, "latent": LatentModel, "graph": GraphModel}
 
 
 def open_dynamics(sessions: Sessions) -> Dynamics:

@@ -6,7 +6,8 @@ from rhoplan.errors import quote
 
 # Shuffling the actions must raise the error by this factor, or the planner has little to choose between.
 _HEEDS_ACTIONS = 1.1
-_CLEARLY_WORSE = 1.5  # For one column's root mean square error, which is noisier than the whole.
+# On a linear robot every good model ties with the linear one, so only a clear loss says anything.
+_CLEARLY_WORSE = 1.5  # Of the mean square over all columns, or of one column's root mean square, which is noisier.
 
 
 class Errors(BaseModel):
@@ -15,6 +16,7 @@ class Errors(BaseModel):
     model: float | None
     persistence: float | None
     linear: float | None
+    mlp: float | None = None
     shuffled_actions: float | None
 
 
@@ -30,6 +32,10 @@ class Report(BaseModel):
     page: str  # The HTML file.
     training_decisions: int
     heldout_decisions: int
+    dynamics: str  # The kind of model.
+    history: int  # Earlier decisions that it uses.
+    invariant: list[str]  # Columns that are taken not to affect how the robot moves.
+    plan_horizon: int
     horizon: int  # Decisions predicted from one observation. Errors are means over all of them.
     windows: int
     mse: Errors  # Over the columns that vary, each in units of its own variance.
@@ -58,10 +64,12 @@ def prediction_warnings(mse: Errors, rmse: dict[str, Errors]) -> list[str]:
         warnings.append(
             "The model predicts no better than assuming that nothing changes. Record more, or train longer."
         )
-    if mse.linear is not None and mse.model >= mse.linear:
+    simpler = {"a linear one": mse.linear, "a small MLP": mse.mlp}
+    if beaten := {name: error for name, error in simpler.items() if error and mse.model > _CLEARLY_WORSE * error}:
+        name = min(beaten, key=beaten.__getitem__)
         warnings.append(
-            "The model loses to a linear one. Record more, declare angles with --angle, or use a linear "
-            "controller, which may serve this robot better."
+            f"The model loses to {name}, with {mse.model / beaten[name]:.2g} times its error. It may still control, "
+            "but these data allow a better one: declare angles with --angle, or raise fit.steps in a recipe."
         )
     elif worse := [
         quote(name)
@@ -69,7 +77,7 @@ def prediction_warnings(mse: Errors, rmse: dict[str, Errors]) -> list[str]:
         if errors.model and errors.linear and errors.model > _CLEARLY_WORSE * errors.linear
     ]:
         more = f" and {len(worse) - 5} more" if len(worse) > 5 else ""
-        warnings.append(f"The model wins overall, but loses to a linear one on {', '.join(worse[:5])}{more}.")
+        warnings.append(f"The model holds its own overall, but loses to a linear one on {', '.join(worse[:5])}{more}.")
     return warnings
 
 

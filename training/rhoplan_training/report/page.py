@@ -22,7 +22,7 @@ svg { width: 100%; height: auto; margin-top: 1rem }
 
 def page(report: Report, trajectories_svg: str, curves_svg: str) -> str:
     verdict = _each('<p class="warning">{}</p>', report.warnings) or (
-        '<p class="fine">The model heeds actions, beats persistence and a linear model, and plans in time.</p>'
+        '<p class="fine">The model heeds actions, holds its own against the baselines, and plans in time.</p>'
     )
     summary = "".join(f"<tr><th>{escape(name)}</th><td>{_html(text)}</td></tr>" for name, text in facts(report))
     errors = "\n".join(f"<tr>{_each('<td>{}</td>', row)}</tr>" for row in error_rows(report))
@@ -41,8 +41,8 @@ def page(report: Report, trajectories_svg: str, curves_svg: str) -> str:
 (a dot) and runs for {report.horizon} decisions on the recorded actions alone.</p>
 {trajectories_svg}
 <h2>Error beside the baselines</h2>
-<p>{escape(error_caption(report))} Persistence predicts no change. The linear model is fitted to the same
-training data, features and actions. Shuffled actions is this model, given another window's actions.</p>
+<p>{escape(error_caption(report))} Persistence predicts no change. The linear model and the small MLP (two
+layers of 64) are fitted to the same training data, and see as much of the past as the model.</p>
 <table><tr>{_each("<th>{}</th>", HEADINGS)}</tr>
 {errors}</table>
 {curves_svg}

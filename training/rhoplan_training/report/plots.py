@@ -12,7 +12,13 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from rhoplan_training.report.forecast import Values
 
-_COLOURS = {"model": "#2563eb", "persistence": "#8b949e", "linear": "#e08a00", "shuffled_actions": "#a855f7"}
+_COLOURS = {
+    "model": "#2563eb",
+    "persistence": "#8b949e",
+    "linear": "#e08a00",
+    "mlp": "#15803d",
+    "shuffled_actions": "#a855f7",
+}
 
 _style = matplotlib.rc_context(
     {
@@ -70,10 +76,10 @@ def curves(by_step: Mapping[str, Values], by_depth: Mapping[int, float | None]) 
         ahead.yaxis.set_major_formatter("{x:g}")
         ahead.yaxis.set_minor_formatter(NullFormatter())
     ahead.set(xlabel="decisions ahead", ylabel="mean square error / variance")
-    figure.legend(loc="upper left", ncols=4)
+    figure.legend(loc="upper left", ncols=5)
     depth.plot(list(by_depth), np.array(list(by_depth.values()), float), ".-", color=_COLOURS["model"])
     depth.axhline(1, color=_COLOURS["persistence"], lw=0.8)
-    depth.set(xlabel="exit depth (blocks)", ylabel="latent error / the deepest exit's", xticks=list(by_depth))
+    depth.set(xlabel="exit depth (blocks)", ylabel="rollout error / the deepest exit's", xticks=list(by_depth))
     return _svg(figure)
 
 

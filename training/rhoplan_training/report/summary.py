@@ -6,7 +6,7 @@ from rich.table import Table
 from rhoplan.terminal import out
 from rhoplan_training.report.findings import Errors, Report
 
-HEADINGS = ("column", "model", "persistence", "linear", "shuffled actions")
+HEADINGS = ("column", "model", "persistence", "linear", "small MLP", "shuffled")
 _MOST_ROWS = 16  # In the terminal. The page has all.
 
 _CALIBRATION = {
@@ -19,7 +19,8 @@ _CALIBRATION = {
 def error_caption(report: Report) -> str:
     return (
         f"Root mean square error in your units, 1 to {report.horizon} decisions ahead, on {report.windows} "
-        "held-out windows. The first row is the mean square over all columns, in units of their variance."
+        "held-out windows. The first row is the mean square over all columns, in units of their variance. "
+        "Shuffled is the model, given another window's actions."
     )
 
 
@@ -37,8 +38,15 @@ def facts(report: Report) -> list[tuple[str, str]]:
     rho = "not measured" if report.rho is None else f"{report.rho:.2f}"
     if report.rho_ci:
         rho += " (95%: {:.2f} to {:.2f})".format(*report.rho_ci)
+    invariant = ", ".join(report.invariant)
     return [
         ("Decisions", f"{report.training_decisions} trained on, {report.heldout_decisions} held out"),
+        ("Model", f"{report.dynamics}; plans look {report.plan_horizon} decisions ahead"),
+        (
+            "History",
+            f"{report.history} earlier decisions, which a controller sends" if report.history else "none needed",
+        ),
+        ("Invariant columns", invariant + ": no value is unfamiliar there" if invariant else "none"),
         ("Control period", "unknown" if report.period_s is None else f"{1000 * report.period_s:g} ms"),
         *(
             (f"Plan time, {each.preset}", f"{each.median_ms:.3g} ms; 95th percentile {each.p95_ms:.3g} ms")

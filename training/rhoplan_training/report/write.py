@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.store import Bundle
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.audit import finite
@@ -16,7 +17,7 @@ from rhoplan.engine.plan_messages import PlanRequest, Preset
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_training.episodes.dataset import Dataset
-from rhoplan_training.report import forecast, plots
+from rhoplan_training.report import baselines, forecast, plots
 from rhoplan_training.report.findings import Errors, PlanTime, Report, prediction_warnings, speed_warnings
 from rhoplan_training.report.forecast import Forecast, Values, Windows
 from rhoplan_training.report.page import page
@@ -29,19 +30,24 @@ _FEWEST_PLANS, _MOST_PLANS, _TIMING_S = 2, 40, 0.5
 
 
 @np.errstate(all="ignore")  # A diverging model is a result to report.
-def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Path) -> Report:
+def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Path, mlp_steps: int = 3000) -> Report:
+    """`mlp_steps` is how long the baseline MLP trains."""
     manifest, interface = bundle.manifest, bundle.manifest.interface
     engine = WorldModelEngine(bundle, RuntimeOptions(), Limits())
     horizon = min(_HORIZON, max(map(len, dataset.train)), max(map(len, dataset.heldout)))
+    dynamics = engine.dynamics()
+    earlier = dynamics.history
     training, test = (
-        Windows.at(forecast.spread_starts(episodes, horizon, interface.frames, most), episodes, horizon, manifest)
+        Windows.at(forecast.spread_starts(episodes, earlier, horizon, most), episodes, earlier, horizon, interface)
         for episodes, most in ((dataset.train, _TRAINING_WINDOWS), (dataset.heldout, _TEST_WINDOWS))
     )
-    model = forecast.learned(engine.dynamics())
+    memory = (manifest.state.changes, manifest.state.actions) if manifest.state else (earlier, 0)
+    model, inputs = forecast.learned(dynamics), baselines.Inputs(training, interface, *memory)
     forecasts = {
         "model": model,
-        "persistence": forecast.persistence,
-        "linear": forecast.linear(training),
+        "persistence": baselines.persistence,
+        "linear": baselines.linear(training, inputs),
+        "mlp": baselines.small_mlp(training, inputs, mlp_steps),
         "shuffled_actions": forecast.shuffled(model),
     }
     # (horizon, size) for each.
@@ -59,7 +65,7 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
     plan_times = [_time_plans(engine, "auto", test), _time_plans(engine, "full", test)]
     warnings = [*prediction_warnings(mse, rmse), *speed_warnings(plan_times[0], interface.period_s)]
     if not diagnosis.healthy:
-        warnings.insert(0, f"By its latent errors, {diagnosis.reason}.")
+        warnings.insert(0, f"By its rollout errors, {diagnosis.reason}.")
     if manifest.calibration and manifest.calibration.controls is False:
         warnings.insert(0, "In closed loop, the planner does no better than random actions.")
     report = Report(
@@ -67,8 +73,12 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
         page=str(path),
         training_decisions=sum(map(len, dataset.train)),
         heldout_decisions=sum(map(len, dataset.heldout)),
+        dynamics=manifest.dynamics,
+        history=earlier,
+        invariant=[interface.columns[at] for at in manifest.extent.invariant] if manifest.extent else [],
+        plan_horizon=manifest.search.horizon,
         horizon=horizon,
-        windows=len(test.features),
+        windows=len(test.actions),
         mse=mse,
         rmse=rmse,
         rho=diagnosis.rho,
@@ -84,7 +94,8 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
 
     shown = {name: forecasts[name] for name in ("linear", "model")}
     long_enough = [episode for episode in dataset.heldout if len(episode) >= horizon]
-    pieces = [_piece(long_enough[at], horizon, shown, manifest) for at in _evenly(len(long_enough), _PLOTTED_PIECES)]
+    chosen = [long_enough[at] for at in _evenly(len(long_enough), _PLOTTED_PIECES)]
+    pieces = [_piece(episode, earlier, horizon, shown, interface) for episode in chosen]
     plotted = varying[_evenly(len(varying), _PLOTTED_COLUMNS)] if len(varying) else [0]
     trajectories = plots.trajectories(pieces, {at: interface.columns[at] for at in plotted}, interface.period_s)
     with replacing(path) as partial:
@@ -107,11 +118,12 @@ def _time_plans(engine: WorldModelEngine, preset: Preset, test: Windows) -> Plan
     return PlanTime(preset=preset, plans=len(milliseconds), median_ms=median, p95_ms=p95)
 
 
-def _piece(episode: Episode, horizon: int, shown: Mapping[str, Forecast], manifest: WorldModelManifest) -> plots.Piece:
-    interface = manifest.interface
-    first = min(interface.frames - 1, len(episode) - horizon)
+def _piece(
+    episode: Episode, earlier: int, horizon: int, shown: Mapping[str, Forecast], interface: Interface
+) -> plots.Piece:
+    first = min(earlier, len(episode) - horizon)
     starts = [(0, at) for at in range(first, len(episode) - horizon + 1, horizon)][:_PLOTTED_WINDOWS]
-    windows = Windows.at(starts, [episode], horizon, manifest)
+    windows = Windows.at(starts, [episode], earlier, horizon, interface)
     line = windows.observations.reshape(-1, interface.observation_size).copy()
     line[:, interface.angles] = np.unwrap(line[:, interface.angles], axis=0)
     truth = line.reshape(windows.observations.shape)

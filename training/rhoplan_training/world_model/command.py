@@ -21,7 +21,7 @@ from rhoplan_training.episodes.logs import flags, read_logs
 from rhoplan_training.episodes.logs.options import LogOptions
 
 if TYPE_CHECKING:
-    from rhoplan_training.world_model.pipeline import Pipeline
+    from rhoplan_training.world_model.stages import Stages
 
 STAGES = {
     "collect": "Gather a data set with the explorer or a random policy, or read it from logs.",
@@ -63,6 +63,10 @@ def stage_command(until: str | None) -> Callable[..., None]:
         action_low: flags.ActionLow = None,
         action_high: flags.ActionHigh = None,
         frames: flags.Frames = None,
+        invariant: Annotated[
+            list[str] | None,
+            typer.Option(metavar="A,B", help="Columns that do not affect how the robot moves, such as its position."),
+        ] = None,
         as_json: JsonFlag = False,
     ) -> None:
         given = locals()
@@ -74,7 +78,7 @@ def stage_command(until: str | None) -> Callable[..., None]:
             raise RhoplanError(f"a server skips folders named like {destination.name}: choose another --out")
         check_destination(destination)
         folder = run_folder or destination.with_name(f"{destination.name}.run")
-        pipeline, interface = _open(sources, log_options, config, folder)
+        pipeline, interface = _open(sources, log_options, flags.listed(invariant or []), config, folder)
         result = _run(pipeline, until, destination, None if goal is None else _goal(goal, interface), as_json)
         if as_json:
             print_json({**result, "run": str(folder)})
@@ -84,21 +88,30 @@ def stage_command(until: str | None) -> Callable[..., None]:
     return command
 
 
-def _open(sources: list[str], log_options: LogOptions, config: Config, folder: Path) -> tuple["Pipeline", Interface]:
+def _open(
+    sources: list[str], log_options: LogOptions, invariant: list[str], config: Config, folder: Path
+) -> tuple["Stages", Interface]:
     """All that can be checked before the long work starts."""
     from rhoplan_training.episodes.collect import interface_of
+    from rhoplan_training.episodes.logs.log import pick
+    from rhoplan_training.state_model.pipeline import StatePipeline
     from rhoplan_training.world_model.pipeline import Pipeline
 
     if not any(map(is_environment, sources)):
         logs = read_logs([Path(source) for source in sources], log_options, config.action_repeat)
         for warning in logs.warnings:
             err.print(f"warning: {warning}")
-        return Pipeline(", ".join(Path(source).name for source in sources), config, folder, logs), logs.interface
-    if len(sources) > 1:
+        source, interface = ", ".join(Path(source).name for source in sources), logs.interface
+    elif len(sources) > 1:
         raise RhoplanError("a build takes one environment, or any number of logs, but not both")
-    if unused := log_options.model_fields_set:
+    elif unused := log_options.model_fields_set:
         raise RhoplanError(f"--{min(unused).replace('_', '-')} describes a log, and {sources[0]} is an environment")
-    return Pipeline(sources[0], config, folder), interface_of(make_env(sources[0]).spec, 1)
+    else:
+        source, logs, interface = sources[0], None, interface_of(make_env(sources[0]).spec, 1)
+    columns = sorted(set(pick(interface.columns, invariant, "for --invariant, the observation")))
+    if (config.dynamics or ("state" if logs else "latent")) == "state":
+        return StatePipeline(source, config, folder, logs, columns, log_options.frames), interface
+    return Pipeline(source, config, folder, logs, columns), interface
 
 
 def _goal(text: str, interface: Interface) -> list[float | None]:
@@ -110,7 +123,7 @@ def _goal(text: str, interface: Interface) -> list[float | None]:
 
 
 def _run(
-    pipeline: "Pipeline", until: str | None, destination: Path, goal: list[float | None] | None, quiet: bool
+    pipeline: "Stages", until: str | None, destination: Path, goal: list[float | None] | None, quiet: bool
 ) -> dict[str, Any]:
     from rhoplan_training import report
     from rhoplan_training.calibration.table import calibrated
@@ -132,7 +145,7 @@ def _run(
     calibration = bundle.manifest.calibration
     result |= {"bundle": str(destination), "model": bundle.name, "version": bundle.version}
     if until is None:
-        findings = report.write_report(bundle, dataset, destination / REPORT_FILE)
+        findings = report.write_report(bundle, dataset, destination / REPORT_FILE, pipeline.config.heads.steps)
         result |= findings.model_dump(mode="json")
         result["calibration"] = calibration and calibration.model_dump(mode="json")
         if not quiet:

@@ -13,8 +13,15 @@ from rhoplan.runtime.graph import Graph, RuntimeOptions
 from rhoplan_training.support.graphs import GraphBuilder, GraphSet, check_close
 from rhoplan_training.world_model.network import DEPTHS, Predictor, WorldModel
 
-# What each head reads, joined in this order. The others read z alone.
-_HEAD_INPUTS = {"reward": ("z", "action", "next_z"), "router": ("z", "action")}
+# What each network reads, joined in this order. The others read z alone.
+_INPUTS = {
+    "encoder": ("features",),
+    "target_encoder": ("features",),
+    "reward": ("z", "action", "next_z"),
+    "router": ("z", "action"),
+}
+
+Checks = dict[str, tuple[tuple[str, ...], Tensor]]  # By graph: the names of its inputs, and what torch gave for them.
 
 
 @torch.no_grad()
@@ -22,20 +29,13 @@ def export_graphs(
     model: WorldModel, heads: Mapping[str, nn.Module], features: Tensor, actions: Tensor
 ) -> dict[str, bytes]:
     """The graph files and their weights. `features` and `actions` are a few real rows to check them on."""
+    # On the CPU, since a GPU may round its products and convolutions by more than the check allows.
+    model, features, actions = copy.deepcopy(model).cpu(), features.cpu(), actions.cpu()
     graphs = GraphSet()
     z = model.encoder(features)
     exits = model.predictor(z, actions)
     values = {"features": features, "z": z, "action": actions, "next_z": exits[-1]}
-    checks: dict[str, tuple[tuple[str, ...], Tensor]] = {}
-
-    networks = {"encoder": model.encoder, "target_encoder": model.target_encoder, **heads}
-    for name, network in networks.items():
-        inputs = _HEAD_INPUTS.get(name, ("z",)) if name in heads else ("features",)
-        expected = network(torch.cat([values[each] for each in inputs], dim=1))
-        graph = graphs.graph(name, **{each: values[each].shape[1] for each in inputs})
-        joined = graph.op("Concat", *inputs, axis=1) if len(inputs) > 1 else inputs[0]
-        graph.finish(graph.layer(network, joined), "output", expected.shape[1])
-        checks[name] = inputs, expected
+    checks = add_networks(graphs, {"encoder": model.encoder, "target_encoder": model.target_encoder, **heads}, values)
     predictor = _without_centring(model.predictor)
     for index, depth in enumerate(DEPTHS):
         graph = graphs.graph(exit_graph(depth), z=model.latent, action=model.action_size)
@@ -43,16 +43,39 @@ def export_graphs(
         graph.finish(_next(graph, predictor, graph.layer(predictor.exits[index], hidden)), "next_z", model.latent)
         checks[exit_graph(depth)] = ("z", "action"), exits[index]
     _step_graph(graphs.graph("step", z=model.latent, action=model.action_size), predictor, model.latent)
+    return checked_files(graphs, checks, values, exits)
 
-    files = graphs.files()
-    arrays = {name: value.cpu().numpy() for name, value in values.items()}
+
+def add_networks(graphs: GraphSet, networks: Mapping[str, nn.Module], values: Mapping[str, Tensor]) -> Checks:
+    """A graph for each plain stack of layers. `values` has a few rows of each input, on the CPU."""
+    checks: Checks = {}
+    for name, network in networks.items():
+        inputs = _INPUTS.get(name, ("z",))
+        expected = copy.deepcopy(network).cpu()(torch.cat([values[each] for each in inputs], dim=1))
+        graph = graphs.graph(name, **{each: values[each].shape[1] for each in inputs})
+        joined = graph.op("Concat", *inputs, axis=1) if len(inputs) > 1 else inputs[0]
+        graph.finish(graph.layer(network, joined), "output", expected.shape[1])
+        checks[name] = inputs, expected
+    return checks
+
+
+def checked_files(graphs: GraphSet, checks: Checks, values: Mapping[str, Tensor], exits: Tensor) -> dict[str, bytes]:
+    """The files, if each graph gives what torch gave. The step graph is held to `exits`, (exits, rows, size)."""
+    files, rows = graphs.files(), exits.shape[1]
+    arrays = {name: value.numpy() for name, value in values.items()}
     for name, (inputs, expected) in checks.items():
         check_close(name, Graph(files, name, RuntimeOptions())(*(arrays[each] for each in inputs)), expected)
-    deepest_first = np.sort(np.arange(len(z)) % len(DEPTHS))[::-1].copy()
+    deepest_first = np.sort(np.arange(rows) % len(DEPTHS))[::-1].copy()
     splits = [[np.sum(deepest_first > index), np.sum(deepest_first == index)] for index in range(len(DEPTHS) - 1)]
     stepped = Graph(files, "step", RuntimeOptions())(arrays["z"], arrays["action"], np.array(splits, np.int64).ravel())
-    check_close("step", stepped, exits[deepest_first, np.arange(len(z))])
+    check_close("step", stepped, exits[deepest_first, np.arange(rows)])
     return files
+
+
+def split_points(graph: GraphBuilder) -> list[str]:
+    """Adds a step graph's `splits` input. For each shallow exit: how many rows go on, and how many leave there."""
+    shallow = len(DEPTHS) - 1
+    return graph.ops("Split", [graph.integer_input("splits", 2 * shallow)], shallow, num_outputs=shallow)
 
 
 def _without_centring(trained: Predictor) -> Predictor:
@@ -72,15 +95,11 @@ def _without_centring(trained: Predictor) -> Predictor:
 
 
 def _step_graph(graph: GraphBuilder, predictor: Predictor, latent: int) -> None:
-    """Every exit in one graph. Rows come deepest first; `splits` has, for each shallow exit, how many go on and
-    how many leave there. Rows that have left cost nothing more.
-    """
-    shallow = len(DEPTHS) - 1
-    splits = graph.ops("Split", [graph.integer_input("splits", 2 * shallow)], shallow, num_outputs=shallow)
-    hidden, changes = _enter(graph, predictor), []
+    """Every exit in one graph. Rows come deepest first, and those that have left cost nothing more."""
+    splits, hidden, changes = split_points(graph), _enter(graph, predictor), []
     for index, (start, depth) in enumerate(zip((0, *DEPTHS), DEPTHS, strict=False)):
         hidden = leaving = _blocks(graph, predictor.blocks[start:depth], hidden)
-        if index < shallow:
+        if index < len(splits):
             hidden, leaving = graph.ops("Split", [hidden, splits[index]], 2)
         changes.append(graph.layer(predictor.exits[index], leaving))
     graph.finish(_next(graph, predictor, graph.op("Concat", *reversed(changes), axis=0)), "next_z", latent)

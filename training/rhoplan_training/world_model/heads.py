@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -22,26 +23,55 @@ _ROUTER_ROWS = 40_000
 _ROUTER_ACTION_NOISE = 0.3  # About what the planner adds to a good action.
 
 
-def train_heads(
-    model: WorldModel, windows: Windows, explorer: Explorer | None, config: HeadsConfig, seed: int, folder: Path
-) -> Heads:
-    trainer = _Trainer(model, windows, explorer, config)
+class Predicting(Protocol):
+    """What heads need of a model of either kind."""
+
+    latent: int
+    action_size: int
+
+    @property
+    def encoder(self) -> Callable[[Tensor], Tensor]: ...
+
+    @property
+    def predictor(self) -> Callable[..., Tensor]: ...
+
+
+def new_head(name: str, model: Predicting, frame_size: int, config: HeadsConfig) -> nn.Sequential:
     latent, actions, narrow = model.latent, model.action_size, max(1, config.width // 2)
-    torch.manual_seed(seed)
-    jobs: dict[str, tuple[nn.Sequential, Callable[[nn.Sequential], None]]] = {
-        "probe": (nn.Sequential(nn.Linear(latent, windows.frame_size)), trainer.probe),
-        "decoder": (mlp(latent, narrow, windows.frame_size, layers=1), trainer.decoder),
-    }
-    if windows.has_rewards:
-        linear = nn.Sequential(nn.Linear(2 * latent + actions, 1))
-        jobs["reward"] = (linear if config.reward == "ridge" else mlp(2 * latent + actions, narrow, 1), trainer.reward)
-    if windows.terminal.any():
-        jobs["termination"] = (mlp(latent, narrow, 1, layers=1).append(nn.Sigmoid()), trainer.termination)
-    if explorer:
-        jobs["value"] = (mlp(latent, config.width, 1), trainer.value)
-        jobs["prior"] = (mlp(latent, config.width, actions).append(nn.Tanh()), trainer.prior)
+    match name:
+        case "probe":
+            return nn.Sequential(nn.Linear(latent, frame_size))
+        case "decoder":
+            return mlp(latent, narrow, frame_size, layers=1)
+        case "reward" if config.reward == "ridge":
+            return nn.Sequential(nn.Linear(2 * latent + actions, 1))
+        case "reward":
+            return mlp(2 * latent + actions, narrow, 1)
+        case "termination":
+            return mlp(latent, narrow, 1, layers=1).append(nn.Sigmoid())
+        case "value":
+            return mlp(latent, config.width, 1)
+        case "prior":
+            return mlp(latent, config.width, actions).append(nn.Tanh())
+    assert name == "router"
     router = [nn.Linear(latent + actions, _ROUTER_WIDTH), nn.ReLU(), nn.Linear(_ROUTER_WIDTH, len(DEPTHS) - 1)]
-    jobs["router"] = (nn.Sequential(*router, nn.Sigmoid()), trainer.router)
+    return nn.Sequential(*router, nn.Sigmoid())
+
+
+def train_heads(
+    model: Predicting, windows: Windows, explorer: Explorer | None, config: HeadsConfig, seed: int, folder: Path
+) -> Heads:
+    """Every head that the data allow, by name."""
+    trainer = _Trainer(model, windows, explorer, config)
+    names = [
+        *(["probe", "decoder"] if isinstance(model, WorldModel) else []),
+        *(["reward"] if windows.has_rewards else []),
+        *(["termination"] if windows.terminal.any() else []),
+        *(["value", "prior"] if explorer else []),
+        "router",
+    ]
+    torch.manual_seed(seed)
+    jobs = {name: (new_head(name, model, windows.frame_size, config), getattr(trainer, name)) for name in names}
 
     with progress("heads", len(jobs)) as report:
         for done, (name, (head, train)) in enumerate(jobs.items(), start=1):
@@ -81,7 +111,7 @@ def reward_r2(model: WorldModel, head: nn.Sequential, windows: Windows) -> float
 class _Trainer:
     """The planner shows a head predicted latents, so heads learn from those as well as from encoded ones."""
 
-    def __init__(self, model: WorldModel, windows: Windows, explorer: Explorer | None, config: HeadsConfig) -> None:
+    def __init__(self, model: Predicting, windows: Windows, explorer: Explorer | None, config: HeadsConfig) -> None:
         self.heads: Heads = {}
         self._model, self._windows, self._explorer, self._config = model, windows, explorer, config
         self._now, self._next = windows.starts, windows.starts + 1

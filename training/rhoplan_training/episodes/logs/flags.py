@@ -33,11 +33,16 @@ Frames = Annotated[
 ]
 
 
+def listed(typed: list[str]) -> list[str]:
+    """A list may be given with commas, by repeating its flag, or both."""
+    return [word.strip() for words in typed for word in words.split(",") if word.strip()]
+
+
 def log_options(**flags: Any) -> LogOptions:
-    """Flags as typed. A list may be given with commas, by repeating its flag, or both."""
+    """Flags as typed."""
     given = {name: value for name, value in flags.items() if value is not None}
     for name in given.keys() & _LISTS:
-        given[name] = [word.strip() for words in given[name] for word in words.split(",") if word.strip()]
+        given[name] = listed(given[name])
     try:
         return LogOptions.model_validate(given)
     except ValidationError as error:
