@@ -18,10 +18,12 @@ def _flag(metavar: str, text: str) -> Any:
 Observation = Annotated[list[str] | None, _flag("A,B", "The columns that the robot measures.")]
 Action = Annotated[list[str] | None, _flag("U,V", "The columns that the robot is commanded with.")]
 Reward = Annotated[str | None, _flag("COLUMN", "The reward for each row's action. Without one, plan by goal.")]
-Time = Annotated[str | None, _flag("COLUMN", "Numbers or ISO dates. Default: `time` or `timestamp`.")]
+Time = Annotated[str | None, _flag("COLUMN", "Numbers or dates. Default: the column that is a clock.")]
 Episode = Annotated[str | None, _flag("COLUMN", "Changes where an episode starts. Default: `episode`.")]
 Angle = Annotated[list[str] | None, _flag("A,B", "Observations in radians that repeat every turn.")]
-TimeUnit = Annotated[str | None, _flag("s|ms|us|ns", "The time column's unit, where the file does not show it.")]
+TimeUnit = Annotated[
+    str | None, _flag("s|ms|us|ns|min|h|d", "The time column's unit, where the file does not show it.")
+]
 SamplePeriod = Annotated[float | None, _flag("SECONDS", "The time between rows of a log without a clock.")]
 DecisionPeriod = Annotated[
     float | None, _flag("SECONDS", "How long an action is held. Default: one row, or about 0.02 if faster.")
@@ -30,6 +32,14 @@ ActionLow = Annotated[list[str] | None, _flag("X,Y", "Lower bounds, or one for a
 ActionHigh = Annotated[list[str] | None, _flag("X,Y", "Upper bounds, or one for all. Default: the log's.")]
 Frames = Annotated[
     int | None, _flag("N", "Observations that the model sees. Default: 2 if velocities are missing, else 1.")
+]
+ObservationAfterAction = Annotated[
+    bool | None,
+    typer.Option(
+        "--observation-after-action",
+        help="Each row's observation was logged after its action ran.",
+        rich_help_panel="Logs",
+    ),
 ]
 
 
