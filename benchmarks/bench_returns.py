@@ -23,13 +23,19 @@ ARMS: dict[str, dict[str, Any]] = {
 }
 
 
-def measure(name: str, episodes: int) -> dict[str, Any]:
-    bundle, seeds = read_world_model(name), range(episodes)
+def measure(name: str, episodes: int, wanted: list[str]) -> dict[str, Any]:
+    """The `wanted` arms. The others keep their stored results, if those are of this bundle."""
+    bundle, seeds, stored = read_world_model(name), range(episodes), RESULTS / f"returns-{name}.json"
     env_name = str(bundle.manifest.env)
     trials, env = Trials(Venue(bundle, env_name)), make_env(env_name)
-    arms: dict[str, Any] = {"random": {"returns": [trials.run("random", seed).score for seed in seeds]}}
+    known = json.loads(stored.read_text()) if stored.exists() else {}
+    arms: dict[str, Any] = known["arms"] if known.get("version") == bundle.version else {}
+    if "random" not in arms or "random" in wanted:
+        arms["random"] = {"returns": [trials.run("random", seed).score for seed in seeds]}
     with child_server(args=["--workers", "1"]) as server, Client(server.url, timeout_s=600) as client:
         for arm, fields in ARMS.items():
+            if arm in arms and arm not in wanted:
+                continue
             summary = summarise([run_episode(client, env, seed, model=name, **fields) for seed in seeds])
             del summary["compute"]["median_ms"]  # Times need a quiet machine, and this does not.
             arms[arm] = {"returns": summary["returns"], **summary["compute"]}
@@ -58,9 +64,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*")
     parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument("--arm", action="append", choices=["random", *ARMS], help="Measure only these again.")
     parser.add_argument("--time", metavar="MACHINE", help="Time every model's plans, on a quiet machine so described.")
     arguments = parser.parse_args()
     for model in arguments.models:
-        (RESULTS / f"returns-{model}.json").write_text(json.dumps(measure(model, arguments.episodes)) + "\n")
+        found = measure(model, arguments.episodes, arguments.arm or ["random", *ARMS])
+        (RESULTS / f"returns-{model}.json").write_text(json.dumps(found) + "\n")
     if arguments.time:
         (RESULTS / "zoo-times.json").write_text(json.dumps(plan_times(arguments.time), indent=1) + "\n")

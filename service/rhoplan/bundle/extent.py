@@ -4,7 +4,7 @@ Both are given for each number of a frame: the observation with each angle as it
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -44,15 +44,16 @@ class Extent(Record):
 
     def unfamiliar(self, observation: NDArray[np.floating], interface: Interface) -> list[str]:
         """The names of the columns of one flat observation that lie well outside."""
-        frame, (low, high) = interface.frame(observation), self._familiar
-        outside = {interface.frame_columns[index] for index in np.flatnonzero((frame < low) | (frame > high))}
-        return [interface.columns[column] for column in sorted(outside - set(self.invariant))]
+        frame, (low, high) = interface.frame(observation).tolist(), _familiar(self.low, self.high)
+        outside = [index for index, value in enumerate(frame) if not low[index] <= value <= high[index]]
+        columns = {interface.frame_columns[index] for index in outside}.difference(self.invariant)
+        return [interface.columns[column] for column in sorted(columns)]
 
-    @cached_property
-    def _familiar(self) -> tuple[list[float], list[float]]:
-        low, high = np.array(self.low), np.array(self.high)
-        room = _MARGIN * (high - low) + 1e-6 * np.abs(high) + 1e-9  # A constant column is still rounded.
-        return (low - room).tolist(), (high + room).tolist()
+
+@lru_cache(maxsize=256)
+def _familiar(low: tuple[float, ...], high: tuple[float, ...]) -> tuple[list[float], list[float]]:
+    room = _MARGIN * np.subtract(high, low) + 1e-6 * np.abs(high) + 1e-9  # A constant column is still rounded.
+    return (low - room).tolist(), (high + room).tolist()
 
 
 def goal_units(episodes: Sequence[Episode], interface: Interface, normalisation: Normalisation) -> tuple[float, ...]:

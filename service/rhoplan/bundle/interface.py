@@ -1,6 +1,7 @@
 """What a robot sends and receives, and how that becomes a model's input. Training and serving share it."""
 
 import math
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -55,7 +56,7 @@ class Interface(Record):
 
     @property
     def observation_size(self) -> int:
-        return sum(entry.size for entry in self.observation)
+        return sum([math.prod(entry.shape) for entry in self.observation])
 
     @property
     def action_size(self) -> int:
@@ -111,12 +112,26 @@ class Interface(Record):
 
     def unit_actions(self, actions: NDArray[np.floating]) -> NDArray[np.float64]:
         """The robot's units to the model's, in which the bounds are ±1. A fixed dimension maps to 0."""
-        low, high = np.array(self.action_low), np.array(self.action_high)
-        return (actions - (low + high) / 2) / np.where(high > low, (high - low) / 2, np.inf)
+        middle, _, divisor = _action_scaling(self.action_low, self.action_high)
+        return (actions - middle) / divisor
 
     def robot_actions(self, unit: NDArray[np.floating]) -> NDArray[np.float64]:
-        low, high = np.array(self.action_low), np.array(self.action_high)
-        return (low + high) / 2 + unit * (high - low) / 2
+        middle, half_range, _ = _action_scaling(self.action_low, self.action_high)
+        return middle + unit * half_range
+
+
+@lru_cache(maxsize=256)
+def _action_scaling(low: tuple[float, ...], high: tuple[float, ...]) -> tuple[NDArray[np.float64], ...]:
+    half_range = np.subtract(high, low) / 2
+    return np.add(low, high) / 2, half_range, np.where(half_range > 0, half_range, np.inf)
+
+
+@lru_cache(maxsize=1024)
+def array_of(numbers: tuple[float, ...]) -> NDArray[np.float64]:
+    """A record's numbers, converted once for all the requests that use them."""
+    array = np.array(numbers, dtype=np.float64)
+    array.flags.writeable = False
+    return array
 
 
 class Normalisation(Record):
@@ -135,9 +150,9 @@ class Normalisation(Record):
     def apply(self, features: NDArray[np.floating]) -> Floats:
         """Standardise all features, or only the newest frame's, which come first."""
         size = features.shape[-1]
-        standard = (features - np.array(self.mean[:size])) / np.array(self.scale[:size])
-        return np.clip(standard, -FEATURE_LIMIT, FEATURE_LIMIT).astype(np.float32)
+        standard = (features - array_of(self.mean)[:size]) / array_of(self.scale)[:size]
+        return np.minimum(np.maximum(standard, -FEATURE_LIMIT), FEATURE_LIMIT).astype(np.float32)
 
     def undo(self, standard: NDArray[np.floating]) -> NDArray[np.float64]:
         size = standard.shape[-1]
-        return standard * np.array(self.scale[:size]) + np.array(self.mean[:size])
+        return standard * array_of(self.scale)[:size] + array_of(self.mean)[:size]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.bundle.interface import Interface
+from rhoplan.bundle.interface import Interface, array_of
 from rhoplan.engine.messages import as_matrix, as_vector, within_float32
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.errors import InvalidRequest, quote
@@ -84,6 +84,8 @@ def past_of(request: PlanRequest, interface: Interface, wanted: int) -> Past:
     """With up to `wanted` rows of the request's history."""
     history, size = request.history or [], interface.action_size
     first, present = max(0, len(history) - wanted), flatten(request.observation, interface, "observation")
+    if not history and not request.past_actions:
+        return Past(present[None], np.empty((0, size), np.float32))
     earlier = flatten_rows(history, interface, "history", first) if history else np.empty((0, len(present)))
     actions = np.full((len(earlier), size), math.nan)
     if request.past_actions is not None:
@@ -105,12 +107,12 @@ def limits_of(request: PlanRequest, interface: Interface, pending: Reals) -> Act
         size = interface.action_size
         return as_vector(value if isinstance(value, list) else [value] * size, size, field)
 
-    low, high = np.array(interface.action_low), np.array(interface.action_high)
+    low, high = array_of(interface.action_low), array_of(interface.action_high)
     if request.action_low is not None:
         low = np.maximum(low, per_action(request.action_low, "action_low"))
     if request.action_high is not None:
         high = np.minimum(high, per_action(request.action_high, "action_high"))
-    if (low > high).any():
+    if np.count_nonzero(low > high):
         index = (low > high).argmax()
         raise InvalidRequest(
             f"action_low and action_high leave nothing for action {index}: at least {low[index]:g} and at most "
@@ -137,6 +139,8 @@ def limits_of(request: PlanRequest, interface: Interface, pending: Reals) -> Act
 
 def unit_actions(actions: Reals, interface: Interface) -> Floats:
     """For the model, which has seen no action beyond its bounds."""
+    if not len(actions):
+        return actions.astype(np.float32)
     return np.minimum(np.maximum(interface.unit_actions(actions), -1), 1).astype(np.float32)
 
 

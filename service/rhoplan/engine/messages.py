@@ -66,6 +66,8 @@ def as_vector(values: list[float], size: int, field: str) -> NDArray[np.float64]
 
 
 def as_matrix(rows: list[list[float]], width: int, field: str) -> NDArray[np.float64]:
+    if not rows:
+        return np.empty((0, width))
     for index, row in enumerate(rows):
         if len(row) != width:
             raise InvalidRequest(f"{field}[{index}] has {len(row)} numbers; this model expects {width}")
@@ -75,7 +77,7 @@ def as_matrix(rows: list[list[float]], width: int, field: str) -> NDArray[np.flo
 def within_float32(values: NDArray[np.float64], field: str) -> NDArray[np.float64]:
     """JSON allows 1e39, which becomes infinite in a graph."""
     beyond = np.abs(values) > _FLOAT32_MAX
-    if beyond.any():
+    if np.count_nonzero(beyond):
         place = "".join(f"[{index}]" for index in np.argwhere(beyond)[0])
         raise InvalidRequest(f"{field}{place} is {values[beyond][0]:g}, beyond float32's range of ±{_FLOAT32_MAX:.1e}")
     return values

@@ -1,6 +1,7 @@
 """From a preset and its overrides to a planner."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import get_args
 
 from rhoplan.bundle.calibration import Planner
@@ -30,12 +31,17 @@ class Resolved:
 
 
 def presets_of(manifest: WorldModelManifest) -> list[Preset]:
-    lacking = {"router": "router" not in manifest.graphs, "policy": "prior" not in manifest.heads}
+    lacking = {"router": manifest.imported, "policy": "prior" not in manifest.heads}
     return [preset for preset in get_args(Preset) if not lacking.get(preset)]
 
 
 def full_planner(manifest: WorldModelManifest) -> Planner:
-    return Planner(depth=manifest.depths[-1])
+    return _fixed(manifest.depths[-1])
+
+
+@cache
+def _fixed(depth: int) -> Planner:
+    return Planner(depth=depth)
 
 
 def resolve(request: PlanRequest, manifest: WorldModelManifest, limits: Limits, familiar: bool) -> Resolved:
@@ -103,15 +109,15 @@ def _threshold(manifest: WorldModelManifest) -> float:
 
 def _overridden(base: Planner, request: PlanRequest, manifest: WorldModelManifest) -> Planner:
     given = {name: value for name in _OVERRIDES if (value := getattr(request, name)) is not None}
+    if not given and request.preset != "router":
+        return base
     fields, depths = vars(base) | given, manifest.depths
-    mixed = ["routed"] * ("router" in manifest.graphs) + ["cascade", "corrected"] * (len(depths) > 1)
+    mixed = ["routed"] * (not manifest.imported) + ["cascade", "corrected"] * (len(depths) > 1)
     depth = fields["depth"]
     if depth not in (*depths, *mixed):
         asked = _short(depth) if isinstance(depth, int) else repr(depth)
         lack = "this model has no router, so " * (depth == "routed")
         raise InvalidRequest(f"{lack}depth {asked} does not exist; there are {', '.join(map(repr, (*depths, *mixed)))}")
-    if not given:
-        return base
     for name, strategy, default in (
         ("threshold", "routed", _threshold(manifest)),
         ("cascade_depth", "cascade", depths[0] if manifest.imported else _CASCADE_DEPTH),

@@ -44,7 +44,9 @@ class Cem:
         horizon, centres, size = state.centres.shape
         noise = state.spread * correlated_noise(rng, (horizon, count, size), self.correlation)
         noise[:, : max(0, centres - first)] = 0  # Each centre competes as it is.
-        return noise + (state.centres if centres == 1 else state.centres[:, np.arange(first, first + count) % centres])
+        for turn in range(centres):
+            noise[:, (turn - first) % centres :: centres] += state.centres[:, turn : turn + 1]
+        return noise
 
     def refit(
         self, state: Distribution, elites: Elites, watched: Sequence[Verdict], best: Scored

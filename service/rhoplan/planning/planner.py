@@ -44,11 +44,11 @@ class Planning:
         self._problem, self._fidelity, self._search, self._budget = problem, fidelity, search, budget
         self._model, self._z, self._task = fidelity.level.model, problem.z, problem.task
         self._offsets: Floats | None = None
-        limits = problem.limits
+        self._middle = (problem.limits.low + problem.limits.high) / 2
         self.source: Source = "middle" if problem.warm_start is None else "warm_start"
-        self.actions = np.tile((limits.low + limits.high) / 2, (problem.horizon, 1))
-        if problem.warm_start is not None:
-            self.actions = problem.warm_start
+        self.actions = (
+            self._middle[None].repeat(problem.horizon, 0) if problem.warm_start is None else problem.warm_start
+        )
         self.scored: Scored | None = None
         self.iterations, self.searching, self.complete = 0, False, False
 
@@ -78,7 +78,7 @@ class Planning:
 
     def hold_prior(self) -> None:
         """Make the answer the prior's action in the latest state reached, held to the end."""
-        self.source, self.actions = "prior", np.tile(self._prior(self._z), (self._problem.horizon, 1))
+        self.source, self.actions = "prior", self._prior(self._z).repeat(self._problem.horizon, 0)
 
     def _starts(self) -> Work[Floats]:
         """Rolls through the pending actions, and gives the plans that the search starts from."""
@@ -97,12 +97,12 @@ class Planning:
             starts.append(self.actions)
             if problem.anchor:
                 self._task = self._task.plus("_anchor", Anchor(self.actions, problem.anchor))
-        return np.stack(starts, axis=1)
+        return np.array(starts).swapaxes(0, 1)
 
     def _prior(self, z: Floats) -> Floats:
         """Within the bounds, and in the middle of them where the prior gives NaN."""
         low, high, action = self._problem.limits.low, self._problem.limits.high, self._model.prior(z)
-        return np.minimum(np.maximum(np.where(action == action, action, (low + high) / 2), low), high)
+        return np.minimum(np.maximum(np.where(action == action, action, self._middle), low), high)
 
     def _iterate(self, state: Any, rng: np.random.Generator) -> Work[tuple[Elites, list[Verdict]]]:
         """Draws and scores one population, a part at a time. Gives its elites, and the first verdicts."""

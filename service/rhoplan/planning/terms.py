@@ -58,7 +58,7 @@ class Return:
             earned[-1] = model.value(states[-1])
         if rollout.alive is not None:
             earned[1:] *= rollout.alive
-        return Charge(-self.weight * self.discount ** np.arange(len(earned)) @ earned)
+        return Charge(np.dot([-self.weight * self.discount**step for step in range(len(earned))], earned))
 
 
 @dataclass(frozen=True)
