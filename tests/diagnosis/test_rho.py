@@ -3,7 +3,7 @@ import pytest
 
 import rhoplan
 from rhoplan.bundle.world_model import Twin
-from rhoplan.diagnosis.verdict import judge
+from rhoplan.diagnosis.verdict import judge, level_until_last
 
 BIAS = {2: 0.3, 6: 0.05, 12: 0.1}
 
@@ -89,6 +89,24 @@ def test_episodes_that_cannot_be_used_are_named():
 )
 def test_the_regime_rule(rho_k1, rho_k4, label):
     assert rhoplan.regime(rho_k1, rho_k4) == label
+
+
+@pytest.mark.parametrize(
+    ("errors", "level"),
+    [
+        ((98, 81, 105, 88, 91, 56), True),
+        ((10, 14, 15, 13, 12, 5), True),
+        ((5, 5, 5, 5, 5, 10), True),
+        ((18, 14, 12, 11, 10.4, 10), False),
+        ((12, 10, 10, 10, 10, 10), False),
+        ((10, 10, 10, 10, 7, 5), False),
+        ((10, 10, 10, 10, 10, 10), False),
+        ((0, 0, 0), False),
+        ((20, 10), False),
+    ],
+)
+def test_a_curve_is_level_if_only_its_last_exit_differs(errors, level):
+    assert level_until_last(dict(enumerate(errors))) is level
 
 
 def twin(k, rho, seed=0, healthy=True):

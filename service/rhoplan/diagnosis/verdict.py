@@ -1,12 +1,12 @@
 """From figures to words: the regime of a bundle's twins, and what to do about it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 from rhoplan.bundle.calibration import Calibration
 from rhoplan.bundle.world_model import Twin
-from rhoplan.diagnosis.regime import Regime, regime
+from rhoplan.diagnosis.regime import HELPS, NEUTRAL, Regime, regime
 
 PAPER_SEEDS = 3
 
@@ -62,6 +62,28 @@ def advise(verdict: Verdict, fault: str | None, calibration: Calibration | None)
     if calibration.shallow_suffices is False and verdict.regime in ("flat", "inversion"):
         advice += f"; the shallowest exit loses return, although the {verdict.regime} regime says that it should not"
     return advice + "."
+
+
+def level_until_last(errors: Mapping[int, float]) -> bool:
+    """Whether no middle exit improves much on the shallowest, while the deepest stands apart from them all.
+
+    ρ then describes the last exit and not depth: training weighs that exit most, and feeds back only its output.
+    """
+    if len(errors) < 3:
+        return False
+    first, *middle, last = (errors[depth] for depth in sorted(errors))
+    apart = NEUTRAL * last < min(first, *middle) or last > NEUTRAL * max(first, *middle)
+    return apart and HELPS * min(middle) > first
+
+
+def remark_on_curve(errors: Mapping[int, float]) -> str:
+    """A sentence to follow the advice, with the space before it, or nothing."""
+    if not level_until_last(errors):
+        return ""
+    return (
+        " The curve is level until its last exit, so the middle exits buy nothing, whatever ρ is: "
+        f"choose between depths {min(errors)} and {max(errors)}."
+    )
 
 
 def _mean_rho(twins: Sequence[Twin]) -> float | None:

@@ -14,7 +14,7 @@ from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.audit import Audit, Space, audit, audit_dynamics, finite, trajectories
 from rhoplan.diagnosis.forecasts import column_errors, ratios
 from rhoplan.diagnosis.regime import Regime
-from rhoplan.diagnosis.verdict import PAPER_SEEDS, advise, judge
+from rhoplan.diagnosis.verdict import PAPER_SEEDS, advise, judge, remark_on_curve
 from rhoplan.engine.messages import Limits, Matrix, Request, as_matrix
 from rhoplan.errors import InvalidRequest, TooLarge
 from rhoplan.runtime.dynamics import Dynamics
@@ -146,6 +146,8 @@ class Diagnoser:
         errors = {depth: finite(error) for depth, error in result.errors.items()}
         verdict = judge(manifest.twins, result.fault)
         advice = advise(verdict, result.fault, manifest.calibration)
+        if not result.fault:
+            advice += remark_on_curve(result.errors)
         if manifest.imported and not result.fault:
             verdict = verdict._replace(reason="a regime compares two ways of training, and this model was imported")
         elif manifest.imported:
