@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rhoplan.bundle.interface import Interface
-from rhoplan.bundle.store import check_destination, write_bundle
+from rhoplan.bundle.store import write_bundle
 from rhoplan.engine.inputs import flatten
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.presets import MAX_HORIZON
@@ -19,6 +19,7 @@ from rhoplan_client.envs import is_environment, make_env
 from rhoplan_training.config import Config, make_config, read_toml
 from rhoplan_training.episodes.logs import flags, read_logs
 from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.support.destination import locked, reserved
 
 if TYPE_CHECKING:
     from rhoplan_training.world_model.stages import Stages
@@ -44,7 +45,8 @@ def stage_command(until: str | None) -> Callable[..., None]:
         recipe: Annotated[Path | None, typer.Option(help="A TOML file of settings over the profile's.")] = None,
         seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
         horizon: Annotated[
-            int | None, typer.Option(min=1, max=MAX_HORIZON, help="Default: 3 with a learned value, else 20.")
+            int | None,
+            typer.Option(min=1, max=MAX_HORIZON, help="Default: 3 with a learned value, else 20 past any dead time."),
         ] = None,
         action_repeat: Annotated[int | None, typer.Option(min=1, help="Steps that a decision is held for.")] = None,
         goal: Annotated[str | None, typer.Option(help="The default goal, as JSON shaped like an observation.")] = None,
@@ -63,6 +65,7 @@ def stage_command(until: str | None) -> Callable[..., None]:
         action_low: flags.ActionLow = None,
         action_high: flags.ActionHigh = None,
         frames: flags.Frames = None,
+        observation_after_action: flags.ObservationAfterAction = None,
         invariant: Annotated[
             list[str] | None,
             typer.Option(metavar="A,B", help="Columns that do not affect how the robot moves, such as its position."),
@@ -76,10 +79,12 @@ def stage_command(until: str | None) -> Callable[..., None]:
         destination = destination.resolve()
         if destination.name.startswith(".") or destination.suffix == ".run":
             raise RhoplanError(f"a server skips folders named like {destination.name}: choose another --out")
-        check_destination(destination)
         folder = run_folder or destination.with_name(f"{destination.name}.run")
-        pipeline, interface = _open(sources, log_options, flags.listed(invariant or []), config, folder)
-        result = _run(pipeline, until, destination, None if goal is None else _goal(goal, interface), as_json)
+        if folder.resolve() == destination:
+            raise RhoplanError("--run and --out name the same folder: a bundle is replaced whole, checkpoints are not")
+        with reserved(destination), locked(folder):
+            pipeline, interface = _open(sources, log_options, flags.listed(invariant or []), config, folder)
+            result = _run(pipeline, until, destination, None if goal is None else _goal(goal, interface), as_json)
         if as_json:
             print_json({**result, "run": str(folder)})
         else:
