@@ -253,8 +253,8 @@ class Controller:
         if self.last_plan and plan.version != self.last_plan.version:
             self._model_bounds = None
         self.last_plan, self._sizes_fit, self._server_takes_past = plan, True, "source" in plan.raw
-        # `surprise` needs one row, even from a model that plans without.
-        self._history_rows = max(LONGEST_HISTORY if plan.history is None else plan.history, self._server_takes_past)
+        # `surprise` needs one row more than the plan does, since it predicts from the decision before.
+        self._history_rows = LONGEST_HISTORY if plan.history is None else plan.history + self._server_takes_past
         if "reference" in request and "horizon" not in request:
             self._horizons[_preset(request)] = max(plan.settings.horizon, self._horizons.get(_preset(request), 1))
         if request.get("adapt"):

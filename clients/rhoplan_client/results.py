@@ -131,7 +131,7 @@ class Diagnosis(Reply):
     best_depth: int | None
     persistence_error: float | None
     probe_r2: float | None
-    healthy: bool
+    healthy: bool | None
     regime: str
     reason: str | None
     rho_k1: float | None
@@ -140,6 +140,8 @@ class Diagnosis(Reply):
     provisional: bool
     advice: str
     calibration: dict[str, Any] | None
+    error_ratios: dict[str, float | None] | None = None  # By column, where episodes were given.
+    fits: bool | None = None
 
     @staticmethod
     def _typed(raw: dict[str, Any]) -> dict[str, Any]:
@@ -194,6 +196,7 @@ class ModelInfo(Reply):
     observation: dict[str, list[int]] | None = None  # Names and shapes, in the flat order.
     action_names: list[str] | None = None
     horizon: int | None = None
+    angles: list[str] | None = None
 
 
 def _account(raw: dict[str, Any]) -> dict[str, Any]:

@@ -44,6 +44,9 @@ def show_runs(summaries: Mapping[str, Mapping[str, Any]]) -> None:
 
 
 def show_diagnosis(found: Diagnosis) -> None:
+    if not found.errors:  # A model that was imported without data.
+        out.print(f"{found.model}: {found.regime} ({found.reason}).\n{found.advice}")
+        return
     interval = f" (95%: {found.rho_ci[0]:.2f} to {found.rho_ci[1]:.2f})" if found.rho_ci else ""
     out.print(f"{found.model}: ρ = {_number(found.rho, '.2f')}{interval}, {found.space} space, horizon {found.horizon}")
     if found.probe_r2 is not None:
@@ -59,6 +62,9 @@ def show_diagnosis(found: Diagnosis) -> None:
     twins = f"ρ is {_number(found.rho_k1, '.2f')} at K=1 and {_number(found.rho_k4, '.2f')} at K=4"
     caveat = found.reason or (f"provisional, from {found.seeds} of the paper's 3 seeds" if found.provisional else "")
     out.print(f"Regime: {found.regime}{f' ({caveat})' if caveat else ''}; {twins}.")
+    if found.error_ratios:
+        ratios = ", ".join(f"{name} {_number(ratio, '.2f')}" for name, ratio in found.error_ratios.items())
+        out.print(f"Error on these episodes, over the held-out error: {ratios}.")
     if found.calibration:
         show_calibration(Calibration.model_validate(found.calibration))
     out.print(found.advice)

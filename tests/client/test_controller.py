@@ -37,8 +37,8 @@ def test_it_carries_the_warm_start_history_and_previous_action(scripted):
         buffer[0] = value
         controller.act(buffer)
     assert sent[0] == {"model": "m", "observation": [0], "preset": "full", "seed": 10}
-    carried = {"observation": [2], "history": [[1]], "warm_start": [[5], [6]], "previous_action": [4], "seed": 12}
-    assert sent[2] == sent[0] | carried
+    carried = {"observation": [2], "warm_start": [[5], [6]], "previous_action": [4], "seed": 12}
+    assert sent[2] == sent[0] | carried | {"history": [[0], [1]], "past_actions": [[1], [4]]}
     controller.reset()
     controller.act([0])
     assert sent[3] == sent[0]

@@ -72,7 +72,7 @@ def test_a_bad_trajectory_is_refused_before_it_is_followed(rows):
 
 @pytest.mark.parametrize(("delay", "ran"), [(0, [1, 2, -1, 3]), (2, [9, 9, 1, 2])])
 def test_past_actions_are_what_ran_from_each_row(delay, ran):
-    client, sent = scripted(searched(1, 2, history=4), DOWN, DOWN, *[searched(3, history=4)] * 3)
+    client, sent = scripted(searched(1, 2, history=3), DOWN, DOWN, *[searched(3, history=3)] * 3)
     played(client.controller(fallback=[-1], delay=delay, idle=[9]), 6)
     assert (sent[4]["history"], sent[4]["past_actions"]) == ([[0], [1], [2], [3]], [[value] for value in ran])
     assert sent[5]["history"] == [[1], [2], [3], [4]]
