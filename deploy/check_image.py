@@ -54,7 +54,8 @@ def main(build_options: list[str]) -> None:
             expect([model.name for model in models] == zoo, f"it serves the zoo: {', '.join(zoo)}")
             for model in models:
                 if model.observation_size:
-                    plan = client.plan([0.0] * model.observation_size, model.name)
+                    start = model.raw["example_observation"]
+                    plan = client.plan(start, model.name, **({} if model.raw["has_reward"] else {"goal": start}))
                     expect(plan.compute.blocks > 0, f"/plan on {model.name} ran {plan.compute.blocks:,} blocks")
             monitoring = [sys.executable, DEPLOY / "check_monitoring.py", "--url", url]
             status = subprocess.run(monitoring, env={**os.environ, "RHOPLAN_API_KEY": key}).returncode

@@ -43,7 +43,7 @@ def check() -> None:
         models = client.models()
         for model in models:
             if model.observation_size:
-                start = [0.0] * model.observation_size
+                start = model.raw["example_observation"]
                 task = {} if model.raw["has_reward"] else {"goal": start}
                 assert client.plan(start, model.name, **task).stopped == "done"
         assert client.infer([[0.1, 0.4]], "moons", tol=0.1).results[0].label is not None

@@ -95,12 +95,16 @@ def has_data(prometheus: httpx.Client, query: str) -> bool:
 def send_load(client: Client) -> None:
     """A little of everything that the dashboard shows."""
     models = client.models()
-    world = next((model for model in models if model.kind == "world_model" and model.raw["has_reward"]), None)
+    world = next((model for model in models if model.raw.get("has_reward") and "router" in model.raw["presets"]), None)
     flow = next((model for model in models if model.kind == "flow"), None)
     if not (world and flow):
-        raise RhoplanError("the server needs a world model with a reward, and a flow network; the zoo has both")
+        raise RhoplanError(
+            "the server needs a world model with a reward and a router, and a flow network; the zoo has both"
+        )
+    state = world.raw["example_observation"]
+    past = {"history": [state], "past_actions": [world.raw["action_low"]]}  # For a surprise.
     for preset in ("full", "router", "auto"):
-        client.plan([0.0] * world.raw["observation_size"], world.name, preset=preset)
+        client.plan(state, world.name, preset=preset, **past)
     client.infer([flow.raw["input_low"], flow.raw["input_high"]], flow.name, tol=0.03)
 
 

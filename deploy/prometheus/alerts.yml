@@ -43,6 +43,31 @@ groups:
         annotations:
           summary: Over 10% of plans hit their deadline, so they are worse than calibration measured.
 
+      - alert: RhoplanDeadlinesMissed
+        expr: |
+          sum by (model) (rate(rhoplan_deadline_misses_total[5m]))
+            / sum by (model) (rate(rhoplan_request_blocks_count[5m])) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of plans are late or cut short. Add cores, use a cheaper planner, or allow more time.
+
+      - alert: RhoplanUnfamiliarStates
+        expr: |
+          sum by (model) (rate(rhoplan_unfamiliar_total[5m]))
+            / sum by (model) (rate(rhoplan_request_blocks_count[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of observations lie outside the model's data. The log names the columns; check their units.
+
+      - alert: RhoplanSurprised
+        expr: histogram_quantile(0.5, sum by (model, le) (rate(rhoplan_surprise_bucket[5m]))) > 1.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The model's errors are well above its usual ones, so the robot has changed. Adapt or improve it.
+
       - alert: RhoplanBundleRefused
         expr: rhoplan_refused_bundles > 0
         for: 2m

@@ -17,7 +17,7 @@ from rhoplan_training.support.destination import reserved
 MOONS, RINGS = (read_bundle(rhoplan_zoo.BUNDLES / name) for name in ("moons", "rings"))
 
 
-@pytest.fixture(params=["flow", "import", "calibrate"])
+@pytest.fixture(params=["build", "flow", "import", "calibrate"])
 def command(request, tmp_path):
     """Each would train for long, or fail otherwise, if it got past its check of `models/out`."""
     out = tmp_path / "models/out"

@@ -17,6 +17,14 @@ tests:
       - &baseline {series: 'rhoplan_baseline_blocks_total{model="m", preset="auto", stopped="done"}', values: 0+1000x90}
       - {series: 'rhoplan_baseline_blocks_total{model="m", preset="auto", stopped="deadline"}', values: 0+50x90}
       - {series: 'rhoplan_refused_bundles{instance="a"}', values: 0x90}
+      - &plans {series: 'rhoplan_request_blocks_count{model="m"}', values: 0+1000x90}
+      - {series: 'rhoplan_deadline_misses_total{model="m"}', values: 0+5x90}
+      - {series: 'rhoplan_unfamiliar_total{model="m"}', values: 0+20x90}
+      # A median of 1.3, the most that an unchanged robot shows.
+      - {series: 'rhoplan_surprise_bucket{model="m", le="1.3"}', values: 0+500x90}
+      - {series: 'rhoplan_surprise_bucket{model="m", le="1.5"}', values: 0+600x90}
+      - {series: 'rhoplan_surprise_bucket{model="m", le="2.0"}', values: 0+800x90}
+      - &any_surprise {series: 'rhoplan_surprise_bucket{model="m", le="+Inf"}', values: 0+1000x90}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 40m, exp_samples: []}
 
@@ -42,6 +50,14 @@ tests:
       - *up
       - *served
       - {series: 'rhoplan_requests_total{instance="a", route="/plan", status="500"}', values: 0+1x90}
+    promql_expr_test:
+      - {<<: *firing, exp_samples: [{labels: '{alertname="RhoplanServerErrors"}', value: 1}]}
+
+  - name: a model's first server error, from the zero that the server declares
+    interval: 30s
+    input_series:
+      - *up
+      - {series: 'rhoplan_requests_total{instance="a", model="m", route="/plan", status="500"}', values: 0x76 1x13}
     promql_expr_test:
       - {<<: *firing, exp_samples: [{labels: '{alertname="RhoplanServerErrors"}', value: 1}]}
 
@@ -72,6 +88,35 @@ tests:
       - {series: 'rhoplan_baseline_blocks_total{model="m", preset="auto", stopped="deadline"}', values: 0+200x90}
     promql_expr_test:
       - {<<: *firing, exp_samples: [{labels: '{alertname="RhoplanPlansCutShort"}', value: 1}]}
+
+  - name: missed deadlines
+    interval: 30s
+    input_series:
+      - *up
+      - *plans
+      - {series: 'rhoplan_deadline_misses_total{model="m"}', values: 0+20x90}
+    promql_expr_test:
+      - {<<: *firing, exp_samples: [{labels: '{alertname="RhoplanDeadlinesMissed"}', value: 1}]}
+
+  - name: a robot outside its model's data
+    interval: 30s
+    input_series:
+      - *up
+      - *plans
+      - {series: 'rhoplan_unfamiliar_total{model="m"}', values: 0+100x90}
+    promql_expr_test:
+      - {<<: *firing, exp_samples: [{labels: '{alertname="RhoplanUnfamiliarStates"}', value: 1}]}
+
+  - name: a robot that has changed, with a median surprise of 1.75
+    interval: 30s
+    input_series:
+      - *up
+      - {series: 'rhoplan_surprise_bucket{model="m", le="1.3"}', values: 0+250x90}
+      - {series: 'rhoplan_surprise_bucket{model="m", le="1.5"}', values: 0+350x90}
+      - {series: 'rhoplan_surprise_bucket{model="m", le="2.0"}', values: 0+650x90}
+      - *any_surprise
+    promql_expr_test:
+      - {<<: *firing, exp_samples: [{labels: '{alertname="RhoplanSurprised"}', value: 1}]}
 
   - name: a damaged bundle
     interval: 30s

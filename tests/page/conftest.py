@@ -2,10 +2,13 @@
 
 import shutil
 from dataclasses import dataclass, field
+from subprocess import Popen
 
+import numpy as np
 import onnx
 import pytest
 
+from plants import imported, linear_graph
 from rhoplan.bundle.calibration import Calibration, Choice, Planner, Row
 from rhoplan.bundle.flow_model import Feature
 from rhoplan.bundle.interface import Normalisation
@@ -32,6 +35,7 @@ _FLAGS = [
 class Site:
     url: str
     client: Client
+    process: Popen
     key: str = KEY
     markup: str = MARKUP
     world: str = MARKUP
@@ -41,11 +45,14 @@ class Site:
 
 
 def _calibration():
-    """Made-up figures, so that the page's arithmetic has known answers."""
+    """Made-up figures, so that the page's arithmetic has known answers.
 
-    def row(planner, blocks, mean_return):
-        figures = {"trials": 8, "kept": 0.97, "kept_at_least": 0.951, "plan_ms": 1.0}
-        label, shares = (planner.label, {2: 0.5, 12: 0.5}) if planner else (MARKUP, {})
+    `auto` beat `router` on the seeds that chose it, and has the best return of all on its fresh ones, yet keeps least.
+    """
+
+    def row(planner, blocks, mean_return, kept, label=MARKUP):
+        figures = {"trials": 8, "kept": kept, "kept_at_least": kept - 0.019, "plan_ms": 1.0}
+        label, shares = (planner.label, {2: 0.5, 12: 0.5}) if planner else (label, {})
         return Row(label=label, planner=planner, blocks=blocks, mean_return=mean_return, exit_shares=shares, **figures)
 
     routed, cheap = Planner(depth="routed", threshold=0.5), Planner(depth=2, candidates=16, iterations=1)
@@ -55,9 +62,15 @@ def _calibration():
         controls=True,
         prior_suffices=False,
         shallow_suffices=None,
-        auto=Choice(planner=cheap, target=0.95, qualified=True, reason="", check=row(cheap, 100, 777)),
+        auto=Choice(planner=cheap, target=0.95, qualified=True, reason="", check=row(cheap, 100, 900, 0.8)),
         router=Choice(planner=routed, target=0.9, qualified=True, reason=""),
-        rows=(row(None, 0, 30), row(cheap, 100, 780), row(routed, 4000, 790), row(Planner(depth=12), 10_000, 800)),
+        rows=(
+            row(None, 0, 30, 0),
+            row(None, 0, 415, 0.5, "prior alone"),
+            row(cheap, 100, 790, 0.99),
+            row(routed, 4000, 720, 0.9),
+            row(Planner(depth=12), 10_000, 800, 1),
+        ),
         notes=(MARKUP,),
     )
 
@@ -88,6 +101,16 @@ def _write_three_feature_flow(folder):
     )
 
 
+def _import_drone(folder, scratch):
+    """A point mass that is pushed directly. It has no data, router, reward or second depth."""
+    a, b, step = np.eye(5), np.zeros((5, 2)), 0.1
+    a[0, 3] = a[1, 4] = b[3, 0] = b[4, 1] = step
+    shapes = {"inputs": "float[rows, 5] s, float[rows, 2] u", "outputs": "float[rows, 5] next"}
+    graph = linear_graph(scratch / "drone.onnx", a, b, np.zeros(5), **shapes)
+    names = {"observation": "x,z,pitch,vx,vz", "action": "fx,fz"}
+    imported(folder, graph, **names, action_low=-8, action_high=8, period=step, horizon=12)
+
+
 @pytest.fixture(scope="module")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api")
@@ -104,12 +127,15 @@ def site(browser, tmp_path_factory):
     models, cartpole = tmp_path_factory.mktemp("models"), read_bundle(BUNDLES / "cartpole-swingup")
     _write(models / Site.world, cartpole, calibration=_calibration())
     _write(models / "uncalibrated", cartpole, calibration=None, twins=())
+    _write(models / "useless", cartpole, calibration=_calibration().model_copy(update={"controls": False}))
+    (models / f"{MARKUP} damaged").mkdir()
+    _import_drone(models / "mass", tmp_path_factory.mktemp("graphs"))
     _write_three_feature_flow(models / Site.flow)
     with (
-        child_server(models, ["--no-zoo"], {"RHOPLAN_API_KEY": KEY}) as server,
+        child_server(models, ["--no-zoo", "--default-model", "uncalibrated"], {"RHOPLAN_API_KEY": KEY}) as server,
         Client(server.url, api_key=KEY) as client,
     ):
-        yield Site(server.url, client)
+        yield Site(server.url, client, server.process)
 
 
 @pytest.fixture(scope="module")
@@ -118,13 +144,25 @@ def open_page(browser, site):
         if not holds:
             site.faults.append(fault)
 
-    def opened(**options):
+    def opened(path="/", url=site.url, key=KEY, **options):
+        """Nothing outside the server can be reached. With `key`, the page's form is filled in."""
         page = browser.new_page(**options)
+        page.route(lambda address: not address.startswith(f"{url}/"), lambda route: route.abort())
         page.on("pageerror", lambda error: site.faults.append(str(error)))
         page.on("dialog", lambda dialog: (site.faults.append("a script ran"), dialog.dismiss()))
         page.on("console", lambda message: watch("Content Security Policy" not in message.text, message.text))
-        page.on("request", lambda request: watch(request.url.startswith(f"{site.url}/"), f"fetched {request.url}"))
-        page.goto(site.url)
+        page.on("request", lambda request: watch(request.url.startswith(f"{url}/"), f"fetched {request.url}"))
+        page.goto(url + path)
+        if key:
+            page.get_by_label("API key").fill(key)
+            page.get_by_role("button", name="Connect").click()
         return page
 
     return opened
+
+
+@pytest.fixture(autouse=True)
+def nothing_goes_wrong_in_the_browser(site):
+    yield
+    faults, site.faults[:] = list(site.faults), []
+    assert not faults

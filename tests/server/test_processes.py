@@ -25,6 +25,7 @@ from rhoplan.bundle.store import read_bundle, seal, write_bundle
 from rhoplan.cli import app
 from rhoplan.server.child import child_server
 from rhoplan.server.settings import usable_cpus
+from rhoplan_client import Client
 from servers import ENDLESS, HANGING, Scrape, connect, logged, until
 
 STORED = read_bundle(rhoplan_zoo.BUNDLES / "cartpole-swingup")
@@ -110,6 +111,24 @@ def test_two_workers_follow_a_replaced_bundle_and_survive_a_kill_with_their_tota
 
         server.process.kill()
         until(lambda: not listening(server.url))  # Workers do not outlive their supervisor.
+
+
+def test_a_controller_that_adapts_loses_no_decision_when_its_bundle_is_replaced(models):
+    with child_server(models, ["--no-zoo"]) as server, Client(server.url) as client:
+        controller = client.controller("robot", adapt=True, max_action_change=0.5, candidates=8, timeout_s=60)
+
+        def version():
+            controller.act(HANGING)
+            assert controller.status == "planned"
+            return controller.last_plan.version
+
+        assert {version() for _ in range(3)} == {CARTPOLE.version}
+        search = CARTPOLE.manifest.search.model_copy(update={"horizon": CARTPOLE.manifest.search.horizon - 1})
+        successor = seal("robot", CARTPOLE.manifest.model_copy(update={"search": search}), CARTPOLE.files)
+        write_bundle(models / "robot", successor)
+        until(lambda: version() == successor.version)
+        assert version() == successor.version
+        assert all(line["status"] == 200 for line in logged(server) if line["message"] == "request")
 
 
 def test_sigterm_answers_everything_that_was_accepted(models):

@@ -112,6 +112,15 @@ def test_a_plan_that_should_not_be_trusted_is_counted_and_logged(server, http):
     assert (line["infeasible"], line["unfamiliar"], line["source"]) == (["impossible"], ["position[0]"], "search")
 
 
+def test_surprise_is_counted_only_where_a_reply_has_one(http):
+    before = Scrape(http)
+    past = {"history": [HANGING], "past_actions": [[1.0]]}
+    replies = [http.post("/plan", json={"observation": HANGING, **fields}).json() for fields in (past, {})]
+    after = Scrape(http)
+    count, total = (after(name) - before(name) for name in ("rhoplan_surprise_count", "rhoplan_surprise_sum"))
+    assert (count, total) == (1, pytest.approx(replies[0]["surprise"]))
+
+
 def test_a_large_body_is_answered_beside_plans(http):
     body = {"model": "moons", "inputs": [[0.123456789012, 0.123456789012]] * 10_000, "steps": 1}
     with ThreadPoolExecutor(1) as pool:

@@ -87,15 +87,17 @@ def test_a_task_passes_both_ways_as_it_does_over_http(socket, http):
         "history": [HANGING],
         "past_actions": [[0.25]],
         "predict": True,
+        "adapt": True,
         "candidates": 16,
         "seed": 1,
     }
+    task["adaptation"] = http.post("/plan", json={"observation": HANGING, **task}).json()["adaptation"]
     expected = http.post("/plan", json={"observation": HANGING, **task}).json()
     arrays = {"history": array([HANGING]), "parameters": {"k": array(0.5), "end": array([1.0, 0.5])}}
     socket.send(msgpack.packb({"state": HANGING, **task, **arrays}))
     reply = msgpack.unpackb(socket.recv())
     plain = expected.keys() - {"action", "actions", "timing", "compute"}
-    assert {"margins", "costs", "predicted_observations", "unfamiliar", "source"} < plain
+    assert {"margins", "costs", "predicted_observations", "unfamiliar", "source", "surprise", "adaptation"} < plain
     assert {name: reply[name] for name in plain} == {name: expected[name] for name in plain}
 
 

@@ -122,6 +122,8 @@ class Metrics:
                 self._infeasible.labels(model).inc()
             if reply.unfamiliar:
                 self._unfamiliar.labels(model).inc()
+            if reply.surprise is not None:
+                self._surprise.labels(model).observe(reply.surprise)
         if compute.field_evaluations or isinstance(reply, InferReply):
             self._forces.labels(model).inc(compute.field_evaluations)
             self._request_forces.labels(model).observe(compute.field_evaluations)

@@ -157,8 +157,16 @@ class Service:
 
 def _of_plan(reply: PlanReply, missed: bool) -> dict[str, Any]:
     """What is wrong with a plan is logged only when something is."""
-    always = {"preset": reply.settings.preset, "stopped": reply.stopped, "source": reply.source, "seed": reply.seed}
+    always: dict[str, Any] = {
+        "preset": reply.settings.preset,
+        "stopped": reply.stopped,
+        "source": reply.source,
+        "seed": reply.seed,
+    }
     broken = [name for name, margin in (reply.margins or {}).items() if margin is None or margin < 0]
     # A line of over 4 KB could mix with another worker's.
     wrong = {"missed": missed, "infeasible": broken[:8], "unfamiliar": reply.unfamiliar[:8]}
-    return always | {"blocks": reply.compute.blocks} | {name: value for name, value in wrong.items() if value}
+    always["blocks"] = reply.compute.blocks
+    if reply.surprise is not None:
+        always["surprise"] = round(reply.surprise, 2)
+    return always | {name: value for name, value in wrong.items() if value}

@@ -1,10 +1,15 @@
 // Calls to the server that sent this page.
 
 const KEY_ITEM = "rhoplan-api-key";
+const WORK_MS = 30_000;
+const STATUS_MS = 4000; // The list of models and the metrics wait behind no plan.
 
 export const baseUrl = new URL(".", location.href).href.replace(/\/$/, "");
 
 export class KeyNeeded extends Error {}
+
+/** No answer came, so the same request may work later. */
+export class Unreachable extends Error {}
 
 export const storedKey = () => sessionStorage.getItem(KEY_ITEM);
 
@@ -15,27 +20,40 @@ export function setKey(key) {
   sessionStorage.setItem(KEY_ITEM, String.fromCharCode(...new TextEncoder().encode(key.trim())));
 }
 
-async function send(path, options = {}) {
-  const headers = { ...options.headers };
-  if (hasKey()) headers.Authorization = `Bearer ${storedKey()}`;
-  const response = await fetch(path, { ...options, headers, cache: "no-store", signal: AbortSignal.timeout(30_000) });
-  if (response.ok) return response;
-  const { detail } = await response.json().catch(() => ({})); // A proxy's error page is not JSON.
-  throw new (response.status === 401 ? KeyNeeded : Error)(detail ?? `the server answered ${response.status}`);
+/** The text of the reply. With `fields`, it is a POST. */
+async function send(path, timeoutMs, fields) {
+  const headers = hasKey() ? { Authorization: `Bearer ${storedKey()}` } : {};
+  const options = { headers, cache: "no-store", signal: AbortSignal.timeout(timeoutMs) };
+  if (fields) {
+    Object.assign(options, { method: "POST", body: JSON.stringify(fields) });
+    headers["Content-Type"] = "application/json";
+  }
+  let response, text;
+  try {
+    response = await fetch(path, options);
+    text = await response.text();
+  } catch {
+    throw new Unreachable("The server does not answer.");
+  }
+  if (response.ok) return text;
+  // Anything but a problem document is a proxy's page, about a server that it cannot reach.
+  if (!response.headers.get("Content-Type")?.includes("json")) {
+    throw new Unreachable(`The server does not answer (status ${response.status}).`);
+  }
+  throw new (response.status === 401 ? KeyNeeded : Error)(JSON.parse(text).detail);
 }
 
-export const models = async () => (await (await send("models")).json()).models;
+export const listing = async () => JSON.parse(await send("models", STATUS_MS));
 
-export const diagnose = async (model) => (await send(`diagnose?${new URLSearchParams({ model })}`)).json();
+export const diagnose = async (model) => JSON.parse(await send(`diagnose?${new URLSearchParams({ model })}`, WORK_MS));
 
-export async function infer(request) {
-  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(request) };
-  return (await send("infer", options)).json();
-}
+export const infer = async (request) => JSON.parse(await send("infer", WORK_MS, request));
+
+export const plan = async (request) => JSON.parse(await send("plan", WORK_MS, request));
 
 /** Every sample of /metrics, as {name, labels, value}. */
 export async function metrics() {
-  const text = await (await send("metrics")).text();
+  const text = await send("metrics", STATUS_MS);
   const unescape = (value) => value.replace(/\\(.)/g, (_, letter) => (letter === "n" ? "\n" : letter));
   return text.split("\n").flatMap((line) => {
     const [, name, labels = "", value] = /^(\w+)(?:\{(.*)\})? (\S+)$/s.exec(line) ?? [];

@@ -1,6 +1,6 @@
 // Small SVG charts. Colours come from page.css, by class.
 
-import { compact, html, percent, sum, svg } from "./dom.js";
+import { clamp, compact, html, percent, sum, svg } from "./dom.js";
 
 const MARGIN = { left: 44, right: 14, top: 12, bottom: 36 };
 
@@ -31,7 +31,7 @@ export function logAxis(values) {
 
 export class Chart {
   /** `gutter` is room on the right for the names of levels, where points would cover them inside. */
-  constructor({ x, y, xTitle, label, width = 400, height = 250, gutter = 0 }) {
+  constructor({ x, y, xTitle, label, width = 400, height = 250, gutter = 0, yText = compact }) {
     Object.assign(this, { left: MARGIN.left, right: width - MARGIN.right - gutter, gutter });
     const bottom = height - MARGIN.bottom;
     this.x = (value) => this.left + x.share(value) * (this.right - this.left);
@@ -41,7 +41,7 @@ export class Chart {
       { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
       y.ticks.map((tick) => [
         this.#across(tick, "grid"),
-        svg("text", { x: this.left - 8, y: this.y(tick) + 4, "text-anchor": "end" }, compact(tick)),
+        svg("text", { x: this.left - 8, y: this.y(tick) + 4, "text-anchor": "end" }, yText(tick)),
       ]),
       x.ticks.map((tick) => svg("text", { x: this.x(tick), y: bottom + 16, "text-anchor": "middle" }, compact(tick))),
       svg("text", { x: (this.left + this.right) / 2, y: height - 3, "text-anchor": "middle" }, xTitle),
@@ -72,7 +72,9 @@ export class Chart {
 
   /** A ring around a point, named above it or `below`. */
   mark(x, y, name, below = false) {
-    const place = { x: this.x(x), y: this.y(y) + (below ? 21 : -12), "text-anchor": "middle" };
+    const room = 3.5 * name.length; // About half its width.
+    const middle = clamp(this.x(x), room, this.right + this.gutter + MARGIN.right - room);
+    const place = { x: middle, y: this.y(y) + (below ? 21 : -12), "text-anchor": "middle" };
     this.node.append(
       svg("circle", { class: "ring", cx: this.x(x), cy: this.y(y), r: 7 }),
       svg("text", { class: "halo strong", ...place }, name),
@@ -89,6 +91,21 @@ export function sparkline(values) {
     { class: "sparkline", viewBox: "0 0 100 30", preserveAspectRatio: "none", "aria-hidden": "true" },
     svg("polygon", { points: `0,30 ${points} ${x(Math.max(values.length - 1, 0))},30` }),
     svg("polyline", { class: "line accent", points }),
+  );
+}
+
+/** One quantity over a plan's decisions, with no axes. `level` is its goal, if it has one. */
+export function trace(values, level) {
+  const shown = [...values, level].filter(Number.isFinite);
+  const [least, most] = [Math.min(...shown), Math.max(...shown)];
+  const y = (value) => (most > least ? 28 - (26 * (value - least)) / (most - least) : 15);
+  const steps = values.length > 1 ? values : [...values, ...values];
+  const place = (value, index) => (Number.isFinite(value) ? [`${(100 * index) / (steps.length - 1)},${y(value)}`] : []);
+  return svg(
+    "svg",
+    { class: "sparkline", viewBox: "0 0 100 30", preserveAspectRatio: "none", "aria-hidden": "true" },
+    svg("polyline", { class: "line", points: steps.flatMap(place).join(" ") }),
+    Number.isFinite(level) && svg("line", { class: "level", x1: 0, x2: 100, y1: y(level), y2: y(level) }),
   );
 }
 

@@ -1,6 +1,8 @@
 // Elements and numbers. Strings only ever become text nodes or attribute values, never markup:
 // model, feature and label names are users' text.
 
+import { KeyNeeded, Unreachable } from "./api.js";
+
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node.addEventListener(name, value);
@@ -17,6 +19,29 @@ export const html = (tag, attributes = {}, ...children) => fill(document.createE
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+/** Give `node` these children by changing only what differs, which keeps its scrolling, focus and selection. */
+export function update(node, ...children) {
+  const wanted = [...html("div", {}, children).childNodes];
+  while (node.childNodes.length > wanted.length) node.lastChild.remove();
+  wanted.forEach((fresh, index) => {
+    const old = node.childNodes[index];
+    if (!old) node.append(fresh);
+    else if (old.nodeName !== fresh.nodeName) old.replaceWith(fresh);
+    else if (old instanceof Text) {
+      // Text that is being copied waits until the selection is let go.
+      const selected = !getSelection().isCollapsed && getSelection().containsNode(old, true);
+      if (old.data !== fresh.data && !selected) old.data = fresh.data;
+    } else {
+      for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of fresh.attributes) {
+        if (name === "style") old.style.cssText = value;
+        else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+      }
+      update(old, ...fresh.childNodes);
+    }
+  });
+}
+
 const formatter = (options) => {
   const format = new Intl.NumberFormat("en-US", options);
   return (value) => (Number.isFinite(value) ? format.format(value) : "–");
@@ -32,14 +57,55 @@ export const sum = (values) => values.reduce((total, value) => total + value, 0)
 
 export const note = (...text) => html("p", { class: "note" }, text);
 
-export const problem = (error) => html("p", { class: "problem", role: "alert" }, error.message);
+export const warning = (...text) => html("p", { class: "warning" }, text);
+
+/** Text in which `this` is code. */
+export const prose = (text) => text.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part));
+
+/** An error, with a button to try again. The page presses a `.retry` itself once the server answers. */
+export function problem(error, retry) {
+  const passing = error instanceof Unreachable || error instanceof KeyNeeded;
+  return html(
+    "div",
+    {},
+    html("p", { class: "problem", role: "alert" }, error.message),
+    retry && html("button", { type: "button", class: passing ? "retry" : "", click: retry }, "Try again"),
+  );
+}
+
+/** Arrow keys, as a step to the right and a step down. */
+export const onArrows = (move) => (event) => {
+  const step = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key];
+  if (!step) return;
+  event.preventDefault();
+  move(...step);
+};
+
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+/** `work`, never twice at once, so that dragging a control cannot fill the server's queue. The last call wins. */
+export function oneAtATime(node, work) {
+  let [stale, running] = [false, false];
+  return async () => {
+    stale = true;
+    if (running) return;
+    running = true;
+    node.setAttribute("aria-busy", true);
+    while (stale) {
+      stale = false;
+      await work();
+    }
+    running = false;
+    node.setAttribute("aria-busy", false);
+  };
+}
 
 export const figure = (title, ...children) => html("figure", {}, html("figcaption", {}, title), children);
 
-export const facts = (pairs) =>
+export const facts = (pairs, kind = "") =>
   html(
     "dl",
-    {},
+    { class: kind },
     pairs.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
   );
 
@@ -58,8 +124,7 @@ export function table(headings, rows) {
   return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, line("th", headings)), body));
 }
 
-/** A command to copy, with each word quoted for a POSIX shell where it needs it. */
-export function command(...words) {
-  const quote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  return html("code", { class: "command" }, words.map(quote).join(" "));
-}
+/** A word for a POSIX shell, quoted where it needs it. */
+export const shellWord = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+export const command = (...words) => html("code", { class: "command" }, words.map(shellWord).join(" "));

@@ -2,7 +2,7 @@
 
 import { infer } from "./api.js";
 import { Chart, linearAxis } from "./chart.js";
-import { figure, html, note, percent, problem, rounded, table, whole } from "./dom.js";
+import { clamp, figure, html, note, oneAtATime, percent, problem, rounded, table, whole } from "./dom.js";
 import { EFFORT_RAMP, Plane, decisionColour, effortColour, labelColour, rgb } from "./maps.js";
 
 const TOLERANCES = [3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001];
@@ -18,8 +18,7 @@ export async function flowPanel(model) {
 class FlowView {
   #renders = new Map(); // Replies for the present plane.
   #probe = [0.62, 0.38]; // Shares of the maps' width and height.
-  #stale = false;
-  #running = false;
+  #redraw;
 
   constructor(model) {
     this.model = model;
@@ -33,12 +32,15 @@ class FlowView {
       "div",
       { class: "summary" },
       html("label", { class: "headline", for: "tolerance" }, this.reading),
+      note("The error allowed in each step. Step doubling measures it, by taking a step whole and in halves."),
       this.dial,
       html("div", { class: "ends note" }, html("span", {}, "cheaper"), html("span", {}, "more exact")),
       model.input_size > 2 && this.#axisChoices(),
       this.numbers,
     );
     this.node = html("div", { class: "columns" }, summary, this.pictures);
+    const draw = () => this.#draw(TOLERANCES[this.dial.value]).catch((error) => this.#fail(error));
+    this.#redraw = oneAtATime(this.node, draw);
   }
 
   #axisChoices() {
@@ -54,20 +56,14 @@ class FlowView {
     return [html("div", { class: "ends" }, choices), note("Other features are held at the middle of their range.")];
   }
 
-  /** One request at a time, so that dragging the dial cannot fill the server's queue. */
-  async refresh() {
-    const tol = () => TOLERANCES[this.dial.value];
-    this.reading.textContent = `tol ${tol()}`;
-    this.#stale = true;
-    if (this.#running) return;
-    this.#running = true;
-    this.node.setAttribute("aria-busy", true);
-    while (this.#stale) {
-      this.#stale = false;
-      await this.#draw(tol()).catch((error) => this.pictures.replaceChildren(problem(error)));
-    }
-    this.#running = false;
-    this.node.setAttribute("aria-busy", false);
+  refresh() {
+    this.reading.textContent = `tol ${TOLERANCES[this.dial.value]}`;
+    return this.#redraw();
+  }
+
+  #fail(error) {
+    this.numbers.replaceChildren(); // They are another tolerance's.
+    this.pictures.replaceChildren(problem(error, () => this.refresh()));
   }
 
   async #draw(tol) {
@@ -86,15 +82,17 @@ class FlowView {
 
     const forces = adaptive.results.map((result) => result.field_evaluations);
     const [least, most] = [Math.min(...forces), Math.max(...forces)];
-    const pick = (place) => {
-      this.#probe = place;
+    const move = (next) => {
+      this.#probe = next(this.#probe).map((share) => clamp(share, 0, 1));
       this.refresh();
     };
-    const map = (name, colours) => plane.picture(name, colours, probe, pick);
-    const compared = { "Step doubling": adaptive, "Equal uniform grid": equal, "Trained grid": trained };
+    const map = (name, colours) => plane.picture(name, colours, probe, move);
+    const compared = { [`Doubling, tol ${tol}`]: adaptive, "Equal uniform grid": equal, "Trained grid": trained };
     const unfinished = adaptive.results.filter(({ status }) => status !== "ok").length;
     this.numbers.replaceChildren(...comparison(compared, reference));
     if (unfinished) this.numbers.append(note(`${whole(unfinished)} did not finish, and are grey.`));
+    const maps = () => [...this.pictures.querySelectorAll("canvas")];
+    const focused = maps().indexOf(document.activeElement);
     this.pictures.replaceChildren(
       figure("Decision", labelLegend(model), map("Decision map", adaptive.results.map(decisionColour))),
       figure(
@@ -107,6 +105,7 @@ class FlowView {
       ),
       figure("Step sizes at the ring", stepChart(model, traced.results[0])),
     );
+    maps()[focused]?.focus({ preventScroll: true });
   }
 }
 
@@ -163,6 +162,7 @@ function stepChart(model, { trace, label, status, accepted_steps: accepted, reje
   const outcome = status === "ok" ? `Label ${label}` : `Ended as ${status}`;
   return [
     chart.node,
-    note(`${outcome} after ${accepted} half steps and ${rejected} rejections. Click a map to move the ring.`),
+    note(`${outcome} after ${accepted} half steps and ${rejected} rejections.`),
+    note("Click a map, or use the arrow keys on it, to move the ring."),
   ];
 }

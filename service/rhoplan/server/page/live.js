@@ -1,73 +1,100 @@
-// What the server has spent and saved, from /metrics.
+// What the server has spent and saved, and how its robots are doing, from /metrics.
 
 import { baseUrl } from "./api.js";
 import { exitMix, sparkline } from "./chart.js";
-import { command, compact, html, note, percent, rounded, sum, table, whole } from "./dom.js";
+import { command, compact, html, note, percent, prose, ratio, rounded, sum, table, update, whole } from "./dom.js";
+import { SURPRISE } from "./words.js";
 
-const HISTORY = 30; // Readings in a sparkline.
+const HISTORY = 30; // Readings in a sparkline, and behind the median surprise.
+const COLUMNS = ["Plans", "Blocks a plan", "Of full's", "Missed", "Infeasible", "Unfamiliar", "Surprise"];
+const MEANINGS =
+  "Missed: late, or cut short by a deadline. Infeasible: no plan kept every constraint. " +
+  `Unfamiliar: the robot was outside the model's data. ${SURPRISE} This is its median over the last minute.`;
 
 // A plan cut by its deadline spent less without saving anything, and other presets do not try to save.
 const saves = ({ preset, stopped }) => stopped === "done" && (preset === "auto" || preset === "router");
 
-function totals(samples) {
-  const of = (name, wanted = () => true) =>
+/** A function that sums one metric of `samples`, over the series whose labels are `wanted`. */
+const summer =
+  (samples) =>
+  (name, wanted = () => true) =>
     sum(samples.filter((each) => each.name === `rhoplan_${name}` && wanted(each.labels)).map((each) => each.value));
-  return {
-    plans: of("request_blocks_count"),
-    blocks: of("blocks_total"),
-    spent: of("blocks_total", saves),
-    baseline: of("baseline_blocks_total", saves),
-    forces: of("field_evaluations_total"),
-    refused: of("requests_total", ({ status }) => status === "503"),
-    exits: (depths) =>
-      Object.fromEntries(depths.map((depth) => [depth, of("exits_total", (labels) => labels.depth === `${depth}`)])),
-  };
+
+/** As Prometheus finds it, from the rise of a histogram's buckets between two readings. */
+function medianSurprise(model, before, now) {
+  const buckets = (samples) =>
+    samples.filter(({ name, labels }) => name === "rhoplan_surprise_bucket" && labels.model === model);
+  const earlier = new Map(buckets(before).map(({ labels, value }) => [labels.le, value]));
+  const rises = buckets(now).map(({ labels, value }) => [Number(labels.le), value - (earlier.get(labels.le) ?? 0)]);
+  const half = rises.at(-1)?.[1] / 2;
+  if (!(half > 0)) return "–";
+  const index = rises.findIndex(([, count]) => count >= half);
+  const [[low, below], [high, count]] = [rises[index - 1] ?? [0, 0], rises[index]];
+  return Number.isFinite(high) ? ratio(low + ((high - low) * (half - below)) / (count - below)) : `over ${low}`;
 }
 
-const saved = ({ spent, baseline }) => percent(1 - spent / baseline);
-
 const tile = (id, name, value, detail, picture) =>
-  html("div", { id, class: "card tile" }, html("h3", {}, name), html("strong", {}, value), picture, note(detail));
+  html("div", { id, class: "card tile" }, html("h3", {}, prose(name)), html("strong", {}, value), picture, note(prose(detail)));
 
-function byModel(samples, models) {
+/** Every figure of a row is over the same plans: all of that model's. */
+function byModel(before, samples, models) {
   const rows = models.flatMap(({ name, kind, depths }) => {
-    const own = totals(samples.filter(({ labels }) => labels.model === name));
-    if (kind !== "world_model" || !own.plans) return [];
-    return [
-      [name, exitMix(own.exits(depths), depths.at(-1)), whole(own.plans), whole(own.blocks / own.plans), saved(own)],
+    const of = summer(samples.filter(({ labels }) => labels.model === name));
+    const plans = of("request_blocks_count");
+    if (kind !== "world_model" || !plans) return [];
+    const exits = depths.map((depth) => [depth, of("exits_total", (labels) => labels.depth === `${depth}`)]);
+    const row = [
+      name,
+      exitMix(Object.fromEntries(exits), depths.at(-1)),
+      whole(plans),
+      whole(of("blocks_total") / plans),
+      percent(of("blocks_total") / of("baseline_blocks_total")),
+      ...["deadline_misses_total", "infeasible_total", "unfamiliar_total"].map((metric) => whole(of(metric))),
+      medianSurprise(name, before, samples),
     ];
+    return [row];
   });
-  if (rows.length) return table(["Model", "Exit depths", "Plans", "Blocks a plan", "Saved"], rows);
+  if (rows.length) return [table(["Model", "Exit depths", ...COLUMNS], rows), note(MEANINGS)];
   const simulated = models.find((model) => model.env);
   return note("No plans yet. ", simulated && ["Try ", command("rhoplan", "drive", simulated.name, "--url", baseUrl)]);
 }
 
 export class Live {
-  #last = null;
-  #rates = [];
+  #readings = [];
 
   constructor(panel) {
     this.panel = panel;
   }
 
+  /** The server did not answer, so there is no present rate. It may also come back with its counters at 0. */
+  interrupt() {
+    this.#readings = [];
+    const rate = this.panel.querySelector("#plans strong");
+    if (rate) rate.textContent = "–";
+  }
+
   show(samples, models) {
-    const now = { ...totals(samples), time: performance.now() / 1000 };
-    if (this.#last) {
-      // A restart, or another replica behind the same address, takes counters backwards.
-      const rate = (name) => Math.max(now[name] - this.#last[name], 0) / (now.time - this.#last.time);
-      this.#rates = [...this.#rates, { plans: rate("plans"), forces: rate("forces") }].slice(-HISTORY);
-    }
-    this.#last = now;
-    const trend = (name) => sparkline(this.#rates.map((rates) => rates[name]));
-    const savings = now.baseline
-      ? `${compact(now.spent)} spent by auto and router; full would spend ${compact(now.baseline)}`
-      : "Counts finished auto and router plans, against full";
-    const plans = `${whole(now.plans)} in all; ${whole(now.refused)} requests refused as overload`;
-    this.panel.replaceChildren(
-      tile("saved", "Blocks saved", saved(now), savings),
-      tile("plans", "Plans a second", rounded(this.#rates.at(-1)?.plans), plans, trend("plans")),
-      tile("forces", "Field evaluations", compact(now.forces), "Includes the maps on this page", trend("forces")),
-      html("div", { id: "by-model", class: "card" }, byModel(samples, models)),
+    const of = summer(samples);
+    const now = { plans: of("request_blocks_count"), forces: of("field_evaluations_total"), time: performance.now() };
+    // A restart, or another replica behind the same address, takes counters backwards.
+    if (now.plans < this.#readings.at(-1)?.plans) this.#readings = [];
+    const readings = (this.#readings = [...this.#readings, { ...now, samples }].slice(-HISTORY));
+    const rate = (name, from, to) => (1000 * Math.max(to[name] - from[name], 0)) / (to.time - from.time);
+    const rates = (name) => readings.slice(1).map((reading, index) => rate(name, readings[index], reading));
+
+    const [spent, baseline] = [of("blocks_total", saves), of("baseline_blocks_total", saves)];
+    const savings = baseline
+      ? `They ran ${compact(spent)} blocks of the model, where \`full\` would have run ${compact(baseline)}`
+      : "Against `full`, over the plans that they finished";
+    const refused = of("requests_total", ({ status }) => status === "503");
+    const plans = `${whole(now.plans)} in all; ${whole(refused)} requests refused as overload`;
+    const forces = "Evaluations of a flow network's force, or of a model's derivative";
+    update(
+      this.panel,
+      tile("plans", "Plans a second", rounded(rates("plans").at(-1)), plans, sparkline(rates("plans"))),
+      tile("saved", "Compute saved by `auto` and `router`", percent(1 - spent / baseline), savings),
+      tile("forces", "Field evaluations", compact(now.forces), forces, sparkline(rates("forces"))),
+      html("div", { id: "by-model", class: "card" }, byModel(readings[0].samples, samples, models)),
     );
   }
 }

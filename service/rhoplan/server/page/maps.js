@@ -1,8 +1,9 @@
 // A plane through a flow network's inputs, and its pictures.
 
-import { html, rounded } from "./dom.js";
+import { html, onArrows, rounded } from "./dom.js";
 
 const MAX_SIDE = 72;
+const KEY_STEP = 0.04; // Of a map's side.
 const MAX_NUMBERS = 150_000; // In one request, which keeps a wide model's body under the server's limit.
 
 const GREY = [140, 140, 140];
@@ -62,10 +63,12 @@ export class Plane {
     return low.map((least, feature) => least + share(feature) * (high[feature] - least));
   }
 
-  /** `colours` has one for each of `inputs`. `pick` is told where a click fell. */
-  picture(name, colours, [right, down], pick) {
-    const click = ({ offsetX, offsetY }) => pick([offsetX / canvas.clientWidth, offsetY / canvas.clientHeight]);
-    const canvas = html("canvas", { width: this.side, height: this.side, role: "img", "aria-label": name, click });
+  /** `colours` has one for each of `inputs`. `move` is given a function from the ring's place to its next. */
+  picture(name, colours, [right, down], move) {
+    const click = ({ offsetX, offsetY }) => move(() => [offsetX / canvas.clientWidth, offsetY / canvas.clientHeight]);
+    const keydown = onArrows((across, along) => move(([x, y]) => [x + KEY_STEP * across, y + KEY_STEP * along]));
+    const size = { width: this.side, height: this.side };
+    const canvas = html("canvas", { ...size, role: "img", "aria-label": name, tabindex: 0, click, keydown });
     const pixels = Uint8ClampedArray.from(colours.flatMap((colour) => [...colour, 255]));
     canvas.getContext("2d").putImageData(new ImageData(pixels, this.side), 0, 0);
     const ring = html("i", { class: "probe", style: { left: `${100 * right}%`, top: `${100 * down}%` } });

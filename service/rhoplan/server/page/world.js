@@ -1,47 +1,44 @@
-// One world model: what depth buys (ρ), and what each planner earned for its compute.
+// One world model: what depth buys (ρ), and what each planner kept for its compute.
 
 import { diagnose } from "./api.js";
 import { Chart, exitMix, linearAxis, logAxis, tickAxis } from "./chart.js";
-import { facts, figure, html, note, percent, ratio, rounded, table, whole } from "./dom.js";
+import { facts, figure, html, note, percent, prose, ratio, rounded, table, warning, whole } from "./dom.js";
+import { BLOCK, KEPT, PRESETS, REGIME, REGIMES, RHO, plannerLabel } from "./words.js";
 
-const REGIMES = {
-  intrinsic: "Depth helps even after single-step training.",
-  created: "Depth helps only after multi-step training.",
-  inversion: "After multi-step training, the shallowest exit rolls out best.",
-  flat: "Depth makes little difference to rollout error.",
-  boundary: "After single-step training, depth helps too little to call.",
-};
-const STRATEGIES = { fixed: "fixed depth", routed: "routed", cascade: "cascade" };
-const COLUMNS = ["Exit depths", "Blocks a plan", "Saved", "Return", "Kept", "At least", "Trials", "ms a plan"];
+const STRATEGIES = { fixed: "fixed depth", routed: "routed", cascade: "cascade", corrected: "corrected" };
+const COLUMNS = ["Kept", "At least", "Trials", "Blocks a plan", "ms a plan", "Exit depths"];
+const PRIOR = "prior alone"; // The label of `policy` in a calibration.
 
 const strategy = ({ depth }) => (typeof depth === "number" ? "fixed" : depth);
 
 export async function worldPanel(model) {
   const found = await diagnose(model.name);
   const { calibration } = found;
-  const presets = calibration && presetRows(calibration, model);
+  const presets = presetRows(calibration, model);
   return [
+    html("h3", { class: "title" }, "How much of the model does a plan need?"),
+    note(BLOCK),
     html(
       "div",
       { class: "columns" },
       summary(model, found),
-      figure("Rollout error at each exit, over the deepest exit's", depthCurve(model, found)),
-      figure("Return against compute", calibration ? returnChart(calibration, presets) : note("Not calibrated.")),
+      figure("Prediction error at each depth, over the deepest's", depthCurve(model, found)),
+      figure("Result against compute", keptChart(calibration, presets)),
     ),
-    html(
-      "p",
-      { class: "advice" },
-      found.advice.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part)),
-    ),
-    ...(calibration ? calibrationTables(calibration, presets, model) : []),
+    html("p", { class: "advice" }, prose(found.advice)),
+    calibration?.outdated && warning("These figures were measured with an older search. Calibrate the model again."),
+    calibration && calibrationTables(calibration, presets, model),
+    facts(model.presets.map((name) => [html("code", {}, name), prose(PRESETS[name])]), "words"),
   ];
 }
 
 function summary(model, found) {
-  const interval = found.rho_ci
-    ? `95% interval ${found.rho_ci.map(ratio).join(" to ")}`
-    : "Too few episodes for an interval";
-  const twins = `${found.seeds} seed${found.seeds === 1 ? "" : "s"}${found.provisional ? ", provisional" : ""}`;
+  const interval = found.rho_ci && ` Its 95% interval is ${found.rho_ci.map(ratio).join(" to ")}.`;
+  const seeds = `${found.seeds}${found.provisional ? ", so provisional" : ""}`;
+  const trained = [
+    ["ρ if trained on 1 step, on 4", `${ratio(found.rho_k1)}, ${ratio(found.rho_k4)}`],
+    ["Training seeds", seeds],
+  ];
   return html(
     "div",
     { class: "summary" },
@@ -51,11 +48,10 @@ function summary(model, found) {
       html("strong", {}, `ρ ${ratio(found.rho)}`),
       html("span", { class: `badge ${found.regime}` }, found.regime),
     ),
-    note(`${interval}. `, REGIMES[found.regime] ?? `No regime: ${found.reason}.`),
+    note(RHO, interval),
+    note(REGIME, " ", REGIMES[found.regime] ?? `There is none here: ${found.reason}.`),
     facts([
-      ["ρ at K=1, K=4", `${ratio(found.rho_k1)}, ${ratio(found.rho_k4)}`],
-      ["Twins", twins],
-      ["Observation, action", `${model.observation_size}, ${model.action_low.length} numbers`],
+      ...(found.seeds ? trained : []),
       ["Decisions", model.period_s ? `${rounded(1 / model.period_s)} a second` : "–"],
       ["Version", html("code", {}, found.version)],
     ]),
@@ -63,12 +59,14 @@ function summary(model, found) {
 }
 
 function depthCurve({ depths }, found) {
-  const points = depths.map((depth) => [depth, found.curve[depth]]).filter(([, value]) => value !== null);
+  const points = depths.map((depth) => [depth, found.curve[depth]]).filter(([, value]) => Number.isFinite(value));
+  if (depths.length < 2) return note("This model has one depth.");
+  if (!points.length) return note("Not measured.");
   const chart = new Chart({
     x: tickAxis(depths),
     // A fixed least range keeps a flat curve looking flat.
     y: linearAxis([0.9, 1.25, ...points.map(([, value]) => value)]),
-    xTitle: `exit depth, in blocks (${found.horizon}-step rollouts)`,
+    xTitle: `depth (predicting ${found.horizon} decisions ahead)`,
     label: "Relative rollout error against exit depth",
   });
   chart.level(1, "no gain from depth", true);
@@ -77,69 +75,84 @@ function depthCurve({ depths }, found) {
   return chart.node;
 }
 
-/** The row of the calibration table behind each preset, and its check on fresh seeds where there is one. */
-function presetRows({ rows, auto, router }, { depths }) {
+/** For each preset that was measured: `tried`, its row of the table, and `row`, its check on fresh seeds if any. */
+function presetRows(calibration, { depths, presets }) {
+  if (!calibration) return [];
+  const { rows, auto, router } = calibration;
   const rowOf = (wanted) =>
     rows.find(({ planner }) => planner && Object.keys(wanted).every((name) => planner[name] === wanted[name]));
   return [
-    { name: "full", row: rowOf({ depth: depths.at(-1), candidates: 128, iterations: 3 }) },
-    { name: "router", row: rowOf(router.planner), check: router.check },
-    { name: "auto", row: rowOf(auto.planner), check: auto.check },
-  ].filter(({ row }) => row);
+    { name: "full", tried: rowOf({ depth: depths.at(-1), candidates: 128, iterations: 3 }) },
+    { name: "router", tried: router && rowOf(router.planner), check: router?.check },
+    { name: "auto", tried: rowOf(auto.planner), check: auto.check },
+    { name: "policy", tried: rows.find(({ label }) => label === PRIOR) },
+  ]
+    .filter(({ name, tried }) => tried && presets.includes(name))
+    .map((preset) => ({ ...preset, row: preset.check ?? preset.tried }));
 }
 
-function returnChart({ rows, mode }, presets) {
-  const planners = rows.filter((row) => row.planner);
-  const controls = rows.filter((row) => !row.planner);
+/** Returns from different seeds cannot be compared, so this plots `kept`, from the very rows of the table below. */
+function keptChart(calibration, presets) {
+  if (!calibration) return note("Not calibrated.");
+  if (calibration.controls === false) return note("No planner was shown to beat random actions.");
+  const others = calibration.rows.filter((row) => !presets.some(({ tried }) => tried === row));
+  const measured = [...new Set([...others, ...presets.map(({ row }) => row)])].filter((row) => row.kept !== null);
+  const planners = measured.filter((row) => row.planner);
+  if (!planners.length) return note("Not measured.");
   const chart = new Chart({
     x: logAxis(planners.map((row) => row.blocks)),
-    y: linearAxis(rows.map((row) => row.mean_return)),
-    xTitle: mode === "offline" ? "blocks a plan (offline: the model's own estimate of return)" : "blocks a plan",
-    label: "Mean return against blocks a plan",
+    y: linearAxis([1.05, ...measured.map((row) => row.kept)]),
+    xTitle: calibration.mode === "offline" ? "blocks a plan (judged by the model, not on a robot)" : "blocks a plan",
+    label: "Share of full's gain that is kept, against blocks a plan",
     width: 480,
-    gutter: 70,
+    gutter: 80,
+    yText: percent,
   });
-  for (const row of controls) chart.level(row.mean_return, row.label);
+  for (const row of measured.filter((row) => !row.planner)) {
+    chart.level(row.kept, row.label === PRIOR ? "policy" : row.label);
+  }
   for (const row of planners) {
-    const tip = `${row.label}: return ${rounded(row.mean_return)} over ${row.trials} trials, ${whole(row.blocks)} blocks`;
-    chart.dot(row.blocks, row.mean_return, strategy(row.planner), tip);
+    const tip = `${row.label}: kept ${percent(row.kept)} over ${row.trials} trials, ${whole(row.blocks)} blocks`;
+    chart.dot(row.blocks, row.kept, strategy(row.planner), tip);
   }
   for (const row of new Set(presets.map((preset) => preset.row))) {
     const names = presets.filter((preset) => preset.row === row).map((preset) => preset.name);
-    chart.mark(row.blocks, row.mean_return, names.join(", "), names[0] === "router");
+    if (planners.includes(row)) chart.mark(row.blocks, row.kept, names.join(", "), names[0] === "router");
   }
   const kinds = new Set(planners.map((row) => strategy(row.planner)));
   const keys = [...kinds].sort().map((kind) => html("span", { class: `key ${kind}` }, STRATEGIES[kind]));
   return [html("div", { class: "legend" }, keys), chart.node];
 }
 
-function calibrationTables({ rows, notes }, presets, { depths }) {
-  const fullBlocks = presets.find(({ name }) => name === "full")?.row.blocks;
+function calibrationTables({ rows, notes, controls }, presets, { depths }) {
+  const share = (value) => percent(controls === false ? null : value); // There is no gain to keep a share of.
   const cells = (row) => [
-    exitMix(row.exit_shares, depths.at(-1)),
-    whole(row.blocks),
-    percent(row.planner && 1 - row.blocks / fullBlocks),
-    rounded(row.mean_return),
-    percent(row.kept),
-    percent(row.kept_at_least),
+    share(row.kept),
+    share(row.kept_at_least),
     whole(row.trials),
+    whole(row.blocks),
     rounded(row.plan_ms),
+    exitMix(row.exit_shares, depths.at(-1)),
   ];
   const chosen = presets.map(({ name, row, check }) => [
-    [html("b", { class: "preset" }, name), row.label, check && html("span", { class: "note" }, " on fresh seeds")],
-    ...cells(check ?? row),
+    html("code", { class: "preset" }, name),
+    [row.planner ? plannerLabel(row.planner) : "no search", check && html("span", { class: "note" }, " (fresh seeds)")],
+    ...cells(row),
   ]);
-  const plain = (row) => [row.label, ...cells(row)];
-  const controls = rows.filter((row) => !row.planner).sort((a, b) => b.mean_return - a.mean_return);
+  const tried = rows.toSorted((a, b) => b.blocks - a.blocks);
   return [
-    table(["Presets and controls", ...COLUMNS], [...chosen, ...controls.map(plain)]),
+    table(["Preset", "Planner", ...COLUMNS], chosen),
+    note(prose(KEPT)),
     html(
       "details",
       {},
-      html("summary", {}, `All ${rows.length} rows of the calibration`),
-      note("Kept is the share of full's gain over a random policy, on the same seeds. At least is its lower bound."),
-      table(["Planner", ...COLUMNS], rows.toSorted((a, b) => b.blocks - a.blocks).map(plain)),
-      notes.map((text) => note(text)),
+      html("summary", {}, `All ${rows.length} rows that calibration tried`),
+      note("Returns compare only between rows with as many trials, since those share their seeds."),
+      table(
+        ["Planner", "Return", ...COLUMNS],
+        tried.map((row) => [row.label, rounded(row.mean_return), ...cells(row)]),
+      ),
+      notes.map((text) => note(prose(text))),
     ),
   ];
 }

@@ -1,0 +1,78 @@
+// A reply of /plan: whether to trust it, its predicted path, and its figures.
+
+import { trace } from "./chart.js";
+import { facts, html, note, percent, prose, ratio, rounded, warning, whole } from "./dom.js";
+import { columnsOf } from "./task.js";
+import { plannerLabel } from "./words.js";
+
+const CHARGES = {
+  _smoothing: "changing the action",
+  _caution: "leaving the data",
+  _anchor: "leaving the policy",
+};
+
+const actionName = ({ action_names: names }, index) => names?.[index] ?? `action[${index}]`;
+
+export function cautions(reply) {
+  const broken = Object.entries(reply.margins ?? {}).filter(([, margin]) => margin === null || margin < 0);
+  return [
+    reply.feasible === false &&
+      warning(`No plan was found that keeps ${broken.map(([name]) => name).join(", ")}. This one breaks it least.`),
+    reply.unfamiliar.length > 0 &&
+      warning(`The model has seen nothing like this ${reply.unfamiliar.join(", ")}, so do not trust its prediction.`),
+    reply.source === "search" && reply.predicted_return === null && warning("This plan's score is not finite."),
+  ];
+}
+
+/** A small chart for each column and each action. Columns with a goal come first. */
+export function paths(model, now, goal, { predicted_observations: predicted, actions }) {
+  const chart = (kind, name, values, level) =>
+    html(
+      "div",
+      { class: `path ${kind}` },
+      html("b", { title: name }, name),
+      html("span", { class: "note" }, `${rounded(values[0])} → ${rounded(values.at(-1))}`),
+      trace(values, level),
+    );
+  const columns = predicted ? columnsOf(model).map(({ name }, index) => ({ name, index })) : [];
+  return [
+    columns
+      .toSorted((a, b) => (goal[a.index] === null) - (goal[b.index] === null))
+      .map(({ name, index }) => chart("accent", name, [now[index], ...predicted.map((row) => row[index])], goal[index])),
+    actions[0].map((_, index) =>
+      chart(
+        "fixed",
+        actionName(model, index),
+        actions.map((row) => row[index]),
+      ),
+    ),
+  ];
+}
+
+export function figures(model, reply) {
+  const { settings, compute, timing } = reply;
+  const group = (title, pairs, ...more) =>
+    html("div", { "data-group": title }, html("h3", {}, title), pairs.length ? facts(pairs) : note("None."), more);
+  const margin = (value) => html("span", { class: value === null || value < 0 ? "problem" : "" }, rounded(value));
+  const costs = Object.entries(reply.costs ?? {}).map(([name, total]) => [
+    Object.hasOwn(CHARGES, name) ? CHARGES[name] : name,
+    rounded(total),
+  ]);
+  const margins = Object.entries(reply.margins ?? {}).map(([name, value]) => [name, margin(value)]);
+  const work = [
+    ["Time", `${rounded(timing.compute_ms)} ms`],
+    ["Blocks", `${whole(compute.blocks)}, ${percent(compute.blocks / compute.baseline_blocks)} of full's`],
+    ...(compute.field_evaluations ? [["Field evaluations", whole(compute.field_evaluations)]] : []),
+    ...(Number.isFinite(reply.surprise) ? [["Surprise", ratio(reply.surprise)]] : []),
+  ];
+  const measured = settings.calibrated ? "Calibration measured it on this task." : "Not measured on this task.";
+  return [
+    group(
+      "Action to take now",
+      reply.action.map((value, index) => [actionName(model, index), rounded(value)]),
+    ),
+    group("Margins", margins, margins.length > 0 && note("The least room that the model predicts. Negative is broken.")),
+    group("Costs", [...costs, ["Score (higher is better)", rounded(reply.predicted_return)]]),
+    group("Compute", work, note(prose(settings.depth ? `${plannerLabel(settings)}. ${measured}` : "No search."))),
+  ];
+}

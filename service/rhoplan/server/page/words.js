@@ -1,0 +1,45 @@
+// What the page's terms mean. Backticks mark code.
+
+export const BLOCK =
+  "A block is one layer of the model, run for one step of one candidate plan. It is the unit of compute here. " +
+  "A step can stop early, and its depth is the number of blocks that it ran.";
+
+export const RHO =
+  "ρ (rho) is the shallowest depth's prediction error over the deepest's. Near 1, the extra blocks buy nothing.";
+
+export const REGIME = "The regime says when depth helps, from training the model in two ways.";
+
+export const REGIMES = {
+  intrinsic: "Here it helps even after training on single steps.",
+  created: "Here it helps only after training on several steps.",
+  inversion: "Here, after training on several steps, the shallowest depth predicts best.",
+  flat: "Here it makes little difference either way.",
+  boundary: "Here, after training on single steps, it helps too little to call.",
+};
+
+export const KEPT =
+  "Kept is the share of `full`'s gain over random actions that a planner keeps, with both on the same seeds. " +
+  "At least is its lower confidence bound.";
+
+export const SURPRISE =
+  "Surprise is the model's error on a robot's last step, over its usual error: about 1 if the robot has not changed.";
+
+export const PRESETS = {
+  auto:
+    "The cheapest search that was measured to do 95% as well as `full`, or the best within a time budget. " +
+    "Where none was measured, it is `full`.",
+  router: "`full`'s search, in which a small network chooses the depth of each step.",
+  full: "The deepest model, with 128 candidate plans refined 3 times. Savings are counted against it.",
+  paper: "The planner of the paper that the method comes from, for comparison: 256 candidates, twice.",
+  policy: "No search: the action of the model's own policy, which a search must beat to be worth its time.",
+};
+
+/** A planner, or a reply's settings, in a few words. */
+export function plannerLabel({ depth, threshold, cascade_depth, corrected_depth, candidates, iterations }) {
+  const mixed = {
+    routed: `routed at ${threshold}`,
+    cascade: `cascade from depth ${cascade_depth}`,
+    corrected: `depth ${corrected_depth}, corrected`,
+  };
+  return `${mixed[depth] ?? `depth ${depth}`}, ${candidates} plans × ${iterations}`;
+}
