@@ -20,7 +20,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -169,21 +168,25 @@ class _Files:
         return "".join(_joined(observation[name]) for name in self._sizes)
 
     def _append(self, path: Path, text: str) -> None:
-        new = text.startswith(self._head)
-        if new:
-            self._folder.mkdir(parents=True, exist_ok=True)
+        if not text.startswith(self._head):
+            _write(path, "r+b", text)  # Not "ab": a file that was moved away must not come back without its head.
+            return
+        # Under a name that readers skip until the head is whole: one torn file would spoil a folder.
+        hidden = path.with_name(f".{path.name}")
+        self._folder.mkdir(parents=True, exist_ok=True)
         try:
-            # A file that was moved away must not come back without its head.
-            with path.open("xb" if new else "r+b") as file:
-                file.seek(0, os.SEEK_END)
-                file.write(text.encode())
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError:
-            with suppress(OSError):
-                if path.stat().st_size <= len(self._head.encode()):
-                    path.unlink()
-            raise
+            _write(hidden, "xb", text)
+            hidden.rename(path)
+        finally:
+            hidden.unlink(missing_ok=True)
+
+
+def _write(path: Path, mode: str, text: str) -> None:
+    with path.open(mode) as file:
+        file.seek(0, os.SEEK_END)
+        file.write(text.encode())
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _head(info: ModelInfo, observation: Mapping[str, list[int]], action_size: int) -> str:

@@ -73,13 +73,16 @@ def test_rows_that_do_not_follow_each_other_are_not_joined(tmp_path):
 
 def test_rows_reach_the_disk_unasked_and_a_hung_disk_does_not_hold_up_control(tmp_path, monkeypatch):
     hung, released = threading.Event(), threading.Event()
-    monkeypatch.setattr(os, "fsync", lambda _: hung.set() or released.wait(60))
     with scripted(*[searched(1)] * 9)[0].controller(record=tmp_path) as controller:
-        for step in range(9):
+        controller.act(seen(0))
+        controller.act(seen(1))
+        until(lambda: list(tmp_path.glob("[!.]*.csv")))
+        monkeypatch.setattr(os, "fsync", lambda _: hung.set() or released.wait(60))
+        controller.act(seen(2))
+        until(hung.is_set)
+        for step in range(3, 9):
             controller.act(seen(step))
-            if step == 1:
-                until(hung.is_set)
-        assert len(read(tmp_path).decisions[0]) == 1
+        assert len(read(tmp_path).decisions[0]) == 2
         released.set()
     assert len(read(tmp_path).decisions[0]) == 8
 
