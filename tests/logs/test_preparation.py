@@ -86,7 +86,7 @@ def test_a_sensor_that_drops_out_is_not_invented(read):
     table["y"] = np.where((np.arange(30) < 10) | (np.arange(30) >= 20), 1.0, np.nan)
     corpus = read(table, observation=["x", "y"])
     assert [len(episode) for episode in corpus.samples] == [9, 9]
-    assert "row 12, column 'time': rows are left out" in corpus.warnings[1]
+    assert "row 12, column 'time': rows are left out" in corpus.warnings[0]
 
 
 def test_an_angle_is_interpolated_the_short_way_round(read):

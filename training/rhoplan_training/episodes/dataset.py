@@ -30,7 +30,8 @@ class Dataset:
         return all(episode.rewards is not None for episode in self.train)
 
     def digest(self) -> str:
-        digest = hashlib.sha256(self.interface.model_dump_json().encode())
+        # Names do not change what is learned, and a run that began without them can go on.
+        digest = hashlib.sha256(self.interface.model_dump_json(exclude={"action_names"}).encode())
         for episode in [*self.train, *self.heldout]:
             for values in (episode.observations, episode.actions, episode.rewards):
                 digest.update(b"" if values is None else np.ascontiguousarray(values).tobytes())

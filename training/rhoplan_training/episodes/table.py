@@ -11,12 +11,23 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rhoplan.errors import RhoplanError, quote
-from rhoplan_training.episodes.table_text import find_layout, name_key, read_batches
+from rhoplan_training.episodes.table_text import EMPTY, find_layout, name_key, read_batches
 
 _MAX_LISTED = 60
-_EMPTY = ["", "nan", "-nan", "na"]  # As pandas, numpy, C and R write a missing number.
 _GROUPED = r"^\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*$"
 _UNNAMED = re.compile(r"|#|Unnamed: \d+|__index_level_\d+__")  # Row numbers that pandas or a person added.
+_BAG = "Export its topics as CSV, for example with PlotJuggler"
+# By their first bytes: files that people have in place of a table, and what to do with each.
+_NOT_TABLES = {
+    b"version https://git-lfs": "a Git LFS pointer, and not the data: run `git lfs pull`",
+    b"#ROSBAG": f"a ROS bag, which is not read. {_BAG}",
+    b"\x89MCAP": f"an MCAP file, such as a ROS 2 bag, which is not read. {_BAG}",
+    b"SQLite format 3": f"an SQLite database, such as a ROS 2 bag, which is not read. {_BAG}",
+    b"ULog\x01": "a PX4 ULog, which is not read. Export it as CSV, for example with ulog2csv",
+    b"MATLAB ": "a MAT-file, which is not read. Save it as CSV, for example with writetable",
+    b"TDSm": "a TDMS file, which is not read. Export it as CSV",
+    b"\x1f\x8b": "compressed with gzip: unpack it first",
+}
 
 
 class BadCell(RhoplanError):
@@ -31,6 +42,8 @@ class Table(ABC):
             raise RhoplanError(f"{path} has a header but no rows")
         self.path, self._names, self._rows = path, list(names), rows
         self.columns = [name for name in names if not _UNNAMED.fullmatch(name)]
+        self.warnings: list[str] = []
+        self._units: dict[str, str] = {}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -40,6 +53,8 @@ class Table(ABC):
         found = [column for column in self.columns if column == name] or self.like(name)
         if len(found) > 1:
             raise RhoplanError(f"{self.path} has {len(found)} columns named like {quote(name)}: rename one")
+        if not found and not name.isascii() and any("\ufffd" in column for column in self.columns):
+            raise RhoplanError(f"{self.path} is not UTF-8, so {quote(name)} cannot be found in it. Save it as UTF-8")
         if not found:
             raise RhoplanError(f"{self.path} has no column {quote(name)}. It has: {listing(self.columns)}")
         return found[0]
@@ -50,6 +65,13 @@ class Table(ABC):
     def numbers(self, name: str) -> NDArray[np.float64]:
         """NaN stands for an empty cell. Every other value is finite."""
         return self._parsed(self._names.index(self.find(name))).checked(self, name)
+
+    def is_numeric(self, name: str) -> bool:
+        return self._parsed(self._names.index(self.find(name))).fault is None
+
+    def unit(self, name: str) -> str:
+        """As a row under the header gives it, or ""."""
+        return self._units.get(self.find(name), "")
 
     def text(self, name: str) -> list[str]:
         """Each cell without the spaces around it; "" for an empty one."""
@@ -75,14 +97,18 @@ class Table(ABC):
 
 def read_table(path: Path, expected: Sequence[str] = ()) -> Table:
     """`expected` are names of columns that help to find the header. They need not all exist."""
-    return _Parquet(path) if first_bytes(path).startswith(b"PAR1") else _Delimited(path, expected)
+    start = first_bytes(path)
+    if start.startswith(b"PK\x03\x04"):
+        raise RhoplanError(f"{path} is a workbook or a zip archive: save it as CSV in UTF-8, or unpack it")
+    return _Parquet(path, expected) if start.startswith(b"PAR1") else _Delimited(path, expected)
 
 
 def first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         start = file.read(64)
-    if start.startswith(b"version https://git-lfs"):
-        raise RhoplanError(f"{path} is a Git LFS pointer, and not the data: run `git lfs pull`")
+    for mark, kind in _NOT_TABLES.items():
+        if start.startswith(mark):
+            raise RhoplanError(f"{path} is {kind}")
     return start
 
 
@@ -111,10 +137,11 @@ class _Numbers:
         if values.has_nulls():  # Each attempt costs more than the one before, and most files need only one.
             cells = cells.str.strip_chars()
             spelled = cells.str.to_lowercase().str.replace_many([",", "−"], [".", "-"])
-            words = dict.fromkeys(_EMPTY, "NaN") | {"true": "1", "false": "0"}
+            words = dict.fromkeys(EMPTY, "NaN") | {"true": "1", "false": "0"}
             values = spelled.replace(words).cast(pl.Float64, strict=False)
         for index in (values.is_null() | values.is_infinite()).arg_true().head(1):
-            self.fault = start + index, f"{quote(cells[index])} is not a finite number"
+            cause = "is not UTF-8. Save the file as UTF-8" if "\ufffd" in cells[index] else "is not a finite number"
+            self.fault = start + index, f"{quote(cells[index])} {cause}"
             return
         self.parts.append(values.to_numpy())
         for mark in {"."} - self.decimal if plain else {".", ","} - self.decimal:
@@ -161,6 +188,12 @@ class _Delimited(Table):
         for numbers in self._numbers:
             numbers.settle(decimal)
         super().__init__(path, self._layout.names, np.concatenate(rows))
+        self._units = dict(zip(self._layout.names, self._layout.units, strict=False))
+        left_out = self._layout.names[len(self._layout.names) - self._layout.optional :]
+        if not all(re.search("comment|note|remark", name.lower()) for name in left_out):
+            self.warnings.append(
+                f"{path}: the rows are shorter than the header, and taken to lack {listing(left_out)}."
+            )
 
     def _parsed(self, position: int) -> _Numbers:
         return self._numbers[position]
@@ -171,13 +204,17 @@ class _Delimited(Table):
 
 
 class _Parquet(Table):
-    """A column of lists becomes one column for each position: `state[0]`, `state[1]` and so on."""
+    """A column of lists becomes one column for each position: `state[0]`, `state[1]` and so on.
 
-    def __init__(self, path: Path) -> None:
+    Lists of lists are flattened, row by row, but only in the `expected` columns: others may be depth pictures.
+    """
+
+    def __init__(self, path: Path, expected: Sequence[str]) -> None:
         try:
             # Pictures and other nested values are left unread: they can be most of the file.
             schema = pl.scan_parquet(path, glob=False).collect_schema()
-            flat = [name for name, kind in schema.items() if _is_flat(kind)]
+            wanted = {name_key(name.partition("[")[0]) for name in expected}
+            flat = [name for name, kind in schema.items() if _is_flat(kind, name_key(name) in wanted)]
             frame = pl.read_parquet(path, columns=flat, glob=False)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise RhoplanError(f"{path} is a damaged Parquet file: {error}") from error
@@ -201,15 +238,22 @@ class _Parquet(Table):
         return cells.fill_null("").str.strip_chars()
 
 
-def _is_flat(kind: pl.DataType) -> bool:
-    if isinstance(kind, pl.List | pl.Array):
-        return kind.inner.is_numeric() or kind.inner == pl.Boolean
-    return not kind.is_nested() and kind != pl.Binary
+def _is_flat(kind: pl.DataType | type[pl.DataType], any_depth: bool) -> bool:
+    if isinstance(kind, pl.BaseExtension):  # As Hugging Face's `datasets` marks an array of several dimensions.
+        return _is_flat(kind.ext_storage(), any_depth)
+    if not isinstance(kind, pl.List | pl.Array):
+        return not kind.is_nested() and kind != pl.Binary
+    if kind.inner.is_nested():
+        return any_depth and _is_flat(kind.inner, any_depth)
+    return kind.inner.is_numeric() or kind.inner == pl.Boolean
 
 
 def _spread(series: pl.Series) -> list[pl.Series]:
+    if isinstance(series.dtype, pl.BaseExtension):
+        series = series.ext.storage()
     if not series.dtype.is_nested():
         return [series]
     lists = series.arr.to_list() if series.dtype == pl.Array else series
     longest = int(lists.list.len().fill_null(0).to_numpy().max(initial=0))
-    return [lists.list.get(at, null_on_oob=True).alias(f"{series.name}[{at}]") for at in range(longest)]
+    parts = [part for at in range(longest) for part in _spread(lists.list.get(at, null_on_oob=True))]
+    return [part.alias(f"{series.name}[{at}]") for at, part in enumerate(parts)]

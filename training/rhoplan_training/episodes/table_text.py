@@ -5,8 +5,8 @@ import re
 import unicodedata
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, count, islice
+from dataclasses import dataclass, replace
+from itertools import chain, count, islice, takewhile
 from pathlib import Path
 from typing import TextIO
 
@@ -14,11 +14,14 @@ import polars as pl
 
 from rhoplan.errors import RhoplanError
 
+EMPTY = ("", "nan", "-nan", "na")  # As pandas, numpy, C and R write a missing number.
+
 _SEPARATORS = ",;\t|"  # Failing these, " ", which stands for any run of spaces, as `numpy.savetxt` writes.
 _HEADER_WITHIN = 200  # Lines that are not blank.
 _BATCH_CHARACTERS = 2**22
 _JOIN = "\x1f"
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_UNIT = re.compile(r"[(\[].*[)\]]|%|°.?|deg[CF]?|rad|m?s|sec|min|(m|rad|deg|1)/s.?.?")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class Layout:
     separator: str
     header_line: int  # Counted from 1, like every row in a message.
     names: list[str]
+    units: tuple[str, ...] = ()  # From a row under the header, one for each name.
+    skipped_lines: int = 0  # Between the header and the first row.
+    optional: int = 0  # Columns at the end that the rows leave out.
 
 
 def name_key(name: str) -> str:
@@ -39,8 +45,8 @@ def find_layout(path: Path, expected: Sequence[str]) -> Layout:
         lines = dict(islice(filled, _HEADER_WITHIN))
     if not lines:
         raise RhoplanError(f"{path} is empty")
-    if "\0" in next(iter(lines.values())):
-        raise RhoplanError(f"{path} is not UTF-8 text (is it UTF-16, or a workbook?): save it as CSV in UTF-8")
+    if any("\0" in line.strip("\0\n") for line in islice(lines.values(), 3)):
+        raise RhoplanError(f"{path} is not UTF-8 text (is it UTF-16, or binary?): save it as CSV in UTF-8")
     wanted = {name_key(name) for name in expected}
     ending = "".join([line for line in lines.values() if not line.startswith("#")][-5:])
     marks = [mark for mark in _SEPARATORS if mark in ending] or [" " if " " in ending else ","]
@@ -50,7 +56,36 @@ def find_layout(path: Path, expected: Sequence[str]) -> Layout:
         raise RhoplanError(f"{path} is not a table: {error}") from error
     if not candidates:
         raise RhoplanError(f"{path} has no header: put a line of column names above the first row")
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+    return _with_rows(max(candidates, key=lambda candidate: candidate[0])[1], lines, wanted)
+
+
+def _with_rows(layout: Layout, lines: dict[int, str], wanted: set[str]) -> Layout:
+    """What the first rows add to a header: their units, and the cells that they all leave out."""
+    below = {
+        number: _split(line, layout.separator)
+        for number, line in lines.items()
+        if number > layout.header_line and not _is_comment(line, layout)
+    }
+    rows = list(below.items())
+    # A logger may write up to three lines on its columns. Having no number, they hold no sample to lose.
+    notes = list(takewhile(lambda row: _is_note(row[1]), rows[:4]))
+    if 0 < len(notes) < min(4, len(rows)) and any(map(_NUMBER.fullmatch, rows[len(notes)][1])):
+        units = notes[0][1] if len(notes[0][1]) <= len(layout.names) or layout.separator != " " else []
+        layout = replace(layout, units=tuple(units), skipped_lines=notes[-1][0] - layout.header_line)
+        rows = rows[len(notes) :]
+    # One short row was cut off. But where most are short, as LabVIEW's are of a comment, that is the format.
+    usual = Counter(len(cells) for _, cells in rows).most_common(1)[0][0] if len(rows) > 2 else len(layout.names)
+    left_out = layout.names[usual:]
+    if layout.separator != " " and not wanted & set(map(name_key, left_out)):
+        layout = replace(layout, optional=len(left_out))
+    return layout
+
+
+def _is_note(cells: list[str]) -> bool:
+    """Such as `s, degC, %`. The unit of a ratio is 1."""
+    ratio = ("1",) if any(map(_UNIT.fullmatch, cells)) else ()
+    words = [cell for cell in cells if cell.lower() not in (*EMPTY, *ratio, "true", "false")]
+    return bool(words) and not any(re.match(r"[-+−]?[.,]?\d(?!/[^\W\d])", cell) for cell in words)
 
 
 def _headers(lines: dict[int, str], separator: str, wanted: set[str]) -> Iterator[tuple[tuple[float, ...], Layout]]:
@@ -71,6 +106,7 @@ def _headers(lines: dict[int, str], separator: str, wanted: set[str]) -> Iterato
                 fitting > len(below) / 2,
                 sum(numeric.values()),  # The right separator sets the most numbers free.
                 min(sum(map(bool, names)), usual),
+                not any(map(_UNIT.fullmatch, names)),
                 sum(numeric[later] for later in below[:1]),
                 number in plain,
                 -number,
@@ -91,14 +127,14 @@ def read_batches(path: Path, layout: Layout) -> Iterator[tuple[pl.Series, pl.Dat
         numbers, rows = numbers.filter(filled), rows.filter(filled)
         cells = rows.str.splitn(_JOIN, width + 1).struct.unnest()
         surplus = cells.to_series(width).str.contains(rf"[^\s{_JOIN}]").fill_null(False)
-        for index in (cells.to_series(width - 1).is_null() | surplus).arg_true().head(1):
+        for index in (cells.to_series(width - 1 - layout.optional).is_null() | surplus).arg_true().head(1):
             found, split_numbers = rows[index].count(_JOIN) + 1, layout.separator == "," and surplus[index]
             raise RhoplanError(
                 f"{path}, row {numbers[index]}: {found} cells, but the header in row {layout.header_line} "
                 f"has {width}" + (". Decimal commas need another separator" if split_numbers else "")
             )
         if len(rows):
-            yield numbers, cells[:, :width]
+            yield numbers, cells[:, :width].fill_null("") if layout.optional else cells[:, :width]
 
 
 def _rows(path: Path, layout: Layout) -> Iterator[tuple[pl.Series, pl.Series]]:
@@ -106,7 +142,7 @@ def _rows(path: Path, layout: Layout) -> Iterator[tuple[pl.Series, pl.Series]]:
     separator, line_numbers = layout.separator, count(1)
     with _open(path) as file:
         rest = zip(file, line_numbers, strict=False)
-        deque(islice(rest, layout.header_line), maxlen=0)
+        deque(islice(rest, layout.header_line + layout.skipped_lines), maxlen=0)
         while lines := file.readlines(_BATCH_CHARACTERS):
             numbers, text = list(islice(line_numbers, len(lines))), "".join(lines)
             if separator == " " or '"' in text or "#" in text:

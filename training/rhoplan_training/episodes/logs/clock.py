@@ -1,33 +1,68 @@
-"""A table's time column in seconds, and the period that it shows."""
+"""Which column is a table's clock, its seconds, and the period that it shows."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
-import polars as pl
 
 from rhoplan.errors import RhoplanError, quote
+from rhoplan_training.episodes.logs.dates import looks_like_dates, seconds_of_dates
 from rhoplan_training.episodes.logs.log import Values
 from rhoplan_training.episodes.logs.options import TimeUnit
 from rhoplan_training.episodes.table import BadCell, Table
 
-_PER_SECOND = {"s": 1.0, "sec": 1.0, "ms": 1e3, "us": 1e6, "µs": 1e6, "μs": 1e6, "ns": 1e9}
-_UNIT = rf"[\s_(\[/]+({'|'.join(_PER_SECOND)})[)\]]?$"
+_SPELLINGS = {
+    1.0: "s sec secs second seconds",
+    1e3: "ms msec msecs millis millisec millisecond milliseconds",
+    1e6: "us µs μs usec usecs µsec μsec micros microsec microsecond microseconds",
+    1e9: "ns nsec nsecs nanos nanosec nanosecond nanoseconds",
+    1 / 60: "min mins minute minutes",
+    1 / 3600: "h hr hrs hour hours",
+    1 / 86400: "d day days",
+}
+_PER_SECOND = {word: ticks for ticks, words in _SPELLINGS.items() for word in words.split()}
+_UNITS = "|".join(_PER_SECOND)
 # As people, ROS and PlotJuggler name it.
-TIME_NAME = re.compile(rf"[%_]*time[\s_]?(stamp)?({_UNIT})?", re.IGNORECASE)
+_CLOCK = re.compile(rf"[%_]*time[\s_]?(stamp)?([\s_(\[/]+({_UNITS})\.?[)\]]?)?", re.IGNORECASE)
+# Often a clock, but a `T` may be a temperature. LabVIEW's is `X_Value`.
+_PERHAPS = re.compile(
+    rf"t|ts|x_value|.*(time|stamp|elapsed).*|date|clock|t[\s_(\[/]+({_UNITS})[)\]]?|sec(ond)?s?|millis"
+)
 _UNIX_TIMES = (1e9, 4e9)  # The years 2001 to 2096.
 _FASTEST_S, _SLOWEST_S = 1e-5, 2.0
-_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d:\d\d")
+
+
+def find_clock(
+    table: Table, spare: Sequence[str], unit: TimeUnit | None, warnings: list[str]
+) -> tuple[str, Values] | None:
+    """The clock among the columns that have no role, and its seconds. Ignoring one would join rows across a gap."""
+    if name := next(filter(_CLOCK.fullmatch, spare), None):
+        return name, seconds(table, name, unit)
+    doubts = []
+    for name in (name for name in spare if _ticks_like_a_clock(table, name)):
+        cause = ""
+        if _PERHAPS.fullmatch(name.lower()) or not table.is_numeric(name):
+            try:
+                times = seconds(table, name, unit)
+            except RhoplanError as error:
+                cause = f" ({error})"
+            else:
+                if _advances_evenly(times):
+                    warnings.append(f"The column {quote(name)} is taken as the clock. --time names another.")
+                    return name, times
+        doubts.append(
+            f"The column {quote(name)} looks like a clock, but is not used{cause}, so rows are joined across any "
+            "gap. If it is the clock, give it to --time."
+        )
+    warnings += doubts
+    return None
 
 
 def seconds(table: Table, name: str, unit: TimeUnit | None) -> Values:
     """Since the first row."""
-    try:
-        values = table.numbers(name)
-    except BadCell:
-        cells = table.cells(name)
-        if cells.str.contains(r"\d[/:.-]\d+[/:.-]\d").sum() > len(cells) / 2:
-            return _dates(table, name, cells)
-        raise
+    if not table.is_numeric(name) and looks_like_dates(cells := table.cells(name)):
+        return seconds_of_dates(table, name, cells)
+    values = table.numbers(name)
     for index in np.flatnonzero(np.isnan(values))[:1]:
         raise BadCell(f"{table.place(index, name)}: the time is missing")
     return (values - values[0]) / (_PER_SECOND[unit] if unit else _ticks_per_second(table, name, values))
@@ -41,38 +76,49 @@ def period_of(steps: Values) -> float:
     return nominal if abs(nominal / mean - 1) < 2e-3 else float(f"{mean:.4g}")
 
 
+def _ticks_like_a_clock(table: Table, name: str) -> bool:
+    if len(table.like(name)) > 1:
+        return False
+    if not table.is_numeric(name):
+        try:
+            return looks_like_dates(cells := table.cells(name)) and cells.n_unique() > 1
+        except BadCell:
+            return False
+    values = table.numbers(name)
+    # A count of rows with no gap in it has nothing to show, unless its name says that it is a time.
+    counts_rows = not (np.diff(values) > 1).any() and not (values % 1).any()
+    return _advances_evenly(values) and (bool(_PERHAPS.fullmatch(name.lower())) or not counts_rows)
+
+
+def _advances_evenly(values: Values) -> bool:
+    steps = np.diff(values)
+    usual = np.median(steps) if len(steps) else 0
+    return bool(usual > 0 and (np.abs(steps - usual) <= 0.6 * usual).mean() > 0.8)
+
+
 def _ticks_per_second(table: Table, name: str, values: Values) -> float:
-    column = table.find(name).lower()
-    if named := re.search(_UNIT, column):
-        return _PER_SECOND[named[1]]
+    column = table.find(name)
+    # The last word of `Time (min)`, `t_ms` or `TimeUS`, or else the cell under the name.
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?i)(time|stamp)(?=[^\W\d_])", r"\1 ", column).lower())
+    bracketed = re.search(r"[(\[]([^)\]]+)[)\]]\s*$", column)
+    stated = table.unit(name) or (bracketed[1] if bracketed else "")
+    for word in (stated.lower().strip("()[]. "), *words[-1:]):
+        # Alone, `h` and `d` are names.
+        if word in _PER_SECOND and (word != column.lower() or len(word) > 1):
+            return _PER_SECOND[word]
     steps = np.diff(values)
     if not (steps > 0).any():
         return 1.0  # No unit makes this a clock, which the caller reports.
     step = period_of(steps[steps > 0])
-    for ticks in _PER_SECOND.values():
+    for ticks in (1.0, 1e3, 1e6, 1e9):
         if _UNIX_TIMES[0] < values[0] / ticks < _UNIX_TIMES[1] and _FASTEST_S <= step / ticks <= _SLOWEST_S:
             return ticks
-    if column == "%time":
+    if column.lower() == "%time":
         return _PER_SECOND["ns"]
-    if _FASTEST_S <= step < 1:
+    if _FASTEST_S <= step < 1 and not stated:
         return 1.0
+    unknown = f"the unit {quote(stated)}, which is not known" if stated else "a unit that the file does not show"
     raise RhoplanError(
-        f"{table.path}, column {quote(table.find(name))}: the time advances by {step:g} a row, in a unit "
-        "that the file does not show. Give --time-unit s, ms, us or ns. If it counts steps, give "
-        "--sample-period instead of --time"
+        f"{table.path}, column {quote(column)}: the time advances by {step:g} a row, in {unknown}. Give "
+        "--time-unit s, ms, us, ns, min, h or d. If it counts steps, give --sample-period instead of --time"
     )
-
-
-def _dates(table: Table, name: str, cells: pl.Series) -> Values:
-    tidy = cells.str.replace_many([" utc", "z", "t", " ", ","], ["Z", "Z", "T", "T", "."], ascii_case_insensitive=True)
-    if "T" not in tidy[0]:  # A time of day.
-        tidy = "2000-01-01T" + tidy
-    zone = "%#z" if re.search(r"T.*[Z+-]", tidy[0]) else ""
-    stamps = tidy.str.to_datetime(f"%Y-%m-%dT%H:%M:%S%.f{zone}", time_unit="ns", strict=False, cache=False)
-    for index in (stamps.is_null() | ~cells.str.contains(f"^(?:{_DATE.pattern})")).arg_true().head(1):
-        raise BadCell(
-            f"{table.place(index, name)}: {quote(cells[index])} is not a number, nor an ISO date such as "
-            "2026-01-31T12:00:00.250 with a time zone in every row or in none"
-        )
-    nanoseconds = stamps.to_physical().to_numpy()
-    return (nanoseconds - nanoseconds[0]) / 1e9

@@ -12,6 +12,8 @@ from rhoplan_training.episodes.table import listing
 
 _FEWEST_ROWS, _MOST_ROWS = 200, 6000
 _WAVES = 96
+_NEGLIGIBLE = 1e-3  # Of a variance.
+_MOST_CHOICES = 20  # Whole numbers over a wider range are counts of something continuous, such as PWM.
 
 
 def column_warnings(episodes: Sequence[Episode], interface: Interface) -> list[str]:
@@ -30,9 +32,14 @@ def column_warnings(episodes: Sequence[Episode], interface: Interface) -> list[s
             warnings.append(f"{quote(name)} jumps by about 2π. If it is an angle, give it to --angle.")
     if constant := [name for name, spread in zip(names, np.ptp(observations, axis=0), strict=True) if not spread]:
         warnings.append(f"These observations never change, so nothing is learned of them: {listing(constant)}.")
-    spreads = np.ptp(np.concatenate([episode.actions for episode in episodes]), axis=0)
-    for at in np.flatnonzero(spreads == 0).tolist():
-        warnings.append(f"Action {at} never changes, so its effect cannot be learned.")
+    for at, values in enumerate(np.concatenate([episode.actions for episode in episodes]).T):
+        if not np.ptp(values):
+            warnings.append(f"Action {at} never changes, so its effect cannot be learned.")
+        elif np.ptp(values) < _MOST_CHOICES and not (values % 1).any() and len(values) > 2 * np.ptp(values) + 2:
+            warnings.append(
+                f"Action {at} takes only integer values, from {values.min():g} to {values.max():g}. rhoplan plans "
+                "continuous actions, and will ask for values in between: it cannot plan discrete choices."
+            )
     return warnings
 
 
@@ -52,12 +59,37 @@ def lacks_velocities(episodes: Sequence[Episode], interface: Interface) -> bool:
     if len(change) < _FEWEST_ROWS:
         return False
     change = change[:, change.std(axis=0) > 0.5]
-    rng = np.random.default_rng(0)
-    directions = rng.normal(size=(state.shape[1], min(_WAVES, len(state) // 20))) / np.sqrt(state.shape[1])
-    waves = np.cos(state @ directions + rng.uniform(0, 2 * np.pi, directions.shape[1]))
+    waves = _waves(state)
     without = _unexplained(np.hstack([state, waves]), change)
     helped = (without > 0.02) & (_unexplained(np.hstack([state, waves, history]), change) < without / 2)
     return bool(helped.sum() > len(helped) / 2)
+
+
+def actions_lead(episodes: Sequence[Episode], interface: Interface) -> bool:
+    """Whether a change seems to be caused by the action in the row after it.
+
+    Under feedback the next action also tells of the change, since it answers it. But it then follows from its own
+    row's observation, and gains nothing from the one before; and the change still needs its own row's action.
+    """
+    change, earlier, now = _transitions(episodes, interface)
+    if len(change) < _FEWEST_ROWS // 4:
+        return False
+    # Looking back from a row: the observation before, its action, what it became, and the row's own action.
+    frame, action = np.hsplit(now, [interface.frame_size])
+    last_action = _transitions(episodes, interface, action_lag=1)[2][:, interface.frame_size :]
+    before, last_action, change, action, frame = map(_standard, (frame - earlier, last_action, earlier, action, frame))
+    before, frame = (np.hstack([each, _waves(each)]) for each in (before, frame))
+    as_logged, shifted, both = (
+        _unexplained(np.hstack([before, *taken]), change) + _NEGLIGIBLE
+        for taken in ([last_action], [action], [last_action, action])
+    )
+    from_own_row = _unexplained(np.hstack([frame, last_action]), action) + _NEGLIGIBLE
+    with_change = _unexplained(np.hstack([frame, last_action, change]), action) + _NEGLIGIBLE
+    return bool(
+        (both < as_logged / 2).any()
+        and np.log(shifted).sum() < np.log(as_logged).sum()
+        and (with_change < from_own_row / 2).any()
+    )
 
 
 def undeclared_angles(episodes: Sequence[Episode], interface: Interface) -> list[str]:
@@ -65,20 +97,30 @@ def undeclared_angles(episodes: Sequence[Episode], interface: Interface) -> list
     change, _, raw = _transitions(episodes, interface)
     if len(change) < _FEWEST_ROWS:
         return []
+    moves = np.quantile(np.abs(change), 0.9, axis=0)
     change, state = _standard(change), _standard(raw)
-    plain = _unexplained(state, change)
 
-    def gain(phase: Values) -> float:
-        return float((plain - _unexplained(np.column_stack([state, np.sin(phase), np.cos(phase)]), change)).max())
+    def is_periodic(values: Values) -> bool:
+        # With a cubic, since over a turn or so a sine stands in for any smooth effect, such as a speed's square.
+        standard = _standard(values[:, None])
+        smooth = np.hstack([state, _standard(standard**2), _standard(standard**3)])
+        plain = _unexplained(smooth, change)
+        gains = [
+            (plain - _unexplained(np.column_stack([smooth, np.sin(phase), np.cos(phase)]), change)).max()
+            for phase in (values, 0.7 * values, 1.3 * values)
+        ]
+        return bool(gains[0] > max(0.02, 2 * gains[1], 2 * gains[2]))
 
+    # A few extremes do not make a turn, and --angle itself refuses steps of over a quarter of one.
+    spans = np.ptp(np.quantile(raw, [0.05, 0.95], axis=0), axis=0)
     return [
         name
-        for name, values in zip(interface.columns, raw.T, strict=False)
-        if np.ptp(values) > 3 * np.pi and gain(values) > max(0.02, 2 * gain(0.7 * values), 2 * gain(1.3 * values))
+        for at, name in enumerate(interface.columns)
+        if spans[at] > 2.5 * np.pi and moves[at] < np.pi / 2 and is_periodic(raw[:, at])
     ]
 
 
-def _transitions(episodes: Sequence[Episode], interface: Interface) -> list[Values]:
+def _transitions(episodes: Sequence[Episode], interface: Interface, action_lag: int = 0) -> list[Values]:
     """For a few thousand steps: the frame's next change, its last change, and the frame with the action."""
     rows, total = [], sum(map(len, episodes))
     chosen = episodes[:: max(1, min(len(episodes) // 200, total // _MOST_ROWS))]
@@ -86,8 +128,14 @@ def _transitions(episodes: Sequence[Episode], interface: Interface) -> list[Valu
     for episode in chosen:
         at = np.arange(1, len(episode), stride)
         past, now, later = (interface.frame(episode.observations[at + shift]) for shift in (-1, 0, 1))
-        rows.append(np.hstack([later - now, now - past, now, episode.actions[at]]))
+        rows.append(np.hstack([later - now, now - past, now, episode.actions[at - action_lag]]))
     return np.hsplit(np.concatenate(rows), [interface.frame_size, 2 * interface.frame_size])
+
+
+def _waves(state: Values) -> Values:
+    rng = np.random.default_rng(0)
+    directions = rng.normal(size=(state.shape[1], min(_WAVES, len(state) // 20))) / np.sqrt(state.shape[1])
+    return np.cos(state @ directions + rng.uniform(0, 2 * np.pi, directions.shape[1]))
 
 
 def _standard(values: Values) -> Values:

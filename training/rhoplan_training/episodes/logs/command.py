@@ -35,26 +35,15 @@ def inspect(
     action_low: flags.ActionLow = None,
     action_high: flags.ActionHigh = None,
     frames: flags.Frames = None,
+    observation_after_action: flags.ObservationAfterAction = None,
     action_repeat: Annotated[int | None, typer.Option(min=1, help="Samples in one decision.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what is read from logs or an environment: episodes, period, columns and warnings."""
+    given = locals()
+    options = flags.log_options(**{name: given[name] for name in LogOptions.model_fields})
     from rhoplan_training.episodes.logs.corpus import read_corpus
 
-    options = flags.log_options(
-        observation=observation,
-        action=action,
-        reward=reward,
-        time=time,
-        episode=episode,
-        angle=angle,
-        time_unit=time_unit,
-        sample_period=sample_period,
-        decision_period=decision_period,
-        action_low=action_low,
-        action_high=action_high,
-        frames=frames,
-    )
     if any(map(is_environment, sources)):
         if len(sources) > 1 or options != LogOptions():
             raise RhoplanError("an environment is inspected alone, and without the options for logs")
@@ -96,6 +85,7 @@ def _describe(corpus: "Corpus") -> dict[str, Any]:
         "period_s": corpus.sample_period_s and _rounded(corpus.sample_period_s),
         "mean_return": _rounded(np.mean(returns)) if returns else None,
         "observation_names": interface.columns,
+        "action_names": interface.action_names or None,
     }
     for part in ("observation", "action"):
         values = np.concatenate([getattr(episode, f"{part}s") for episode in episodes], dtype=np.float64)
@@ -154,7 +144,8 @@ def _show(result: dict[str, Any]) -> None:
     for at, name in enumerate(result["observation_names"]):
         add("observation", at, name, "angle" if name in result["angles"] else "")
     for at, (low, high) in enumerate(zip(result["action_low"], result["action_high"], strict=True)):
-        add("action", at, f"action {at}", f"bounds {low:.4g} to {high:.4g}")
+        name = result["action_names"][at] if result["action_names"] else f"action {at}"
+        add("action", at, name, f"bounds {low:.4g} to {high:.4g}")
     out.print(columns)
     for warning in result["warnings"]:
         out.print(f"warning: {warning}", soft_wrap=True)

@@ -10,7 +10,8 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
 from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.episodes.dataset import Dataset
-from rhoplan_training.episodes.logs.columns import column_warnings, lacks_velocities, undeclared_angles
+from rhoplan_training.episodes.logs.columns import actions_lead, column_warnings, lacks_velocities, undeclared_angles
+from rhoplan_training.episodes.logs.jumps import find_jumps
 from rhoplan_training.episodes.logs.log import Log, Values, pick
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.episodes.logs.resample import as_decisions, on_grid, resample
@@ -65,6 +66,7 @@ def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int
         observation=logs[0].observation,
         action_low=low.tolist(),
         action_high=high.tolist(),
+        action_names=_action_names(logs),
         action_repeat=steps,
         period_s=None if period is None else float(f"{period * repeat:.10g}"),
     )
@@ -72,6 +74,7 @@ def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int
     angles = tuple(sorted(set(pick(interface.columns, declared, "for --angle, the observation"))))
     interface = interface.model_copy(update={"angles": angles})
     warnings += column_warnings(recorded, interface)
+    warnings += _jump_warnings(logs)
 
     samples = _with_usable_rewards(_at_one_period(logs, period, options.sample_period, angles, warnings), warnings)
     decisions = [as_decisions(episode, repeat) for episode in samples if len(episode) >= repeat]
@@ -86,6 +89,12 @@ def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int
         )
     for name in undeclared_angles(decisions, interface) if decisions else ():
         warnings.append(f"{quote(name)} acts like an angle that goes round many times. If it is, give it to --angle.")
+    in_order = options.observation_after_action or all(log.action_repeat for log in logs)
+    if not in_order and actions_lead(recorded, interface):
+        warnings.append(
+            "Each change in the observation fits the next row's action better than its own row's. If observations "
+            "were logged after their row's action ran, give --observation-after-action."
+        )
     frames = options.frames or 1
     if not options.frames and decisions and lacks_velocities(decisions, interface):
         frames = 2
@@ -111,6 +120,34 @@ def _check_alike(logs: Sequence[Log]) -> None:
     for log in recordings[1:]:
         if pace(log) != pace(recordings[0]):
             raise RhoplanError(f"{log.path} has {pace(log)}, but {recordings[0].path} has {pace(recordings[0])}")
+
+
+def _action_names(logs: Sequence[Log]) -> tuple[str, ...]:
+    named = [log for log in logs if log.action_names]
+    for log in named[1:]:
+        if log.action_names != named[0].action_names and set(log.action_names) == set(named[0].action_names):
+            raise RhoplanError(f"{log.path} and {named[0].path} have their actions in different orders")
+    return named[0].action_names if named else ()
+
+
+def _jump_warnings(logs: Sequence[Log]) -> list[str]:
+    episodes = [(log.path, number, episode) for log in logs for number, episode in enumerate(log.episodes)]
+    observations = np.concatenate([episode.observations for *_, episode in episodes], dtype=np.float64)
+    ends = np.cumsum([len(episode) + 1 for *_, episode in episodes])
+    inside = np.ones(len(observations), bool)
+    inside[ends - 1] = False
+    actions = np.zeros((len(observations), logs[0].episodes[0].actions.shape[1]))
+    actions[inside] = np.concatenate([episode.actions for *_, episode in episodes])
+    jumps = np.flatnonzero(find_jumps(observations, actions, inside))
+    if not len(jumps):
+        return []
+    at = int(np.searchsorted(ends, jumps[0], side="right"))
+    path, number, episode = episodes[at]
+    return [
+        f"{path}, episode {number}, step {jumps[0] - (ends[at] - len(episode) - 1)}: the observation jumps, as at a "
+        f"reset or a glitch ({len(jumps)} in all), and the model would learn that. Mark resets with --episode, or "
+        "a gap in time."
+    ]
 
 
 def _timing(logs: Sequence[Log], options: LogOptions, steps: int | None) -> tuple[float | None, int, int]:
@@ -183,7 +220,7 @@ def _at_one_period(
     rewarded_every = [own / (log.action_repeat or 1) for log, own in zip(logs, periods, strict=True)]
     for log, own, every in zip(logs, periods, rewarded_every, strict=True):
         for at, episode in enumerate(log.episodes):
-            times = log.times[at] if log.times else own * np.arange(len(episode) + 1)
+            times = log.times[at] if log.times else np.arange(len(episode) + 1, dtype=np.float64) * own
             if len(episode) and not on_grid(times, period):
                 episode, resampled = resample(episode, times, period, angles), resampled + 1
                 if episode.rewards is not None:

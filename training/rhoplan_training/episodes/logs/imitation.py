@@ -19,6 +19,8 @@ def read_npz(path: Path) -> Log:
         require(path, dict.fromkeys(file.files), ["obs", "acts", "indices"], _KIND)
         observations, actions, cuts = file["obs"], file["acts"], file["indices"].astype(np.int64)
         count = len(cuts) + 1
+        if not len(observations):
+            raise RhoplanError(f"{path} has no rows")
         if len(observations) != len(actions) + count or (np.diff([0, *cuts, len(actions)]) < 0).any():
             raise RhoplanError(
                 f"{path}: {len(observations)} observations and {len(actions)} actions do not make the "
@@ -51,6 +53,8 @@ def _log(
     rewards: list[np.ndarray] | None,
     terminal: ArrayLike,
 ) -> Log:
+    if not actions:
+        raise RhoplanError(f"{path} has no rows")
     if actions[0].ndim == 1 and actions[0].dtype.kind in "iub":
         raise RhoplanError(f"{path} has discrete actions; rhoplan plans continuous ones")
     warnings: list[str] = []

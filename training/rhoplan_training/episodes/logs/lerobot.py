@@ -1,7 +1,9 @@
 """LeRobot data sets. Versions 2 and 3 both keep Parquet tables under `data/`, and differ in how many."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,12 +29,23 @@ def read_lerobot(folder: Path, options: LogOptions) -> list[Log]:
         observation=options.observation or tuple(states) or ("observation.state",),
         action=options.action or ("action",),
         reward=options.reward,
+        observation_after_action=options.observation_after_action,
     )
     logs = []
     for path in files:
-        table = read_table(path)
+        table = read_table(path, [*columns.observation, *columns.action])
         episode = filled(table, "episode_index")
         # The `timestamp` column is the same quotient, but rounded to float32.
         times = filled(table, "frame_index") / info["fps"]
-        logs.append(log_of(table, columns, episode != np.roll(episode, 1), ("frame_index", times)))
+        log = log_of(table, columns, episode != np.roll(episode, 1), ("frame_index", times))
+        motors = [name for feature in columns.action for name in _names(info["features"].get(feature))]
+        logs.append(replace(log, action_names=tuple(motors)) if len(set(motors)) == len(log.action_names) else log)
     return logs
+
+
+def _names(feature: dict[str, Any] | None) -> list[str]:
+    """Of a feature's numbers. They are a list, a list under a key such as `motors`, or null."""
+    names = (feature or {}).get("names")
+    if isinstance(names, dict) and len(names) == 1:
+        (names,) = names.values()
+    return names if isinstance(names, list) and all(isinstance(name, str) for name in names) else []

@@ -40,6 +40,8 @@ def read_minari(path: Path, file: h5py.File, options: LogOptions) -> Log:
         observations = np.hstack([flat(parts[name]) for name in names])
         actions = np.hstack([flat(leaf) for _, leaf in _leaves(group["actions"])])
         rewards, terminated = flat(group["rewards"])[:, 0], bool(np.any(group["terminations"][-1:]))
+        if not len(observations):
+            continue
         if len(observations) == len(actions):
             actions, rewards, unfinished = actions[:-1], rewards[:-1], unfinished + 1
         episodes.append(Episode(observations, actions, rewards, terminated))

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat
 
 from rhoplan.bundle.interface import Record
 
-TimeUnit = Literal["s", "ms", "us", "ns"]
+TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "d"]
 
 
 class LogOptions(Record):
@@ -21,4 +21,5 @@ class LogOptions(Record):
     decision_period: PositiveFloat | None = None  # Seconds.
     action_low: tuple[float, ...] = ()  # One number for all actions, or one for each.
     action_high: tuple[float, ...] = ()
-    frames: Annotated[int, Field(ge=1, le=8)] | None = None  # The client's controller remembers eight.
+    frames: Annotated[int, Field(ge=1, le=65)] | None = None  # A request has up to 64 rows of history.
+    observation_after_action: bool = False

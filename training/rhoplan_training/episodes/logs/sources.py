@@ -4,11 +4,13 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import polars as pl
 
+from rhoplan.bundle.episodes import Episode
 from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.logs import d4rl, imitation, lerobot, minari
 from rhoplan_training.episodes.logs.log import Log
@@ -19,7 +21,7 @@ from rhoplan_training.episodes.table import first_bytes, listing
 from rhoplan_training.episodes.table_text import name_key
 
 _HDF5 = (".hdf5", ".h5")
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".arrow", *_HDF5)
+_SUFFIXES = (".csv", ".tsv", ".lvm", ".parquet", ".npz", ".arrow", *_HDF5)
 _PAPERWORK = re.compile(r"(licen[cs]e|readme).*|.*\.(json|md|ya?ml)", re.IGNORECASE)
 # What numpy, h5py, json and polars raise for a file that is cut short, or is not what its name says.
 _DAMAGE = (
@@ -36,6 +38,8 @@ def read_sources(sources: Sequence[Path], options: LogOptions, warnings: list[st
             raise RhoplanError(f"{source} does not exist. A source is a file, a folder, dmc:TASK or gym:ID")
         paths = list(_walk(source, skipped)) if source.is_dir() else [source]
         if not paths:
+            for other in sorted(path for path in source.iterdir() if path.is_file()):
+                first_bytes(other)  # Names a format that is not read, as in a ROS 2 bag's folder.
             raise RhoplanError(f"{source} has no logs: no {', '.join(_SUFFIXES)} file, and no {lerobot.INFO}")
         for path in paths:
             found.setdefault(path.resolve(), path)
@@ -79,7 +83,17 @@ def _read(path: Path, options: LogOptions) -> list[Log]:
     if unused or options.action or options.reward or options.time or options.episode:
         what = "A recording describes itself" if recorded else f"{path} is not a table"
         log.warnings.append(f"{what}, so the options that name columns do not apply to it.")
+    if options.observation_after_action and recorded:
+        log.warnings.append("--observation-after-action does not apply to a recording, whose rows are in order.")
+    elif options.observation_after_action:
+        log = replace(log, episodes=[_shifted(episode) for episode in log.episodes if len(episode)])
     return [log]
+
+
+def _shifted(episode: Episode) -> Episode:
+    """With each action moved to the observation before. The first has none, and the last observation has no action."""
+    rewards = None if episode.rewards is None else episode.rewards[1:]
+    return Episode(episode.observations[:-1], episode.actions[1:], rewards, episode.terminated)
 
 
 def _read_arrays(path: Path, suffix: str, options: LogOptions) -> Log:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry
 from rhoplan.errors import RhoplanError, quote
-from rhoplan_training.episodes.logs.clock import TIME_NAME, seconds
+from rhoplan_training.episodes.logs.clock import find_clock, seconds
 from rhoplan_training.episodes.logs.log import Log, Values, spans
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.episodes.logs.timeline import Timeline
@@ -35,9 +35,18 @@ def read_table_log(path: Path, options: LogOptions) -> Log:
     # Ignoring a clock or an episode column would silently join rows that do not follow each other.
     spare = [column for column in table.columns if column not in used]
     episode = options.episode or next(filter(_EPISODE_NAME.fullmatch, spare), None)
-    time = options.time or (None if options.sample_period else next(filter(TIME_NAME.fullmatch, spare), None))
     starts = _episode_starts(table, episode) if episode else np.zeros(len(table), bool)
-    log = log_of(table, options, starts, (time, seconds(table, time, options.time_unit)) if time else None)
+    warnings, clock = list(table.warnings), None
+    if options.time:
+        clock = options.time, seconds(table, options.time, options.time_unit)
+    elif not options.sample_period:
+        clock = find_clock(table, [name for name in spare if name != episode], options.time_unit, warnings)
+    day = next((name for name in spare if name_key(name) == "date" and len(table.like(name)) == 1), None)
+    if day and clock and not table.is_numeric(clock[0]) and table.cells(clock[0])[0].find(":") in (1, 2):
+        days = table.cells(day).rle_id().to_numpy()  # A time of day alone would hide a gap of whole days.
+        starts |= (days != np.roll(days, 1)) & (table.cells(day) != "").to_numpy()
+    log = log_of(table, options, starts, clock)
+    log.warnings[:0] = warnings
     if not options.reward and "reward" in map(name_key, spare):
         log.warnings.append("There is a column named reward. It is not used without --reward.")
     return log
@@ -50,13 +59,17 @@ def log_of(table: Table, options: LogOptions, starts: NDArray[np.bool_], clock: 
     taken = [column for name in options.action for column in _columns(table, name)[1]]
     earned = [options.reward] if options.reward else []
     warnings: list[str] = []
-    times, period_s = None, None
+    times, period_s, after = None, None, options.observation_after_action
     if clock is None:
-        last = np.append(starts[1:], True)  # Nothing follows such a row, so its action is never used.
+        # Such a row's action is never used, since the observation on one side of it is not in the log.
+        unused = starts | (np.arange(len(starts)) == 0) if after else np.append(starts[1:], True)
         observations = _stack([filled(table, name) for name in seen])
-        actions, rewards = (_stack([filled(table, name, last) for name in names]) for names in (taken, earned))
+        actions, rewards = (
+            np.roll(_stack([filled(table, name, unused) for name in names]), -after, axis=0)
+            for names in (taken, earned)
+        )
     else:
-        timeline = Timeline(table, *clock, starts, seen, warnings)
+        timeline = Timeline(table, *clock, starts, seen, warnings, after)
         angles = {name_key(name) for name in options.angle}
         observations = _stack([timeline.interpolated(name, name_key(name) in angles) for name in seen])
         actions = _stack([timeline.held(name) for name in taken])
@@ -81,7 +94,10 @@ def log_of(table: Table, options: LogOptions, starts: NDArray[np.bool_], clock: 
         for start, stop in rows
     ]
     clocks = None if times is None else [times[start:stop] for start, stop in rows]
-    return Log(table.path, tuple(entry for entry, _ in entries), episodes, period_s, clocks, warnings=warnings)
+    # Spelled as the user asked for them, like the observations.
+    names = tuple(column for name in options.action for column in _spelled(_columns(table, name)[0]))
+    layout = tuple(entry for entry, _ in entries)
+    return Log(table.path, layout, episodes, period_s, clocks, warnings=warnings, action_names=names)
 
 
 def filled(table: Table, name: str, may_be_empty: NDArray[np.bool_] | None = None) -> Values:
@@ -102,6 +118,10 @@ def _columns(table: Table, name: str) -> tuple[Entry, list[str]]:
     while not table.like(name) and table.like(part := f"{name}[{len(parts)}]"):
         parts.append(table.find(part))
     return Entry(name=name, shape=(len(parts),) if parts else ()), parts or [table.find(name)]
+
+
+def _spelled(entry: Entry) -> list[str]:
+    return [f"{entry.name}[{at}]" for at in range(entry.size)] if entry.shape else [entry.name]
 
 
 def _episode_starts(table: Table, name: str) -> NDArray[np.bool_]:

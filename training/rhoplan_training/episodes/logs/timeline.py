@@ -18,7 +18,10 @@ Mask = NDArray[np.bool_]
 
 
 class Timeline:
-    """Whatever is filled in or left out is added to `warnings`, with the first place where it happened."""
+    """Whatever is filled in or left out is added to `warnings`, with the first place where it happened.
+
+    With `after_action`, a row's action and reward came before its observation, and are moved to the row above.
+    """
 
     def __init__(
         self,
@@ -28,7 +31,10 @@ class Timeline:
         starts: Mask,
         observed: Sequence[str],
         warnings: list[str],
+        after_action: bool = False,
     ) -> None:
+        self._shift = int(after_action)
+        self._fills: list[tuple[Mask, str, str, int]] = []  # Told of once it is known which rows are kept.
         self._table, self._name, self._times, self._warnings = table, name, times, warnings
         steps = np.diff(times, prepend=times[0])
         back = (steps < 0) & ~starts
@@ -47,8 +53,9 @@ class Timeline:
         """NaN where the column has no sample close enough on both sides."""
         values = self._table.numbers(name)
         empty = np.isnan(values)
-        if not self._note(empty, name, "empty cells are interpolated in time"):
+        if not empty.any():
             return values
+        self._fills.append((empty, name, "empty cells are interpolated in time", 0))
         before, after = self._neighbours(empty)
         span, change = self._times[after] - self._times[before], values[after] - values[before]
         share = np.divide(self._times - self._times[before], span, out=np.zeros(len(span)), where=span > 0)
@@ -58,26 +65,32 @@ class Timeline:
     def held(self, name: str) -> Values:
         """A command stays in force until the next. NaN before an episode's first."""
         values = self._samples(name)
-        self._note(np.isnan(values) & ~self._last, name, "empty cells hold the action before them")
+        self._fills.append((self._used(np.isnan(values)), name, "empty cells hold the action before them", self._shift))
         before, _ = self._neighbours(np.isnan(values))
-        return np.where(self._stretch[before] == self._stretch, values[before], np.nan)
+        return np.roll(np.where(self._stretch[before] == self._stretch, values[before], np.nan), -self._shift)
 
     def summed(self, name: str) -> Values:
         """Rewards add up over a period, so an empty cell adds nothing, and a repeated time keeps them all."""
         values = self._samples(name)
-        self._note(np.isnan(values) & ~self._last, name, "empty cells count as no reward")
+        self._fills.append((self._used(np.isnan(values)), name, "empty cells count as no reward", self._shift))
         moment = np.cumsum(np.append(False, ~self._superseded()[:-1]))
-        return np.bincount(moment, np.nan_to_num(values))[moment]
+        return np.roll(np.bincount(moment, np.nan_to_num(values))[moment], -self._shift)
 
     def usable(self, observations: Values, actions: Values) -> tuple[Mask, Mask]:
         """The rows to keep, and which of those start an episode."""
         unknown = np.isnan(observations).any(axis=1) | (np.isnan(actions).any(axis=1) & ~self._last)
         repeated = self._superseded()
+        for filled, name, what, shift in self._fills:
+            self._note(np.roll(filled & ~unknown & ~repeated, shift), name, what)
         self._note(unknown & ~repeated, self._name, "rows are left out, as some column has no value near them")
         self._note(repeated, self._name, "rows are merged into the next, which has the same time")
         keep = ~unknown & ~repeated
         episode = (self._stretch + np.cumsum(unknown & ~repeated))[keep]
         return keep, np.diff(episode, prepend=-1) != 0
+
+    def _used(self, cells: Mask) -> Mask:
+        """Cells of actions or rewards, moved to the rows that use them."""
+        return np.roll(cells, -self._shift) & ~self._last
 
     def _superseded(self) -> Mask:
         return (np.diff(self._times, append=np.inf) == 0) & ~self._last
@@ -111,7 +124,6 @@ class Timeline:
         before = np.maximum.accumulate(np.where(empty, 0, rows))
         return before, np.minimum.accumulate(np.where(empty, rows[-1], rows)[::-1])[::-1]
 
-    def _note(self, rows: Mask, name: str, what: str) -> bool:
+    def _note(self, rows: Mask, name: str, what: str) -> None:
         if rows.any():
             self._warnings.append(f"{self._table.place(int(rows.argmax()), name)}: {what} ({rows.sum()} in all).")
-        return bool(rows.any())
