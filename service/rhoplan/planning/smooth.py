@@ -25,7 +25,9 @@ _KNOT_CROWDING = 1.6  # Knots are closer at the start of a plan, since that is t
 _MOST_DIRECTIONS = 48
 _MOST_NUMBERS = 200_000  # In the table of a Newton step, which is one slice of work.
 _WAVES = 16  # In the noise.
-_FINEST, _REFINEMENT = 0.04, 0.8  # The smallest sample as a share of the largest, and how that falls each iteration.
+_WIDEST = 1.7  # The largest sample, in spreads.
+# The smallest as a share of the largest, and how that falls each iteration. Newton steps leave samples free to roam.
+_FINEST, _FINEST_BESIDE_PROBES, _REFINEMENT = 0.03, 0.25, 0.75
 
 
 class Beam(NamedTuple):
@@ -74,8 +76,8 @@ class Smooth:
             fixed = np.concatenate([state.centre + _probes(self.horizon, self._knots, size), state.proposals], axis=1)
             parts.append(fixed[:, first : first + count])
         if (samples := first + count - max(first, known)) > 0:
-            finest = max(_FINEST * _REFINEMENT**state.iteration, 1e-4)
-            scales = self.spread * finest ** rng.random((samples, 1), np.float32)
+            finest = max((_FINEST_BESIDE_PROBES if self._knots else _FINEST) * _REFINEMENT**state.iteration, 1e-4)
+            scales = _WIDEST * self.spread * finest ** rng.random((samples, 1), np.float32)
             waves = _waves(self.horizon)
             amplitudes = scales * rng.standard_normal((waves.shape[1], samples, size), np.float32)
             noise = (waves @ amplitudes.reshape(len(amplitudes), -1)).reshape(self.horizon, samples, size)
