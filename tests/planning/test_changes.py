@@ -81,7 +81,7 @@ def test_a_forged_correction_cannot_throw_the_robot(model):
             fields["adaptation"] = {**fields["adaptation"], "bias": [1e30, 1e30]}
         return observation
 
-    assert np.abs(hold(model, 0, 60, forge, adapt=True)[0]).max() < 0.25
+    assert np.abs(hold(model, 0, 60, forge, adapt=True)[0]).max() < 0.15
 
 
 @pytest.mark.parametrize("adaptation", [{"version": "other", "bias": [0.05, 0.05]}, {"bias": [0.05]}], ids=str)

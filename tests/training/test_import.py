@@ -65,6 +65,16 @@ def test_without_data_it_plans_and_says_what_it_cannot_know(tmp_path):
             model.plan([0, 0], goal=[1, 0], **fields)
 
 
+def test_the_default_smoothing_does_not_depend_on_the_units(tmp_path):
+    """The same plant and goal, in metres and in kilometres."""
+    plans = []
+    for unit in (1, 1e-3):
+        model = rhoplan.load(imported(tmp_path / f"m{unit}", linear_graph(tmp_path / "g.onnx", b=unit * B)))
+        plans.append(model.plan([0, 0], goal={"x": unit}, previous_action=[0], seed=0))
+    assert plans[0].costs["_smoothing"] > 0
+    np.testing.assert_allclose(plans[0].actions, plans[1].actions, atol=0.02)
+
+
 def test_with_data_its_levels_are_diagnosed_and_calibrated(tmp_path):
     rng, state, rows = np.random.default_rng(0), np.zeros(2), ["time,x,v,u"]
     for step in range(400):

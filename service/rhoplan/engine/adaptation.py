@@ -68,6 +68,7 @@ class Watcher:
         if error is not None and noise is not None and np.isfinite(error).all():
             # So one wild reading moves the bias by a few percent of its limit at most.
             bias = np.clip(bias + _RATE * np.clip(error - bias, -limit, limit), -limit, limit)
-            # And a bias that the robot plainly does not have is not planned with.
-            used = np.clip(bias, np.fmin(0, error - _NOISE * noise), np.fmax(0, error + _NOISE * noise))
+            # And where the robot plainly does not have that bias, the plan gets only as much as it shows.
+            shown = np.clip(bias, np.minimum(0, error), np.maximum(0, error))
+            used = np.where(np.abs(bias - shown) > _NOISE * noise, shown, bias)
         return used, Adaptation(version=self._version, bias=bias.tolist())

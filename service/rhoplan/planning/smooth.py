@@ -26,8 +26,7 @@ _MOST_DIRECTIONS = 48
 _MOST_NUMBERS = 200_000  # In the table of a Newton step, which is one slice of work.
 _WAVES = 16  # In the noise.
 _WIDEST = 1.7  # The largest sample, in spreads.
-# The smallest as a share of the largest, and how that falls each iteration. Newton steps leave samples free to roam.
-_FINEST, _FINEST_BESIDE_PROBES, _REFINEMENT = 0.03, 0.25, 0.75
+_FINEST, _REFINEMENT = 0.03, 0.8  # The smallest as a share of the largest, and how that falls each iteration.
 
 
 class Beam(NamedTuple):
@@ -76,8 +75,10 @@ class Smooth:
             fixed = np.concatenate([state.centre + _probes(self.horizon, self._knots, size), state.proposals], axis=1)
             parts.append(fixed[:, first : first + count])
         if (samples := first + count - max(first, known)) > 0:
-            finest = max((_FINEST_BESIDE_PROBES if self._knots else _FINEST) * _REFINEMENT**state.iteration, 1e-4)
-            scales = _WIDEST * self.spread * finest ** rng.random((samples, 1), np.float32)
+            finest = max(_FINEST * _REFINEMENT**state.iteration, 1e-4)
+            # Beside Newton steps most samples can roam. A few stay small, for when those steps fail.
+            fineness = rng.random((samples, 1), np.float32) ** (2 if self._knots else 1)
+            scales = _WIDEST * self.spread * finest**fineness
             waves = _waves(self.horizon)
             amplitudes = scales * rng.standard_normal((waves.shape[1], samples, size), np.float32)
             noise = (waves @ amplitudes.reshape(len(amplitudes), -1)).reshape(self.horizon, samples, size)

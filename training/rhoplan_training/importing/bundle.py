@@ -14,14 +14,18 @@ from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan.bundle.manifest import Provenance
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import HELDOUT_FILE, Search, WorldModelManifest, exit_graph
+from rhoplan.engine.local import Local
+from rhoplan.engine.messages import Limits
+from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.errors import RhoplanError
+from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_training.importing.graphs import check_graph
+from rhoplan_training.importing.smoothing import default_smoothing
 from rhoplan_training.support.provenance import current_commit
 
 _TRIAL_ROWS = 96
 _KEPT_NUMBERS = 120_000  # Of the logs: about half a megabyte of the bundle.
 _PIECE = 250  # Decisions.
-_SMOOTHING = 0.1  # Enough to keep sensor noise from the actions, when a unit of the goal is about the size of a move.
 
 
 class Imported(NamedTuple):
@@ -70,7 +74,7 @@ def import_graphs(
         heads=("prior",) if prior else (),
         macs={graph: checked.macs for graph, checked in graphs.items()},
         run_times={graph: checked.run_time for graph, checked in graphs.items()},
-        search=Search(horizon=horizon, discount=1, spread=0.6, smoothing=_SMOOTHING),
+        search=Search(horizon=horizon, discount=1, spread=0.6),
         goal_units=units,
         extent=extent,
         provenance=Provenance(
@@ -81,6 +85,9 @@ def import_graphs(
             commit=current_commit(),
         ),
     )
+    model = Local(WorldModelEngine(seal(name, manifest, files), RuntimeOptions(), Limits()))
+    smoothing = default_smoothing(model, observations, units)
+    manifest = manifest.model_copy(update={"search": manifest.search.model_copy(update={"smoothing": smoothing})})
     return Imported(seal(name, manifest, files), warnings)
 
 
