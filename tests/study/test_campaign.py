@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -64,6 +65,11 @@ def test_results_alone_are_enough_to_skip_finished_runs_and_to_redraw(smoke_stud
     assert (tmp_path / "again/replication.md").read_text() == (smoke_study / "replication.md").read_text()
     figures = [sorted(path.name for path in each.glob("figures/*")) for each in (tmp_path / "again", smoke_study)]
     assert figures[0] == figures[1] != []
+
+
+def test_our_stored_runs_still_count_as_finished(tmp_path):
+    shutil.copy(Path(__file__).parents[2] / "docs/results/reduced.json", tmp_path / "results.json")
+    assert train("study", "reduced", "--out", tmp_path, "--estimate", "--json")["runs"] == 0
 
 
 def test_it_survives_a_failed_run_and_never_mixes_settings(tmp_path):

@@ -86,6 +86,7 @@ def test_stacks_give_the_results_of_runs_made_alone(tmp_path):
     (alone,) = json.loads((tmp_path / "b/results.json").read_bytes())["runs"]
     assert stacked["whole", "raw"]["errors"] == pytest.approx(alone["errors"], rel=1e-2)
     assert (stacked["whole", "raw"]["stacked_on"], alone["stacked_on"]) == ("CPU", None)
+    assert all(line in (tmp_path / "a/replication.md").read_text() for line in ("| whole × raw |", "| (none) |"))
     assert len({each["errors"]["12"] for each in stacked.values()}) == 4
     for each in (*stacked.values(), alone):
         assert list(each["checkpoints"]) == ["49", "50"] and len(set(each["checkpoints"].values())) == 2

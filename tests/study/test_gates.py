@@ -7,10 +7,12 @@ import pytest
 from made_up_runs import run
 from rhoplan_training.study.claims import CLAIMS
 from rhoplan_training.study.gates import PREDICTORS, Findings, keeps, with_gates
-from rhoplan_training.study.page import PAGE_FILE, page
+from rhoplan_training.study.page import PAGE_FILE, page, write_page
+from rhoplan_training.study.published import NINE
 from rhoplan_training.study.records import Plans, Results, Routed, read_results
 
 DOCS = Path(__file__).parents[2] / "docs"
+STUDIES = "paper", "reduced"
 
 
 def twins(task, single, multi, seed=0, **more):
@@ -94,14 +96,14 @@ def test_a_claim_is_read_only_where_its_runs_exist(multi, agrees):
 @pytest.mark.parametrize(("single", "verdict"), [(2.15, "agrees"), (1.25, "agrees"), (1.24, "**disagrees**")])
 def test_cartpole_at_k_1_has_a_verdict_without_its_twin(single, verdict):
     text, _ = page([Results(name="alone", runs=(run("cartpole-swingup", 1, single),))])
-    assert f"| cartpole gains from depth at K=1 | 2.15 | {single:.2f} | alone | {verdict} |" in text
+    assert f"| cartpole gains from depth at K=1 | 2.15 | {verdict}: {single:.2f} |" in text
 
 
 def test_the_page_tells_a_failed_model_from_a_claim_never_tried():
     runs = run("cartpole-swingup", 1, 2.0), run("cartpole-swingup", 1, 0.9, arm="pixels", healthy=False)
     text, _ = page([Results(name="small", runs=runs)])
-    assert "| 2.15 → 0.85 | no healthy model | small | not run |" in text
-    assert "| 1.67 → 0.87 |  |  | not run |" in text
+    assert "| 2.15 → 0.85 | no verdict: trained, but unhealthy |" in text
+    assert "| 1.67 → 0.87 | not run |" in text
 
 
 def test_names_stay_text_on_the_page():
@@ -118,10 +120,23 @@ def test_the_page_says_when_twins_were_not_trained_equally_long():
     assert "a/standard/k4/seed0 had 1 steps, and its K=1 twin 60,000" in text
 
 
+def test_an_opening_that_was_written_above_the_generated_part_is_kept(tmp_path):
+    path = write_page([Results(name="first")], tmp_path)
+    path.write_bytes("What ρ means.\n".encode() + path.read_bytes())
+    text = write_page([Results(name="second")], tmp_path).read_text(encoding="utf-8")
+    assert text.startswith("What ρ means.\n# The paper") and "Study: second" in text and "Study: first" not in text
+
+
+def test_agreement_counts_the_seven_tasks_alone():
+    runs = [each for task in NINE for each in twins(task, 1.0, 1.0 if task == "humanoid-walk" else 0.8)]
+    text, _ = page([Results(name="made up", runs=tuple(runs))])
+    assert "| Regimes that agree |  | 2 of 7 |" in text and "| **inversion**: 1.00, 0.80 |" in text
+
+
 def test_the_committed_page_and_gates_follow_from_the_committed_runs():
-    studies = [read_results(path) for path in sorted(DOCS.glob("results/*.json")) if path.stem in ("paper", "reduced")]
+    studies = [read_results(path) for path in sorted(DOCS.glob("results/*.json")) if path.stem in STUDIES]
     text, figures = page(studies)
-    assert (DOCS / PAGE_FILE).read_text(encoding="utf-8") == text
+    assert (DOCS / PAGE_FILE).read_text(encoding="utf-8").endswith(text)
     assert {f"figures/{path.name}" for path in DOCS.glob("figures/study-*")} == set(figures)
     assert all(with_gates(study) == study for study in studies)
 

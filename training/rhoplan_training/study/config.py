@@ -89,6 +89,13 @@ class Run(RunId):
     planning_settings: Planning | None
 
     @property
+    def recipe(self) -> tuple[object, ...]:
+        """The settings that a study uses. Others, such as the explorer's, may change from one release to the next."""
+        used = self.settings
+        data = used.action_repeat, used.collect.decisions
+        return *data, used.model, used.fit, used.heads, used.search, self.planning_settings
+
+    @property
     def env(self) -> str:
         return self.task if is_environment(self.task) else f"dmc:{self.task}"
 
@@ -137,6 +144,7 @@ def _run(study: Study, group: Group, which: RunId) -> Run:
         "seed": which.seed,
         "seeds": 1,
         "twin": False,
+        "dynamics": "latent",
         "collect": {"policy": "random"},
         "fit": {
             "k": which.k,

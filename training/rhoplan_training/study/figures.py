@@ -1,5 +1,6 @@
 """A study's figures."""
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 from rhoplan_training.study import gates
 from rhoplan_training.study.gates import Findings
 from rhoplan_training.study.views import View
+from rhoplan_training.world_model.network import DEPTHS
 
 
 def view_figure(view: View, rows: Mapping[str, Sequence[Sequence[float]]]) -> Figure:
@@ -29,6 +31,26 @@ def view_figure(view: View, rows: Mapping[str, Sequence[Sequence[float]]]) -> Fi
         axes.set_title(task, fontsize=9, parse_math=False)
     figure.supylabel(view.figure or "")
     figure.suptitle(view.title)
+    return figure
+
+
+def curves_figure(
+    titles: Sequence[str], curves: Mapping[str, Sequence[Sequence[float | None]]], marked: Sequence[str]
+) -> Figure:
+    """A panel for each title, with every reading's depth curve in it. The `marked` readings are named."""
+    figure, panels = _panels(len(titles), 4.2, 2.8, across=2)
+    for place, (axes, title) in enumerate(zip(panels, titles, strict=True)):
+        axes.axhline(1, color="0.4", linewidth=1)
+        for name, row in curves.items():
+            ratios = [ratio or math.nan for ratio in row[place]]
+            if name in marked:
+                axes.plot(DEPTHS, ratios, "o-", markersize=4, label=name, zorder=3)
+            else:
+                axes.plot(DEPTHS, ratios, color="0.8", linewidth=0.7)
+        axes.set_title(title, fontsize=9, parse_math=False)
+    panels[0].legend(fontsize=7)
+    figure.supxlabel("Depth")
+    figure.supylabel("Error over the deepest's")
     return figure
 
 

@@ -23,8 +23,7 @@ class Ledger:
         if earlier.runs and earlier.factors != study.factors:
             raise RhoplanError(f"{self._path} holds a study with other factors: choose another --out")
         for run in runs:
-            known = self._finished.get(run.name, run)
-            if (known.settings, known.planning_settings) != (run.settings, run.planning_settings):
+            if self._finished.get(run.name, run).recipe != run.recipe:
                 raise RhoplanError(f"{self._path} holds {run.name} under other settings: choose another --out")
 
     @property

@@ -1,17 +1,19 @@
 """The page of one or more studies: the paper's claims against ours, then each study's tables and figures."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
 from matplotlib.figure import Figure
 
 from rhoplan.errors import RhoplanError, quote
+from rhoplan_training.config import Config
 from rhoplan_training.study import gates
-from rhoplan_training.study.claims import CLAIMS
+from rhoplan_training.study.claims import CLAIMS, Claim
 from rhoplan_training.study.figures import correlation_figure, view_figure
 from rhoplan_training.study.gates import Findings
+from rhoplan_training.study.readings_page import agreement, factorial_parts
 from rhoplan_training.study.records import Result, Results
 from rhoplan_training.study.views import VIEWS
 from rhoplan_training.support.markdown import escaped, table
@@ -20,45 +22,68 @@ PAGE_FILE = "replication.md"
 FIGURES = "figures"
 
 
+_GENERATED = "<!-- `rhoplan-train redraw` writes all below this line from stored results, and keeps what is above. -->"
+_CLAIMS_CAPTION = (
+    "The paper is arXiv 2607.10203, and its figures are those in its prose. A claim agrees when we find the same "
+    "label, pass or sign, however near the number is. Each of our studies has a column, and below, a section."
+)
+_WORDS = {
+    "ρ": "The rollout error of the shallowest exit (depth 2) over that of the deepest (12). Above 1, depth helps",
+    "K, twins": "Training rolls the model out for K steps. Twins are a K=1 and a K=4 model that see the same data",
+    "Regime": "A task's label, from its twins' ρ. It is `intrinsic` if K=1 has 1.25 or more, and `boundary` from 1.15. "
+    "Below that K=4 decides: `inversion` under 0.90, `flat` under 1.25, and otherwise `created`",
+    "Unhealthy": "Trained, but collapsed or hardly better than predicting no change. Its ρ counts nowhere",
+    "Reading": "One way of making the choices that the paper leaves open",
+    "Gate 1": "The paper's first hypothesis: that two thirds of the tasks are `created`",
+    "Gate B": "Its test of what causes an inversion. The *ablation* trains shallow exits on only the first of the four "
+    "steps, and the gate passes if that raises ρ by 0.15 or more",
+    "Kill criterion": "It fires if any task's regime changes when errors are measured in observations, not latents",
+    "Viable": "The learned reward explains 30% of the true one's variance, and depth 12 beats a random policy",
+    "P1": "Planning at depth 12 beats depth 2 just where the regime says that depth helps",
+    "P2": "A router, which picks a depth for each step, keeps 0.9× of depth 12's return and saves a quarter of the "
+    "work, at a fixed threshold of 0.5",
+    "P2′": "The same test, with the router's threshold first chosen on separate episodes",
+}
+
+
 def write_page(studies: Sequence[Results], folder: Path) -> Path:
+    """An opening that someone wrote above the generated part of an earlier page is kept."""
     text, figures = page(studies)
     (folder / FIGURES).mkdir(parents=True, exist_ok=True)
     for file, figure in figures.items():
         figure.savefig(folder / file, dpi=80)
-    (folder / PAGE_FILE).write_text(text, encoding="utf-8")
-    return folder / PAGE_FILE
+    path = folder / PAGE_FILE
+    opening, marked, _ = (path.read_bytes() if path.exists() else b"").partition(_GENERATED.encode())
+    path.write_bytes((opening if marked else b"# The paper's claims, and our results\n\n") + text.encode())
+    return path
 
 
 def page(studies: Sequence[Results]) -> tuple[str, dict[str, Figure]]:
-    """The Markdown, and the figures that it shows by their paths."""
+    """The generated Markdown, and the figures that it shows by their paths."""
     slugs = [_slug(study.name) for study in studies]
     if len(set(slugs)) < len(slugs):
         raise RhoplanError(f"two of the studies are named like {quote(max(slugs, key=slugs.count))}: rename one")
-    findings, figures = [Findings(each) for each in studies if not each.factors], dict[str, Figure]()
-    parts = [
-        "# The paper's claims, and our results",
-        "`rhoplan-train redraw` writes this page from stored results. The paper is arXiv 2607.10203, and its figures "
-        "are those in its prose. A claim agrees when we find the same label, pass or sign, however near the number is.",
-        _claims(findings),
-        *(warning for study in studies for warning in _unequal_twins(study)),
-    ]
-    for found in findings:
-        parts += _study(found, figures)
+    findings, figures = [Findings(study) for study in studies if not study.factors], dict[str, Figure]()
+    parts = [_GENERATED, "## Words", table(["Word", "Means"], _WORDS.items()), *agreement(findings)]
+    if findings:
+        parts += ["## Claims", _CLAIMS_CAPTION, _claims(findings)]
+        parts += [warning for found in findings for warning in _unequal_twins(found.results)]
+    for study in studies:
+        parts += _study(study, figures)
     return "\n\n".join(parts) + "\n", figures
 
 
 def _claims(findings: Sequence[Findings]) -> str:
-    rows = []
-    for claim in CLAIMS:
-        said = [str(claim.section), claim.text, claim.paper]
-        read = [(found.results.name, ours) for found in findings if (ours := claim.check(found))]
-        for name, ours in read:
-            rows.append([*said, escaped(ours.figure), escaped(name), "agrees" if ours.agrees else "**disagrees**"])
-            said = ["", "", ""]
-        if not read:
-            tried = ", ".join(escaped(found.results.name) for found in findings if claim.check(_as_if_healthy(found)))
-            rows.append([*said, "no healthy model" if tried else "", tried, "not run"])
-    return table(["§", "Claim", "Paper", "Ours", "Scale", "Verdict"], rows)
+    def verdict(claim: Claim, found: Findings) -> str:
+        if ours := claim.check(found):
+            return f"{'agrees' if ours.agrees else '**disagrees**'}: {escaped(ours.figure)}"
+        return "no verdict: trained, but unhealthy" if claim.check(_as_if_healthy(found)) else "not run"
+
+    rows = [
+        [str(claim.section), claim.text, claim.paper, *(verdict(claim, found) for found in findings)]
+        for claim in CLAIMS
+    ]
+    return table(["§", "Claim", "Paper", *(escaped(found.results.name) for found in findings)], rows)
 
 
 def _as_if_healthy(found: Findings) -> Findings:
@@ -78,23 +103,27 @@ def _unequal_twins(study: Results) -> Iterator[str]:
             )
 
 
-def _study(found: Findings, figures: dict[str, Figure]) -> Iterator[str]:
-    results, name = found.results, escaped(found.results.name)
+def _study(results: Results, figures: dict[str, Figure]) -> Iterator[str]:
+    name = escaped(results.name)
 
     def shown(title: str, figure: Figure) -> str:
         file = f"{FIGURES}/study-{_slug(results.name)}-{_slug(title)}.png"
         figures[file] = figure
         return f"![{title}]({file})"
 
-    yield f"## Scale: {name}"
+    yield f"## Study: {name}"
     yield (
-        f"Runs finished: {len(results.runs)}, in {sum(run.cpu_s for run in results.runs) / 3600:.1f} core-hours apart "
-        f"from collecting data. Failed: {len(results.failed)}. Not yet run: {len(results.pending)}. Each figure "
-        "below is a mean over seeds, with their range, and leaves out unhealthy models."
+        f"Runs finished: {len(results.runs)}. Failed: {len(results.failed)}. Not yet run: {len(results.pending)}. "
+        "Each figure below is a mean over seeds, with their range, and leaves out unhealthy models."
     )
     yield _scales(results.runs)
     if unhealthy := [escaped(run.name) for run in results.runs if not run.healthy]:
         yield f"Unhealthy: {', '.join(unhealthy)}."
+    yield from factorial_parts(results, shown) if results.factors else _views(Findings(results), shown)
+
+
+def _views(found: Findings, shown: Callable[[str, Figure], str]) -> Iterator[str]:
+    name = escaped(found.results.name)
     if gate := found.gate_1():
         yield f"Gate 1 {'passes' if gate.passed else 'fails'}: {gate.value:.0%} of its tasks are `created`."
     if (relabelled := found.relabelled()) is not None:
@@ -121,13 +150,28 @@ def _scales(runs: Sequence[Result]) -> str:
     groups: dict[tuple[str, ...], list[Result]] = {}
     for run in runs:
         fit, width = run.settings.fit, run.settings.model.sized(run.observation_size).width
-        training = f"{run.steps:,} steps of {fit.batch}, rate {fit.rate:g}" + (", bfloat16" if fit.bfloat16 else "")
-        groups.setdefault((run.arm, str(width), f"{run.settings.collect.decisions:,}", training), []).append(run)
+        training = [f"{run.steps:,} steps of {fit.batch}, rate {fit.rate:g}"]
+        training += ["bfloat16"] * fit.bfloat16
+        training += [f"ρ over {fit.checkpoints} checkpoints"] * (fit.checkpoints > 1)
+        training += [f"stacked on {escaped(run.stacked_on)}"] if run.stacked_on else []
+        steps = run.settings.collect.decisions * (run.settings.action_repeat or 1)
+        reading = _reading(run.settings) if run.reading is None else "varied"
+        groups.setdefault((run.arm, reading, str(width), f"{steps:,}", ", ".join(training)), []).append(run)
     rows = [
         [*scale, str(len(group)), ", ".join(map(str, sorted({run.seed for run in group})))]
         for scale, group in groups.items()
     ]
-    return table(["Arm", "Width", "Decisions of data", "Training", "Runs", "Seeds"], rows)
+    return table(["Arm", "Reading", "Width", "Simulator steps of data", "Training", "Runs", "Seeds"], rows)
+
+
+def _reading(settings: Config) -> str:
+    model, fit = settings.model, settings.fit
+    return (
+        f"exits predict {'the whole latent' if model.exits == 'whole' else 'a change'}, "
+        f"{'cosine' if fit.anneal else 'constant'} rate, VICReg {fit.variance_weight:g} and {fit.covariance_weight:g}, "
+        f"shallow losses {'summed' if fit.shallow_losses == 'sum' else 'averaged'}, "
+        f"{'standardised' if model.standardise else 'raw'} observations, action repeat {settings.action_repeat}"
+    )
 
 
 def _spread(values: Sequence[float]) -> str:

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from rhoplan.bundle.episodes import Episode, Floats
 from rhoplan.bundle.interface import Entry, Interface
-from rhoplan_client.envs import Environment, hold, make_env
+from rhoplan_client.envs import Environment, make_env
+from rhoplan_client.episode import play
 from rhoplan_training.episodes.collect import interface_of, split
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.support.progress import progress
@@ -43,16 +44,16 @@ def collect_pixels(source: str, action_repeat: int, decisions: int, seed: int, f
 
 
 def _episode(env: Environment, interface: Interface, seed: int, most: int) -> Episode:
-    actions = interface.robot_actions(np.random.default_rng(seed).uniform(-1, 1, (most, interface.action_size)))
-    env.reset(seed)
-    pictures = [env.render(SIDE, plain=True)]
-    for action in actions:
-        step = hold(env, action, interface.action_repeat)
+    rng, pictures = np.random.default_rng(seed), []
+
+    def look_and_act(_: object) -> NDArray[np.float64]:
         pictures.append(env.render(SIDE, plain=True))
-        if step.terminated or step.truncated:
-            break
+        return interface.robot_actions(rng.uniform(-1, 1, interface.action_size))
+
+    played = play(env, look_and_act, seed, action_repeat=interface.action_repeat, max_decisions=most)
+    pictures.append(env.render(SIDE, plain=True))
     rows: NDArray[Any] = np.stack(pictures).transpose(0, 3, 1, 2).reshape(len(pictures), -1)
-    return Episode(rows, actions[: len(rows) - 1].astype(np.float32))
+    return Episode(rows, played.actions.astype(np.float32))
 
 
 def _stacked(pictures: Tensor, rows: Tensor, ages: Tensor) -> Tensor:

@@ -16,8 +16,8 @@ from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_client.controller import Controller
 from rhoplan_client.envs import make_env
+from rhoplan_client.episode import play
 from rhoplan_training.calibration.ladder import THRESHOLDS
-from rhoplan_training.episodes.collect import run_episode
 from rhoplan_training.study.config import Planning
 from rhoplan_training.study.gates import DEFAULT_THRESHOLD, keeps, viable
 from rhoplan_training.study.records import Plans, Routed
@@ -67,13 +67,14 @@ class _Arena:
 
         def policy(observation: NDArray[np.float64]) -> NDArray[np.floating]:
             if planner is None:
-                return rng.uniform(-1, 1, interface.action_size)
+                return interface.robot_actions(rng.uniform(-1, 1, interface.action_size))
             action = controller.act(observation)
             assert controller.last_plan is not None
             depths.append(controller.last_plan.compute.blocks / controller.last_plan.compute.predictor_calls)
-            return interface.unit_actions(action)
+            return action
 
-        return run_episode(self._env, interface, policy, seed, self._settings.decisions)
+        repeat, decisions = interface.action_repeat, self._settings.decisions
+        return Episode(*play(self._env, policy, seed, action_repeat=repeat, max_decisions=decisions))
 
 
 def measure_planning(pipeline: Pipeline, settings: Planning) -> Plans:

@@ -41,7 +41,7 @@ def _by_depth(measure: Callable[[int], Measure], k: int = 4) -> dict[str, Column
     return {f"Depth {depth}": Column(measure(depth), k) for depth in DEPTHS}
 
 
-def _relative_error(depth: int) -> Measure:
+def relative_error(depth: int) -> Measure:
     return lambda run: error / full if (error := run.errors[depth]) and (full := run.errors[DEPTHS[-1]]) else None
 
 
@@ -64,8 +64,8 @@ VIEWS = (
         {"Regime": Findings.label, "By seed": lambda found, task: ", ".join(found.seed_labels(task).values())},
         "ρ",
     ),
-    View("Depth curves at K=1", "Each exit's error over the deepest's.", _by_depth(_relative_error, 1), figure="ratio"),
-    View("Depth curves at K=4", "Each exit's error over the deepest's.", _by_depth(_relative_error), figure="ratio"),
+    View("Depth curves at K=1", "Each exit's error over the deepest's.", _by_depth(relative_error, 1), figure="ratio"),
+    View("Depth curves at K=4", "Each exit's error over the deepest's.", _by_depth(relative_error), figure="ratio"),
     View(
         "Ablation",
         "ρ at K=4, when shallow exits are supervised at every step or only the first.",
