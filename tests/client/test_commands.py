@@ -1,4 +1,5 @@
 import ctypes.util
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -7,9 +8,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from commands import refusal, serve_side
+import rhoplan
+from commands import refusal, serve_side, train
+from plants import imported, linear_graph, simulate
 from rhoplan_client import Client, RhoplanError
-from rhoplan_client.envs import hold, make_env
+from rhoplan_client.drive import run_episode
+from rhoplan_client.envs import EnvSpec, Step, hold, make_env
+from rhoplan_client.episode import play
+from rhoplan_training.episodes.logs.corpus import read_corpus
+from rhoplan_training.episodes.logs.options import LogOptions
 
 
 def test_http_and_in_process_give_the_same_answers(server, walker):
@@ -21,8 +28,61 @@ def test_http_and_in_process_give_the_same_answers(server, walker):
     assert remote.raw | {"timing": None} == local.raw | {"timing": None}
 
 
-def test_auto_swings_the_pole_up_over_http(server):
-    assert serve_side("drive", "cartpole-swingup", "--url", server.url, "--json")["mean_return"] > 800
+def drive(server, *options, model="cartpole-swingup"):
+    return serve_side("drive", model, "--url", server.url, *options, "--json")
+
+
+def test_planning_over_http_beats_the_prior_alone(server):
+    prior, planned = (drive(server, "--preset", preset, model="cheetah-run") for preset in ("policy", "full"))
+    assert planned["mean_return"] > prior["mean_return"] + 40 > 700
+
+
+QUICK = {"depth": 2, "candidates": 4, "iterations": 1, "horizon": 2}
+
+
+@pytest.mark.parametrize("hidden", [[], ["--no-pending"]])
+def test_a_recording_replays_exactly_in_the_simulator(server, tmp_path, hidden):
+    summary = drive(server, "--record", tmp_path, "--delay", 2, "--seed", 3, "--fields", json.dumps(QUICK), *hidden)
+    seen = train("inspect", tmp_path, "--json")
+    assert (seen["transitions"], seen["action_repeat"], seen["decision_period_s"]) == (250, 4, 0.04)
+    assert seen["mean_return"] == pytest.approx(summary["mean_return"])
+    (episode,) = read_corpus([tmp_path], LogOptions(), None).decisions
+    actions = iter(episode.actions)
+    again = play(make_env("dmc:cartpole-swingup"), lambda _: next(actions), 3, action_repeat=4)
+    assert again.observations.tolist() == episode.observations.tolist()
+
+
+def test_doubtful_decisions_are_counted(server):
+    impossible = ["--constraints", '{"far": "position[0] >= away"}', "--parameters", '{"away": 99}']
+    shown = serve_side("drive", "cartpole-swingup", "--url", server.url, *impossible, "--fields", json.dumps(QUICK))
+    assert "of 250 decisions with `auto`: 250 infeasible" in shown
+    late = drive(server, "--fields", '{"goal": [0, 1, 0, 0, 0], "deadline_ms": 1e-6}')
+    assert (late["late"], late["infeasible"], late["plans"]) == (250, 0, 250)
+
+
+class Plant:
+    """The linear plant of `plants`, as an environment. It ends itself after 40 decisions."""
+
+    spec = EnvSpec({"x": (), "v": ()}, (-2,), (2,), 0.3)
+
+    def reset(self, seed):
+        self.state, self.steps = np.zeros(2), 0
+        return self.state
+
+    def step(self, action):
+        self.state, self.steps = simulate(self.state, [action])[0], self.steps + 1
+        return Step(self.state, 0.0, self.steps == 40, False)
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+def test_a_whole_reference_is_tracked_with_no_lag(tmp_path, delay):
+    model = rhoplan.load(imported(tmp_path / "plant", linear_graph(tmp_path / "plant.onnx")))
+    path = np.sin(np.arange(1, 80) / 4)  # A row early or late would be wrong by 0.18 RMS.
+    reference = [{"x": x} for x in path]
+    run = run_episode(model, Plant(), 0, delay=delay, reference=reference, record=tmp_path / "flown")
+    assert np.abs(run.trajectory.observations[1:, 0] - path[:40])[12:].max() < 0.05
+    corpus = read_corpus([tmp_path / "flown"], LogOptions(), None)
+    assert (corpus.interface.action_names, corpus.decisions[0].terminated) == (("u",), True)
 
 
 @pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="rendering needs libOSMesa")
@@ -46,6 +106,9 @@ def test_mistakes(server):
     drive = "rhoplan", "drive", "cartpole-swingup", "--url", server.url
     assert "the model has 5 and 1" in refusal(*drive, "--env", "gym:Pendulum-v1")
     assert "--goal is not JSON" in refusal(*drive, "--goal", "up")
+    assert "not both" in refusal(*drive, "--goal", "[0]", "--reference", "[[0]]")
+    assert "row 0 of the trajectory" in refusal(*drive, "--reference", "[0, 1]")
+    assert "cannot record" in refusal(*drive, "--record", __file__)
     assert "must end in .gif" in refusal(*drive, "--video", "walk.mp4")
     assert "walker-walk" in refusal("rhoplan", "drive", "walker", "--url", server.url)
 

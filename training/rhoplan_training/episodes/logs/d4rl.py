@@ -87,7 +87,7 @@ def _false_ends(observations: Values, following: Values | None, terminal: Mask, 
         reach = 1.5 * np.quantile(np.abs(observations[usual + 1] - observations[usual]), 0.99, axis=0)
 
         def near(first: NDArray[np.intp], second: NDArray[np.intp]) -> Mask:
-            return np.max(np.abs(observations[second] - observations[first]) - reach, axis=1) <= 0
+            return np.asarray((np.abs(observations[second] - observations[first]) <= reach).all(axis=1))
 
         if near(usual[1:], usual[:-1]).mean() < 0.2:  # Else any two rows are a step apart, and nearness shows nothing.
             goes_on |= near(flagged, flagged + 1)
