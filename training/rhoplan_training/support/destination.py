@@ -11,6 +11,16 @@ from rhoplan.bundle.store import check_destination
 from rhoplan.errors import RhoplanError
 
 
+def checkpoints_of(bundle: Path, given: Path | None) -> Path:
+    """The run folder for a bundle that is to be written at the resolved path `bundle`."""
+    if bundle.name.startswith(".") or bundle.suffix == ".run":
+        raise RhoplanError(f"a server skips folders named like {bundle.name}: choose another --out")
+    folder = given or bundle.with_name(f"{bundle.name}.run")
+    if folder.resolve() == bundle:
+        raise RhoplanError("--run and --out name the same folder: a bundle is replaced whole, checkpoints are not")
+    return folder
+
+
 @contextmanager
 def reserved(bundle: Path) -> Iterator[None]:
     """Refuses a folder where no bundle can be written, or that another command is writing."""

@@ -19,7 +19,7 @@ from rhoplan_client.envs import is_environment, make_env
 from rhoplan_training.config import Config, make_config, read_toml
 from rhoplan_training.episodes.logs import flags, read_logs
 from rhoplan_training.episodes.logs.options import LogOptions
-from rhoplan_training.support.destination import locked, reserved
+from rhoplan_training.support.destination import checkpoints_of, locked, reserved
 
 if TYPE_CHECKING:
     from rhoplan_training.world_model.stages import Stages
@@ -77,11 +77,7 @@ def stage_command(until: str | None) -> Callable[..., None]:
         overrides = {"seed": seed, "seeds": seeds, "action_repeat": action_repeat, "twin": False if no_twin else None}
         config = make_config(profile, read_toml(recipe) if recipe else {}, overrides, {"search": {"horizon": horizon}})
         destination = destination.resolve()
-        if destination.name.startswith(".") or destination.suffix == ".run":
-            raise RhoplanError(f"a server skips folders named like {destination.name}: choose another --out")
-        folder = run_folder or destination.with_name(f"{destination.name}.run")
-        if folder.resolve() == destination:
-            raise RhoplanError("--run and --out name the same folder: a bundle is replaced whole, checkpoints are not")
+        folder = checkpoints_of(destination, run_folder)
         with reserved(destination), locked(folder):
             pipeline, interface = _open(sources, log_options, flags.listed(invariant or []), config, folder)
             result = _run(pipeline, until, destination, None if goal is None else _goal(goal, interface), as_json)

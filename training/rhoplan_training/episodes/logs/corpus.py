@@ -44,7 +44,11 @@ class Corpus:
 
 def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int | None) -> Corpus:
     warnings: list[str] = []
-    logs = read_sources(sources, options, warnings)
+    return merge(read_sources(sources, options, warnings), options, action_repeat, warnings)
+
+
+def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, warnings: list[str]) -> Corpus:
+    """`warnings` are those so far, and are added to."""
     _check_alike(logs)
     notes = list(dict.fromkeys(warning for log in logs for warning in log.warnings))
     warnings += notes[:_MOST_WARNINGS]

@@ -30,7 +30,10 @@ _DAMAGE = (
 )
 
 
-def read_sources(sources: Sequence[Path], options: LogOptions, warnings: list[str]) -> list[Log]:
+def read_sources(
+    sources: Sequence[Path], options: LogOptions, warnings: list[str], for_tables: LogOptions | None = None
+) -> list[Log]:
+    """`for_tables` takes the place of `options` for tables, which alone cannot say what their columns are."""
     found: dict[Path, Path] = {}  # A file that is named twice would be both trained on and held out.
     skipped: list[str] = []
     for source in sources:
@@ -45,7 +48,7 @@ def read_sources(sources: Sequence[Path], options: LogOptions, warnings: list[st
             found.setdefault(path.resolve(), path)
     if skipped:
         warnings.append(f"Files of no known format are left out: {listing(skipped)}.")
-    logs = [log for path in found.values() for log in _read(path, options)]
+    logs = [log for path in found.values() for log in _read(path, options, for_tables or options)]
     for log in logs:
         log.check()
     return logs
@@ -66,13 +69,13 @@ def _walk(folder: Path, skipped: list[str]) -> Iterator[Path]:
             skipped.append(path.name)
 
 
-def _read(path: Path, options: LogOptions) -> list[Log]:
+def _read(path: Path, options: LogOptions, for_tables: LogOptions) -> list[Log]:
     suffix = path.suffix.lower()
     if suffix in (".pkl", ".pickle", ".pt", ".npy"):
         raise RhoplanError(f"{path}: {suffix} files are not read. Export the log as a table")
     recorded = path.is_file() and is_recording(first_bytes(path))
     if path.is_file() and not recorded and suffix not in (".npz", ".arrow", *_HDF5):
-        return [read_table_log(path, options)]
+        return [read_table_log(path, for_tables)]
     try:
         if path.is_dir():
             return lerobot.read_lerobot(path, options)
