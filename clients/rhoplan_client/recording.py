@@ -33,7 +33,6 @@ from rhoplan_client.results import ModelInfo
 
 FORMAT_VERSION = 1
 MARK = "# rhoplan episode "
-OUTCOME_COLUMNS = ("reward", "terminated", "status")
 
 _WRITE_EVERY_S = 0.2
 _RETRY_AFTER_S = 5.0  # Of a failed write.
@@ -189,17 +188,19 @@ def _write(path: Path, mode: str, text: str) -> None:
         os.fsync(file.fileno())
 
 
+def column_names(
+    observation: Mapping[str, Sequence[int]], action_names: Sequence[str] | None, action_size: int
+) -> list[str]:
+    seen = [f"{name}[{at}]" if shape else name for name, shape in observation.items() for at in range(math.prod(shape))]
+    taken = action_names or [f"action[{at}]" for at in range(action_size)]
+    return [*seen, *taken, "reward", "terminated", "status"]
+
+
 def _head(info: ModelInfo, observation: Mapping[str, list[int]], action_size: int) -> str:
     copied = ("observation", "action_names", "action_low", "action_high", "action_repeat", "period_s", "angles")
     description = {"format_version": FORMAT_VERSION, "model": info.name, **{key: info.raw.get(key) for key in copied}}
-    columns = [
-        f"{name}[{index}]" if shape else name
-        for name, shape in observation.items()
-        for index in range(math.prod(shape))
-    ]
-    actions = info.action_names or [f"action[{index}]" for index in range(action_size)]
     names = io.StringIO()
-    csv.writer(names, lineterminator="\n").writerow([*columns, *actions, *OUTCOME_COLUMNS])
+    csv.writer(names, lineterminator="\n").writerow(column_names(observation, info.action_names, action_size))
     return f"{MARK}{json.dumps(description)}\n{names.getvalue()}"
 
 

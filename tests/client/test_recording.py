@@ -120,6 +120,14 @@ def test_recordings_must_agree_and_be_of_a_known_version(tmp_path):
         read(tmp_path / "new.csv")
 
 
+def test_an_edited_recording_is_not_misread(tmp_path):
+    text = min(FIXTURE.iterdir()).read_text()
+    for edited in (text.replace("angle,speed[0]", "speed[0],angle"), f'"{text}'):
+        (tmp_path / "edited.csv").write_text(edited)
+        with pytest.raises(RhoplanError, match="delete that line and name the columns"):
+            read(tmp_path)
+
+
 def test_action_repeat_still_counts_the_robots_steps():
     corpus = read(FIXTURE, repeat=8)
     assert (corpus.interface.period_s, corpus.interface.action_repeat, len(corpus.decisions[0])) == (0.016, 8, 2)

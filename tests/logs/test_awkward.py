@@ -61,6 +61,14 @@ def test_the_unit_in_a_clocks_name(read, name, period_s):
     assert read(table(name, lambda row: row / 2), time=name).interface.period_s == period_s
 
 
+def test_a_spreadsheets_days_are_not_taken_for_seconds(read):
+    text = table("time", lambda row: 46103.5 + row / 1440)
+    with pytest.raises(RhoplanError, match="spreadsheet's dates count days"):
+        read(text)
+    assert read(text, time_unit="d").interface.period_s == 60
+    assert read(table("time", lambda row: 46103.5 + row / 100)).interface.period_s == 0.01
+
+
 def test_a_unit_that_is_not_known_is_not_taken_for_seconds(read):
     text = table("Time (ticks)", lambda row: row / 2)
     with pytest.raises(RhoplanError, match=r"'ticks', which is not known.*--time-unit"):

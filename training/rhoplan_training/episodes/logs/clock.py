@@ -29,6 +29,8 @@ _PERHAPS = re.compile(
     rf"t|ts|x_value|.*(time|stamp|elapsed).*|date|clock|t[\s_(\[/]+({_UNITS})[)\]]?|sec(ond)?s?|millis"
 )
 _UNIX_TIMES = (1e9, 4e9)  # The years 2001 to 2096.
+_SHEET_DATES = (36_526, 73_051)  # The years 2000 to 2099, in a spreadsheet's days.
+_ROUND_S = (1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600)
 _FASTEST_S, _SLOWEST_S = 1e-5, 2.0
 
 
@@ -115,9 +117,11 @@ def _ticks_per_second(table: Table, name: str, values: Values) -> float:
             return ticks
     if column.lower() == "%time":
         return _PER_SECOND["ns"]
-    if _FASTEST_S <= step < 1 and not stated:
+    as_days = _SHEET_DATES[0] < values[0] < _SHEET_DATES[1] and np.isclose(86400 * step, _ROUND_S, rtol=2e-3).any()
+    if _FASTEST_S <= step < 1 and not stated and not as_days:
         return 1.0
     unknown = f"the unit {quote(stated)}, which is not known" if stated else "a unit that the file does not show"
+    unknown += " (a spreadsheet's dates count days)" * bool(as_days)
     raise RhoplanError(
         f"{table.path}, column {quote(column)}: the time advances by {step:g} a row, in {unknown}. Give "
         "--time-unit s, ms, us, ns, min, h or d. If it counts steps, give --sample-period instead of --time"

@@ -10,8 +10,11 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Record
 from rhoplan.errors import RhoplanError, explain
-from rhoplan_client.recording import FORMAT_VERSION, MARK, OUTCOME_COLUMNS
+from rhoplan_client.recording import FORMAT_VERSION, MARK, column_names
 from rhoplan_training.episodes.logs.log import Log
+from rhoplan_training.episodes.table_text import name_key
+
+_EDITED = "If it was edited or saved by a spreadsheet, delete that line and name the columns, as for any table"
 
 
 class _Description(Record):
@@ -37,9 +40,11 @@ def read_recording(path: Path) -> Log:
         entries = tuple(Entry(name=name, shape=shape) for name, shape in about.observation.items())
         seen = sum(entry.size for entry in entries)
         taken = seen + len(about.action_low)
-        if len(next(csv.reader(file), ())) != taken + len(OUTCOME_COLUMNS):
-            raise RhoplanError(f"{path}: its columns are not those that its first line describes")
-        lines = [line for line in file if line.strip()]
+        expected = column_names(about.observation, about.action_names, len(about.action_low))
+        found = next((row for row in csv.reader(file) if any(row)), [])
+        if list(map(name_key, filter(None, found))) != list(map(name_key, expected)):
+            raise RhoplanError(f"{path} is a recording whose columns are not those of its first line. {_EDITED}")
+        lines = [line for line in file if line.strip(", \n")]
     # A crash may cut the last line anywhere. Its observation is whole if a comma follows it.
     if lines and lines[-1].count(",") < seen:
         lines.pop()
@@ -66,10 +71,7 @@ def _describe(path: Path, line: str) -> _Description:
     try:
         fields = json.loads(line.removeprefix(MARK))
     except ValueError:
-        raise RhoplanError(
-            f"{path} is a recording whose first line is damaged, as a spreadsheet leaves it. Use the original, or "
-            "delete that line and name the columns, as for any table"
-        ) from None
+        raise RhoplanError(f"{path} is a recording whose first line is damaged. {_EDITED}") from None
     if (version := fields.get("format_version")) != FORMAT_VERSION:
         raise RhoplanError(f"{path} has format_version {version}; this release reads {FORMAT_VERSION}")
     try:
