@@ -6,18 +6,18 @@ import copy
 import logging
 import math
 import os
-import re
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rhoplan_client.errors import BadSetting, Infeasible, PlanExhausted, RequestError, Unavailable
+from rhoplan_client.asking import Asker, Planner
+from rhoplan_client.errors import BadSetting, Infeasible, PlanExhausted, Unavailable
 from rhoplan_client.following import LONGEST_HORIZON, Course
-from rhoplan_client.limits import LIMIT_FIELDS, Limits, as_action
+from rhoplan_client.limits import Limits, as_action
 from rhoplan_client.past import LONGEST_HISTORY, Decision, Observation, Past
 from rhoplan_client.recording import Arrival, Recorder
 from rhoplan_client.results import Plan
@@ -27,14 +27,8 @@ OnInfeasible = Literal["play", "fallback", "raise"]
 
 _TARGETS = ("goal", "reference")
 _START = ("history", "past_actions", "adaptation")  # Given to the constructor, they are true of one moment only.
-# What the controller remembers for the server's sake, and can do without if the server refuses it.
-_MEMORY = (*_START, "warm_start")
 
 _log = logging.getLogger("rhoplan_client")
-
-
-class Planner(Protocol):
-    def plan(self, observation: Observation, model: str | None = None, **fields: Any) -> Plan: ...
 
 
 class Controller:
@@ -76,7 +70,7 @@ class Controller:
             raise BadSetting(f"on_infeasible is one of {', '.join(get_args(OnInfeasible))}, not {on_infeasible!r}")
         if on_infeasible == "fallback" and fallback is None:
             raise BadSetting('on_infeasible="fallback" needs a fallback')
-        self._planner, self._model, self._delay, self._seed = planner, model, delay, seed
+        self._asker, self._delay, self._seed = Asker(planner, model), delay, seed
         self._fallback = None if fallback is None else as_action(fallback, "fallback")
         self._idle = as_action(idle, "idle") if delay and idle is not None else None
         self._on_infeasible = on_infeasible
@@ -85,7 +79,6 @@ class Controller:
         self._history_rows = LONGEST_HISTORY
         self._server_takes_past = self._sizes_fit = False
         self._horizons: dict[str, int] = {}
-        self._model_bounds: tuple[list[float], list[float]] | None = None
         self._recorder: Recorder | None = None
         self.reset()
         if record is not None:
@@ -104,7 +97,6 @@ class Controller:
         self._adaptation: Any = None
         self._reward = math.nan
         self._warned_unfamiliar = False
-        self._decisions = 0
         if self._recorder:
             self._recorder.flush()
 
@@ -125,7 +117,7 @@ class Controller:
 
         Each row is shaped like a goal. Row k is the target for k + 1 decisions after that `act`; the last one holds.
         """
-        self._course = None if rows is None else Course(rows, self._decisions)
+        self._course = None if rows is None else Course(rows, self._past.decisions)
 
     def act(self, observation: Observation, goal: Observation | None = None, **fields: Any) -> NDArray[np.float64]:
         """The action to hold for the model's `action_repeat` steps. `goal` and `fields` are for this decision only."""
@@ -137,7 +129,7 @@ class Controller:
             self._record(observation)
             request = self._request(once)
             try:
-                plan = self._accept(self._ask(observation, request, once, started), request)
+                plan = self._accept(self._asker.ask(observation, request, once, self._past, started), request)
             except Unavailable as error:
                 plan, self.last_error = None, error
             decided = self._decide(plan, request)
@@ -146,7 +138,6 @@ class Controller:
             if decided is None:
                 self._rest = []  # The robot has left the plan, so the rest of it must never be replayed.
             self._past.add(observation, decided)
-            self._decisions += 1
 
     def earned(self, reward: float) -> None:
         """For the recording: the reward since the last `act`."""
@@ -165,15 +156,15 @@ class Controller:
     def _request(self, once: dict[str, Any]) -> dict[str, Any]:
         """This call's fields, over what the controller carries, over the constructor's."""
         retargeted = any(name in once for name in _TARGETS)
-        outdated = (_TARGETS if retargeted or self._course else ()) + (_START if self._decisions else ())
+        outdated = (_TARGETS if retargeted or self._course else ()) + (_START if self._past.decisions else ())
         standing = {name: value for name, value in self._fields.items() if name not in outdated}
         history, ran = self._past.latest(self._history_rows)
         carried = {
             "warm_start": self._rest or None,
             "history": history or None,
-            "previous_action": self._past.newest.action if self._decisions and self._past.newest else None,
+            "previous_action": self._past.newest.action if self._past.decisions and self._past.newest else None,
             "pending_actions": [each.action for each in self._past.pending] or None,
-            "seed": None if self._seed is None else self._seed + self._decisions,
+            "seed": None if self._seed is None else self._seed + self._past.decisions,
         }
         if self._server_takes_past:
             carried["past_actions"] = None if "history" in once else ran or None
@@ -182,64 +173,9 @@ class Controller:
         if self._course and not retargeted:
             # A window that is too long costs only bytes. One that is too short would stop the plan at its end.
             horizon = request.get("horizon") or self._horizons.get(_preset(request), LONGEST_HORIZON)
-            first = self._decisions + len(request.get("pending_actions", ()))
+            first = self._past.decisions + len(request.get("pending_actions", ()))
             request["reference"] = self._course.window(first, horizon)
         return request
-
-    def _ask(self, observation: Observation, request: dict[str, Any], once: dict[str, Any], started: float) -> Plan:
-        """A plan. If the server refuses what the controller itself added, that is put right, and it is asked again."""
-
-        def time_left() -> dict[str, float]:
-            if "timeout_s" not in request:
-                return {}
-            return {"timeout_s": max(0.0, request["timeout_s"] - (time.perf_counter() - started))}
-
-        looked_up, timeout = False, dict[str, float]()
-        while True:
-            try:
-                return self._planner.plan(observation, self._model, **{**self._reachable(request, once), **timeout})
-            except RequestError as error:
-                # A refusal of an unknown field goes on to list those that exist, which are not to blame.
-                blamed = set(re.findall(r"\w+", error.detail.partition(". The fields are")[0])) & request.keys()
-                ours = blamed - once.keys() if self._decisions else set()
-                if "max_action_change" in blamed:
-                    if looked_up or not self._may_jump(once) or not hasattr(self._planner, "_bounds"):
-                        raise
-                    # No reply to /plan holds the model's own bounds.
-                    self._model_bounds, looked_up = self._planner._bounds(self._model, **time_left()), True
-                elif ours.intersection([*_MEMORY, "previous_action"]):
-                    _log.warning("planning without what was remembered, which the server refused: %s", error)
-                    dropped = {*_MEMORY, *ours.intersection(["previous_action"])} - once.keys()
-                    request = {name: value for name, value in request.items() if name not in dropped}
-                    self._past.forget()
-                    self._rest, self._adaptation = [], None
-                    if "previous_action" in dropped:
-                        self._past.newest = None
-                else:
-                    raise
-            timeout = time_left()
-
-    def _may_jump(self, once: dict[str, Any]) -> bool:
-        """Whether the last action may lie out of reach of the bounds through no contradiction in this call."""
-        if self._past.newest is None or "previous_action" in once or len(once.get("pending_actions", ())):
-            return False
-        return self._past.newest.status in ("fallback", "idle") or once.keys().isdisjoint(LIMIT_FIELDS)
-
-    def _reachable(self, request: dict[str, Any], once: dict[str, Any]) -> dict[str, Any]:
-        """A fallback may lie further outside the bounds than one change allows, and the server refuses such limits.
-
-        The bounds win: the request counts the change from just close enough, so the plan starts on the nearest one.
-        """
-        if "max_action_change" not in request or self._past.newest is None or not self._may_jump(once):
-            return request
-        before = self._past.newest.action
-        limits = Limits.of(request, len(before))
-        if self._model_bounds and len(self._model_bounds[0]) == len(before):
-            limits = limits.within(*self._model_bounds)
-        moved = limits.in_reach(before)
-        if len(pending := request.get("pending_actions", ())):
-            return {**request, "pending_actions": [*pending[:-1], moved]}
-        return {**request, "previous_action": moved}
 
     def _accept(self, plan: Plan, request: Mapping[str, Any]) -> Plan:
         """Check a reply against the controller's own actions, and learn from it."""
@@ -250,8 +186,6 @@ class Controller:
                 raise fault(f"{name} has {len(action)} numbers, but the actions of {plan.model} have {size}")
         if self._past.newest and len(self._past.newest.action) != size:
             raise Unavailable(f"the reply's actions have {size} numbers, unlike those before")
-        if self.last_plan and plan.version != self.last_plan.version:
-            self._model_bounds = None
         self.last_plan, self._sizes_fit, self._server_takes_past = plan, True, "source" in plan.raw
         # `surprise` needs one row more than the plan does, since it predicts from the decision before.
         self._history_rows = LONGEST_HISTORY if plan.history is None else plan.history + self._server_takes_past

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rhoplan_client.controller import Controller, Planner
+from rhoplan_client.asking import Planner
+from rhoplan_client.controller import Controller
 from rhoplan_client.envs import Environment, Step
 from rhoplan_client.episode import Trajectory, play
 from rhoplan_client.past import Observation

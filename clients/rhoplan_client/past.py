@@ -28,6 +28,7 @@ class Past:
     def __init__(self, delay: int, idle: NDArray[np.float64] | None) -> None:
         self.pending: deque[Decision] = deque() if idle is None else deque([Decision(idle, "idle")] * delay)
         self.newest = self.pending[-1] if self.pending else None  # What the next action follows.
+        self.decisions = 0  # One that raised counts too: its time has passed.
         self._rows: deque[tuple[Observation, Decision]] = deque(maxlen=LONGEST_HISTORY)
 
     @property
@@ -37,6 +38,7 @@ class Past:
 
     def add(self, observation: Observation, decided: Decision | None) -> None:
         """`decided` is None if the controller gave no action. The best guess is then that the robot holds its last."""
+        self.decisions += 1
         self.newest = decided or (self.newest and self.newest._replace(status="unknown"))
         if self.newest is None:
             return
@@ -52,8 +54,10 @@ class Past:
         if self.running is not None and not self.pending and not np.array_equal(action, self.running.action):
             self._rows[-1] = self._rows[-1][0], Decision(action, "given")
 
-    def forget(self) -> None:
+    def forget(self, *, actions_too: bool = False) -> None:
         self._rows.clear()
+        if actions_too and not self.pending:
+            self.newest = None
 
     def latest(self, count: int) -> tuple[list[Observation], list[NDArray[np.float64]]]:
         """Up to `count` observations, oldest first, and the action that ran from each."""

@@ -71,7 +71,7 @@ def read_d4rl(path: Path, file: h5py.File) -> Log:
 
 def _continues(observations: Values, following: Values) -> Mask:
     """For each row but the last, whether the next starts where it ended."""
-    return np.isclose(following[:-1], observations[1:], atol=1e-6).all(axis=1)
+    return np.asarray(np.isclose(following[:-1], observations[1:], atol=1e-6).all(axis=1))
 
 
 def _false_ends(observations: Values, following: Values | None, terminal: Mask, timeout: Mask) -> Mask:

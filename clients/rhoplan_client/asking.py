@@ -1,0 +1,95 @@
+"""Getting a plan, even where the server refuses something that the controller itself added to the request."""
+
+from __future__ import annotations
+
+import logging
+import re
+import time
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from rhoplan_client.errors import RequestError
+from rhoplan_client.limits import LIMIT_FIELDS, Limits
+from rhoplan_client.past import Observation, Past
+from rhoplan_client.results import Plan
+
+# What the controller remembers for the server's sake, and can do without.
+_MEMORY = ("history", "past_actions", "adaptation", "warm_start")
+
+_log = logging.getLogger("rhoplan_client")
+
+
+class Planner(Protocol):
+    def plan(self, observation: Observation, model: str | None = None, **fields: Any) -> Plan: ...
+
+
+class Asker:
+    """The same request would be refused again at every decision, so it is put right and sent once more.
+
+    That happens when a wrong observation was remembered during an outage, when an older server or another model
+    takes over, and when a fallback lies further outside the bounds than `max_action_change` allows.
+    """
+
+    def __init__(self, planner: Planner, model: str | None) -> None:
+        self._planner, self._model = planner, model
+        self._version: str | None = None
+        self._bounds: tuple[list[float], list[float]] | None = None  # The model's own, which no plan holds.
+
+    def ask(
+        self, observation: Observation, request: Mapping[str, Any], once: Mapping[str, Any], past: Past, started: float
+    ) -> Plan:
+        """`once` is the part of `request` that this call of `act` gave, which is never changed.
+
+        What the server refuses of `past` is forgotten. All tries share the request's `timeout_s`, counted from
+        `started`, a `time.perf_counter()` reading.
+        """
+
+        def time_left() -> dict[str, float]:
+            if "timeout_s" not in request:
+                return {}
+            return {"timeout_s": max(0.0, request["timeout_s"] - (time.perf_counter() - started))}
+
+        looked_up, timeout = False, dict[str, float]()
+        while True:
+            try:
+                plan = self._planner.plan(observation, self._model, **self._in_reach(request, once, past) | timeout)
+            except RequestError as error:
+                # A refusal of an unknown field goes on to list those that exist, which are not to blame.
+                blamed = set(re.findall(r"\w+", error.detail.partition(". The fields are")[0])) & request.keys()
+                ours = (blamed - once.keys()) & {*_MEMORY, "previous_action"} if past.decisions else set()
+                if "max_action_change" in blamed:
+                    if looked_up or not _may_jump(once, past) or not hasattr(self._planner, "_bounds"):
+                        raise
+                    self._bounds, looked_up = self._planner._bounds(self._model, **time_left()), True
+                elif ours:
+                    _log.warning("planning without what was remembered, which the server refused: %s", error)
+                    dropped = ours.union(_MEMORY) - once.keys()
+                    request = {name: value for name, value in request.items() if name not in dropped}
+                    past.forget(actions_too="previous_action" in dropped)
+                else:
+                    raise
+                timeout = time_left()
+            else:
+                if plan.version != self._version:
+                    self._version, self._bounds = plan.version, self._bounds if looked_up else None
+                return plan
+
+    def _in_reach(self, request: Mapping[str, Any], once: Mapping[str, Any], past: Past) -> dict[str, Any]:
+        """The bounds win over the change limit: it is counted from just close enough to the nearest of them."""
+        if "max_action_change" not in request or past.newest is None or not _may_jump(once, past):
+            return dict(request)
+        before = past.newest.action
+        limits = Limits.of(request, len(before))
+        if self._bounds and len(self._bounds[0]) == len(before):
+            limits = limits.within(*self._bounds)
+        moved = limits.in_reach(before)
+        if len(pending := request.get("pending_actions", ())):
+            return {**request, "pending_actions": [*pending[:-1], moved]}
+        return {**request, "previous_action": moved}
+
+
+def _may_jump(once: Mapping[str, Any], past: Past) -> bool:
+    """Whether the last action may lie out of reach of the bounds through no contradiction in this call."""
+    if past.newest is None or "previous_action" in once or len(once.get("pending_actions", ())):
+        return False
+    return past.newest.status in ("fallback", "idle") or once.keys().isdisjoint(LIMIT_FIELDS)
