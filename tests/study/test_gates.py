@@ -145,3 +145,9 @@ def test_results_of_format_1_open_whole():
     stored = read_results(Path(__file__).parents[1] / "fixtures/study-v1.json")
     assert len(stored.runs) == 4 and stored.runs[1].planning.calibrated.threshold == 0.9
     assert with_gates(stored) == stored
+
+
+def test_results_of_format_2_open_whole():
+    stored = read_results(Path(__file__).parents[1] / "fixtures/study-v2.json")
+    assert [(each.reading, list(each.checkpoints)) for each in stored.runs] == [((), [49, 50]), (("whole",), [49, 50])]
+    assert stored.factors == {"whole": {"model": {"exits": "whole"}}}

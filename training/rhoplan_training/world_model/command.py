@@ -41,7 +41,7 @@ def stage_command(until: str | None) -> Callable[..., None]:
     def command(
         sources: Annotated[list[str], typer.Argument(help="dmc:TASK, gym:ID, or log files and folders.")],
         destination: Annotated[Path, typer.Option("--out", help="The bundle's folder, which names the model.")],
-        profile: Annotated[str, typer.Option(help="compact, paper or smoke.")] = "compact",
+        profile: Annotated[str, typer.Option(help="compact, paper, paper-v1 or smoke.")] = "compact",
         recipe: Annotated[Path | None, typer.Option(help="A TOML file of settings over the profile's.")] = None,
         seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
         horizon: Annotated[
