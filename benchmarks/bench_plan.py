@@ -17,18 +17,18 @@ import numpy as np  # noqa: E402
 import onnx  # noqa: E402
 import torch  # noqa: E402
 from pytorch_mppi import MPPI  # noqa: E402
-from rhoplan.planning.strategies import roll_out  # noqa: E402
-from rhoplan.runtime.world_model import WorldModel  # noqa: E402
-from rhoplan_training.models import world_model  # noqa: E402
 from torch import Tensor, nn  # noqa: E402
 
 from rhoplan.bundle.calibration import Planner  # noqa: E402
-from rhoplan.engine.inputs import features_of  # noqa: E402
+from rhoplan.engine.messages import Limits  # noqa: E402
 from rhoplan.engine.plan_messages import PlanRequest  # noqa: E402
+from rhoplan.engine.world_model import WorldModelEngine  # noqa: E402
+from rhoplan.runtime.graph import RuntimeOptions  # noqa: E402
 from rhoplan_training.calibration.command import read_world_model  # noqa: E402
-from rhoplan_training.calibration.trials import Trials, Venue  # noqa: E402
 from rhoplan_training.config import Config  # noqa: E402
+from rhoplan_training.study.claims import NINE  # noqa: E402
 from rhoplan_training.support.layers import mlp  # noqa: E402
+from rhoplan_training.world_model.network import WorldModel  # noqa: E402
 
 FULL = Planner(depth=12)
 
@@ -47,14 +47,14 @@ def fill(modules: Iterable[nn.Module], files: Mapping[str, bytes], name: str) ->
             parameter.data = torch.tensor(values).view_as(parameter)
 
 
-def mppi_planner(trials: Trials, with_prior: bool) -> Callable[[PlanRequest], object]:
+def mppi_planner(engine: WorldModelEngine, with_prior: bool) -> Callable[[PlanRequest], object]:
     """pytorch-mppi on the bundle's networks. As in ours, its heads run once for all steps, and `with_prior`, it
     starts from the prior's rollout.
     """
-    manifest, files = trials.engine.bundle.manifest, trials.engine.bundle.files
+    manifest, files = engine.bundle.manifest, engine.bundle.files
     config = Config.model_validate(manifest.provenance.config)
     latent, size, width = manifest.latent_size, manifest.interface.action_size, config.heads.width
-    model = world_model.WorldModel(len(manifest.normalisation.mean), size, config.model)
+    model = WorldModel(len(manifest.normalisation.mean), size, config.model)
     predictor, reward, value = model.predictor, mlp(2 * latent + size, width // 2, 1), mlp(latent, width, 1)
     fill([predictor.embed_action, predictor.enter, predictor.blocks, predictor.exits[-1]], files, "exit_12")
     prior = mlp(latent, width, size).append(nn.Tanh())
@@ -74,7 +74,7 @@ def mppi_planner(trials: Trials, with_prior: bool) -> Callable[[PlanRequest], ob
         return -(earned @ discounts)[None]
 
     z, actions = torch.randn(8, latent), torch.rand(8, size)
-    ours = WorldModel(trials.engine.sessions).step(z.numpy(), actions.numpy(), 12)
+    ours = engine.dynamics().step(z.numpy(), actions.numpy(), 12)
     np.testing.assert_allclose(step(z, actions).numpy(), ours, atol=1e-4)
     mppi = MPPI(
         step,
@@ -89,7 +89,7 @@ def mppi_planner(trials: Trials, with_prior: bool) -> Callable[[PlanRequest], ob
     )
 
     def plan(request: PlanRequest) -> object:
-        start[:] = model.encoder(torch.from_numpy(features_of(request, manifest)))
+        start[:] = model.encoder(torch.from_numpy(manifest.normalisation.apply(np.array([request.observation]))))
         z = start
         for index in range(horizon if with_prior else 0):
             mppi.U[index] = prior(z)[0]
@@ -101,12 +101,12 @@ def mppi_planner(trials: Trials, with_prior: bool) -> Callable[[PlanRequest], ob
 
 @torch.inference_mode()
 def measure(name: str, rounds: int) -> dict[str, Any]:
-    trials = Trials(Venue(read_world_model(name), None))
-    engine, manifest = trials.engine, trials.engine.bundle.manifest
-    model, horizon = WorldModel(engine.sessions), manifest.search.horizon
+    engine = WorldModelEngine(read_world_model(name), RuntimeOptions(), Limits())
+    manifest, observations = engine.bundle.manifest, np.concatenate([each.observations for each in engine.heldout])
+    model, horizon = engine.dynamics(), manifest.search.horizon
     square = np.random.default_rng(0).standard_normal((768, 768), dtype=np.float32)
     actions = np.zeros((horizon, FULL.candidates, manifest.interface.action_size), np.float32)
-    z = np.ones((1, manifest.latent_size), np.float32)
+    z = np.ones((FULL.candidates, manifest.latent_size), np.float32)
     blocks: dict[str, list[int]] = {}
 
     def ours(key: str, **fields: Any) -> Callable[[PlanRequest], object]:
@@ -115,16 +115,16 @@ def measure(name: str, rounds: int) -> dict[str, Any]:
         )
 
     contenders = {
-        "pytorch-mppi": mppi_planner(trials, with_prior=True),
-        "pytorch-mppi, no prior": mppi_planner(trials, with_prior=False),
+        "pytorch-mppi": mppi_planner(engine, with_prior=True),
+        "pytorch-mppi, no prior": mppi_planner(engine, with_prior=False),
         **{preset: ours(preset, preset=preset) for preset in ("full", "router", "auto")},
         **{f"depth {depth}": ours(f"depth {depth}", depth=depth) for depth in manifest.depths[:-1]},
-        "rollout": lambda _: roll_out(lambda z, action: model.step(z, action, 12), z, actions),
+        "rollout": lambda _: [model.step(z, action, 12) for action in actions],
         "sgemm": lambda _: square @ square,
     }
     times: dict[str, list[float]] = {key: [] for key in contenders}
     for seed in range(rounds):
-        observation = trials.heldout_request(FULL, seed).observation
+        observation = np.random.default_rng(seed).choice(observations).tolist()
         request = PlanRequest(observation=observation, preset="full", seed=seed)
         for key, contender in contenders.items():
             started = time.perf_counter()
@@ -148,6 +148,7 @@ def measure(name: str, rounds: int) -> dict[str, Any]:
         "mean_blocks": {key: float(np.mean(values)) for key, values in blocks.items()},
         "speed_up_over_pytorch_mppi": ms["pytorch-mppi"] / ms["full"],
         "speed_up_over_pytorch_mppi_with_no_prior": ms["pytorch-mppi, no prior"] / ms["full"],
+        "rollouts_share_of_full": FULL.iterations * ms["rollout"] / ms["full"],
         "sgemm_gflops": sgemm,
         "rollout_gflops": rollout,
         "rollout_share_of_sgemm": rollout / sgemm,
@@ -158,8 +159,8 @@ def measure(name: str, rounds: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=["walker-walk", "cartpole-swingup"])
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("models", nargs="*", default=list(NINE))
+    parser.add_argument("--rounds", type=int, default=25)
     arguments = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

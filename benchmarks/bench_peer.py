@@ -1,0 +1,167 @@
+"""The drone's figure of eight: `auto`, against what a user would write, a 2 × 64 MLP under pytorch-mppi.
+
+    python -m examples.record drone flight.csv
+    python -m benchmarks.bench_peer flight.csv
+
+The peer's settings are searched on development seeds. Then all fly the evaluation seeds in turn, on one thread, and are
+timed by processor time.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars
+import torch
+from examples.drone import ACTION_HIGH, ACTION_LOW, ACTIONS, GRAVITY, MOST_THRUST, PERIOD_S, Drone
+from examples.drone_tasks import TASKS, Flight, eight, figures
+from pytorch_mppi import KMPPI, MPPI
+from torch import Tensor, nn
+
+import rhoplan
+
+RESULTS = Path(__file__).parents[1] / "docs/results/peer.json"
+COLUMNS = ["x", "z", "pitch", "vx", "vz", "q"]
+TASK, DECISIONS, DEVELOPMENT = TASKS["eight"], 160, 4_000_000
+PATH = eight(PERIOD_S * np.arange(1, DECISIONS + 200))
+HOVER = torch.tensor([GRAVITY / MOST_THRUST, 0])
+
+Pilot = Callable[[np.ndarray], np.ndarray]
+
+
+class Settings(NamedTuple):
+    samples: int
+    horizon: int
+    sigma: float  # As a share of each action's range.
+    temperature: float
+    knots: int  # For KMPPI, its smoothed variant; 0 is plain MPPI.
+
+
+def fit(log: Path) -> Callable[[Tensor, Tensor], Tensor]:
+    """The state is the observation and the last action. It is told that x and z do not affect the motion."""
+    table = polars.read_csv(log)
+    seen, acted = (torch.tensor(table[list(names)].to_numpy(), dtype=torch.float32) for names in (COLUMNS, ACTIONS))
+    episode = table["episode"].to_numpy()
+    whole = torch.from_numpy(episode[:-2] == episode[2:])
+    inputs, changes = torch.cat([seen[1:-1, 2:], acted[:-2], acted[1:-1]], 1)[whole], (seen[2:] - seen[1:-1])[whole]
+    mean, spread, scale = inputs.mean(0), inputs.std(0), changes.std(0)
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 6))
+    optimiser, steps = torch.optim.Adam(network.parameters(), fused=True), 5000
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = 3e-3 * (1 - step / steps)
+        rows = torch.randint(len(inputs), (256,))
+        optimiser.zero_grad()
+        (network((inputs[rows] - mean) / spread) - changes[rows] / scale).square().mean().backward()
+        optimiser.step()
+    network.requires_grad_(False)
+    # The scaling is folded into the weights, so that it costs the peer no time.
+    network[0].weight /= spread
+    network[0].bias -= network[0].weight @ mean
+    network[-1].weight *= scale[:, None]
+    network[-1].bias *= scale
+    return lambda state, action: torch.cat([state[:, :6] + network(torch.cat([state[:, 2:], action], 1)), action], 1)
+
+
+def peer(step: Callable[[Tensor, Tensor], Tensor], settings: Settings, seed: int) -> Pilot:
+    torch.manual_seed(seed)
+    path, now, last = torch.tensor(PATH, dtype=torch.float32), 0, HOVER
+    low, high, nothing = torch.tensor(ACTION_LOW), torch.tensor(ACTION_HIGH), torch.zeros(settings.samples)
+    # Actions are counted from a hover, since MPPI's own charge pulls them toward zero.
+    planner = (KMPPI if settings.knots else MPPI)(
+        lambda state, action: step(state, action + HOVER),
+        lambda *_: nothing,
+        8,
+        torch.diag((settings.sigma * (high - low)) ** 2),
+        num_samples=settings.samples,
+        horizon=settings.horizon,
+        lambda_=settings.temperature,
+        terminal_state_cost=lambda states, _: (
+            (states[..., :2] - path[now : now + settings.horizon]).square().sum((-2, -1))
+        ),
+        u_min=low - HOVER,
+        u_max=high - HOVER,
+        U_init=torch.zeros(settings.horizon, 2),
+        **({"num_support_pts": settings.knots} if settings.knots else {}),
+    )
+
+    @torch.inference_mode()
+    def act(observation: np.ndarray) -> np.ndarray:
+        nonlocal now, last
+        last = planner.command(torch.cat([torch.from_numpy(observation).float(), last])) + HOVER
+        now += 1
+        return last.numpy()
+
+    return act
+
+
+def ours(model: Any, seed: int) -> Pilot:
+    controller = model.controller(seed=seed * 2**20)
+    controller.follow([[x, z, None, None, None, None] for x, z in PATH.tolist()])
+    return controller.act
+
+
+def trial(pilot: Pilot, seed: int) -> tuple[float, float]:
+    """The RMS error in cm, and the median milliseconds a decision."""
+    drone, states, actions, times = Drone(TASK.start), [], [], []
+    observation = drone.reset(seed=seed)[0]
+    for _ in range(DECISIONS):
+        flat, started = np.array(list(observation.values())), time.thread_time()
+        actions.append(pilot(flat))
+        times.append(time.thread_time() - started)
+        observation = drone.step(actions[-1])[0]
+        states.append(drone.state)
+    error = figures(TASK, Flight(np.array(states), np.array(actions), []))["rms_error"]
+    return 100 * error, 1000 * float(np.median(times))
+
+
+def search(step: Callable[[Tensor, Tensor], Tensor], tries: int) -> dict[Settings, tuple[float, float]]:
+    """Half at random, and half by changing one setting of the best so far."""
+    rng, tried = np.random.default_rng(0), dict[Settings, tuple[float, float]]()
+    options = {
+        "samples": [32, 64, 128, 256, 512, 1024],
+        "horizon": [10, 13, 16, 20],
+        "sigma": [0.02, 0.04, 0.08, 0.15],
+        "temperature": [1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1],
+        "knots": [0, 0, 4, 6],
+    }
+    while len(tried) < tries:
+        settings = Settings(**{name: values[rng.integers(len(values))] for name, values in options.items()})
+        if len(tried) >= tries // 2 and rng.random() < 0.95:
+            name = rng.choice(list(options))
+            settings = min(tried, key=tried.__getitem__)._replace(**{name: getattr(settings, name)})
+        if settings not in tried:
+            tried[settings] = trial(peer(step, settings, DEVELOPMENT), DEVELOPMENT)
+    return tried
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("log", type=Path)
+    parser.add_argument("--model", default="drone")
+    parser.add_argument("--tries", type=int, default=50)
+    parser.add_argument("--seeds", type=int, default=10)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    model, learned = rhoplan.load(arguments.model), fit(arguments.log)
+    tried = search(learned, arguments.tries)
+    chosen = {
+        "most accurate": min(tried, key=tried.__getitem__),
+        "quickest within 5 cm": min(tried, key=lambda each: (tried[each][0] > 5, tried[each][1])),
+    }
+    results: dict[str, list[tuple[float, float]]] = {name: [] for name in ("auto", *chosen)}
+    for seed in range(arguments.seeds):
+        for name, found in results.items():
+            found.append(trial(peer(learned, chosen[name], seed) if name in chosen else ours(model, seed), seed))
+    summary = {
+        name: {"rms_cm": np.mean(found, 0)[0], "ms": np.median(found, 0)[1]}
+        | (chosen[name]._asdict() if name in chosen else {})
+        for name, found in results.items()
+    }
+    text = json.dumps({"format_version": 1, "version": model.models()[0].version, **summary}, indent=1)
+    RESULTS.write_text(text + "\n")
+    print(text)
