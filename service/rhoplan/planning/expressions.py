@@ -109,6 +109,7 @@ class Expression:
 
 
 @lru_cache(maxsize=256)
+@np.errstate(all="ignore")  # Parts without a name are worked out here, and may overflow.
 def parse(text: str, *, comparison: bool) -> Expression:
     """A cost, or with `comparison`, a constraint. Raises BadExpression."""
     if len(text) > MAX_LENGTH:
@@ -147,20 +148,20 @@ class _Builder:
     def add(self, node: ast.expr) -> int:
         """Adds the instructions that compute `node`, and gives the place of the last."""
         match node:
+            case ast.Name():
+                return self._name((node.id, None))
+            case ast.BinOp() if function := _OPERATORS.get(type(node.op)):
+                if function is np.power and isinstance(node.right, ast.Constant) and node.right.value == 2:
+                    return self._call(np.square, self.add(node.left))
+                return self._call(function, self.add(node.left), self.add(node.right))
+            case ast.Call() if isinstance(node.func, ast.Name) and not node.keywords:
+                return self._call(_function(node.func.id, len(node.args)), *map(self.add, node.args))
             case ast.Constant(int() | float() as number) if not isinstance(number, bool):
                 return self._number(float(number) if number < 1e308 else math.inf)
-            case ast.Name(name):
-                return self._name((name, None))
             case ast.Subscript(ast.Name(name), ast.Constant(int(index))) if not isinstance(index, bool):
                 return self._name((name, index))
-            case ast.BinOp(left, ast.Pow(), ast.Constant(2)):
-                return self._call(np.square, self.add(left))
-            case ast.BinOp(left, kind, right) if type(kind) in _OPERATORS:
-                return self._call(_OPERATORS[type(kind)], self.add(left), self.add(right))
             case ast.UnaryOp(kind, operand) if type(kind) in _OPERATORS:
                 return self._call(_OPERATORS[type(kind)], self.add(operand))
-            case ast.Call(ast.Name(name), arguments, []):
-                return self._call(_function(name, len(arguments)), *map(self.add, arguments))
             case ast.Subscript():
                 raise BadExpression(
                     f"{quote(ast.unparse(node))} must be a name with one index from 0, such as action[0]"
@@ -190,11 +191,10 @@ class _Builder:
         return []
 
     def _call(self, function: Callable[..., Value], *arguments: int) -> int:
-        operands = [self.instructions[place] for place in arguments]
-        if all(isinstance(each, float) for each in operands):
-            with np.errstate(all="ignore"):
-                return self._number(float(function(*operands)))
-        return self._append(_Call(function, arguments))
+        for place in arguments:
+            if type(self.instructions[place]) is not float:
+                return self._append(_Call(function, arguments))
+        return self._number(float(function(*[self.instructions[place] for place in arguments])))
 
     def _number(self, number: float) -> int:
         if not math.isfinite(number):

@@ -11,6 +11,7 @@ _EXIT_WEIGHTS = 450_000
 
 # A nominal core. Fixed figures, not measured ones, so that how a request is sliced never depends on the load.
 _MACS_PER_S = 30e9
+_WEIGHTS_PER_S = 8e9  # Each call reads all its weights, which is most of the time of one row.
 _CALL_S, _BLOCK_CALL_S = 10e-6, 3e-6
 _ROW_S, _BLOCK_ROW_S = 0.05e-6, 0.04e-6  # The element-wise work.
 
@@ -30,7 +31,7 @@ class Sessions:
         self.graphs = {name: Graph(bundle.files, name, options, pooled=name in ("step", *blocks)) for name in names}
         self.run_times = {
             name: RunTime(
-                call_s=_CALL_S + blocks.get(name, 0) * _BLOCK_CALL_S,
+                call_s=_CALL_S + blocks.get(name, 0) * _BLOCK_CALL_S + macs / _WEIGHTS_PER_S,
                 row_s=_ROW_S + blocks.get(name, 0) * _BLOCK_ROW_S + macs / _MACS_PER_S,
             )
             for name, macs in manifest.macs.items()
