@@ -6,7 +6,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from rhoplan.bundle.calibration import Calibration
+from rhoplan.bundle.calibration import Calibration, Row
 from rhoplan.terminal import out
 from rhoplan_client import Diagnosis, ModelInfo
 
@@ -72,22 +72,28 @@ def show_diagnosis(found: Diagnosis) -> None:
 
 def show_calibration(calibration: Calibration) -> None:
     offline = calibration.mode == "offline"
-    out.print(
-        "\nOffline calibration: scores under the full model, not returns." if offline else "\nClosed-loop calibration:"
-    )
-    table = _table("planner", "trials", "score" if offline else "return", "kept", "at least", "blocks", "ms")
     choices = {"auto": calibration.auto, "router": calibration.router}
-    checks = [(f"{name}, checked on fresh seeds", choice.check) for name, choice in choices.items() if choice.check]
-    for label, row in [*((row.label, row) for row in calibration.rows), *checks]:
-        kept = _number(row.kept, ".3f"), _number(row.kept_at_least, ".3f")
-        table.add_row(
-            label, str(row.trials), f"{row.mean_return:.1f}", *kept, f"{row.blocks:,.0f}", f"{row.plan_ms:.1f}"
-        )
-    out.print(table)
+    _show_rows("Offline calibration, by the model alone" if offline else "Closed-loop calibration", calibration.rows)
+    _show_rows("On goals and references, inside the model", calibration.goal_rows)
+    _show_rows("Checked on fresh seeds", calibration.checks or [each.check for each in choices.values() if each.check])
     for name, choice in choices.items():
         out.print(f"{name}: {choice.planner.label}: {choice.reason}.")
     for note in calibration.notes:
         out.print(note)
+
+
+def _show_rows(title: str, rows: Sequence[Row]) -> None:
+    if not rows:
+        return
+    tracking = rows[0].error_ratio is not None
+    figures = ("error", "over full's", "worst kind") if tracking else ("return", "kept", "at least")
+    table = _table("planner", "trials", *figures, "blocks", "ms")
+    for row in rows:
+        first = f"{-row.mean_return:.3f}" if tracking else f"{row.mean_return:.1f}"
+        shares = (row.error_ratio, row.worst_ratio) if tracking else (row.kept, row.kept_at_least)
+        costs = f"{row.blocks:,.0f}", f"{row.plan_ms:.1f}"
+        table.add_row(row.label, str(row.trials), first, *(_number(each, ".3f") for each in shares), *costs)
+    out.print(f"\n{title}:", table)
 
 
 def _table(first: str, *others: str) -> Table:

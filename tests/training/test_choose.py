@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rhoplan.bundle.calibration import Planner
-from rhoplan_training.calibration.choose import Race
+from rhoplan_training.calibration.choose import ErrorRace, Race
 from rhoplan_training.calibration.ladder import ladder
 from rhoplan_training.config import CalibrateConfig
 
@@ -57,18 +57,50 @@ def test_negative_returns_are_measured_from_the_random_policy():
 
 
 def test_full_must_beat_random():
-    assert race([], 0).full_beats_random()
-    assert np.mean([race([], seed, random=1000).full_beats_random() for seed in range(TRIALS)]) < 0.05
+    assert race([], 0).full_beats_baseline()
+    assert np.mean([race([], seed, random=1000).full_beats_baseline() for seed in range(TRIALS)]) < 0.05
 
 
 def test_under_a_budget_the_best_return_wins():
     assert np.mean([race([800, 900, 1000, 920, 850], seed).best(range(5)) == 2 for seed in range(50)]) >= 0.95
 
 
-def test_the_ladder_always_plans_and_ends_at_full():
-    planners = ladder((2, 4, 6, 8, 10, 12), Planner(depth="routed", threshold=0.5), 5.0)
-    assert (planners[0], planners[-1]) == (Planner(depth=2, candidates=16, iterations=1), Planner(depth=12))
-    assert {planner.depth for planner in planners} == {2, 4, 6, 8, 10, 12, "routed", "cascade"}
+def test_the_ladder_has_what_the_model_and_its_search_can_use():
+    depths = (2, 4, 6, 8, 10, 12)
+    guided, unguided = ladder(depths, True, 0.5), ladder(depths, False, 0.5)
+    assert {planner.depth for planner in guided} == {2, 4, 8, 12, "routed", "cascade", "corrected"}
+    assert {planner.depth for planner in unguided} == {2, 4, 8, 12, "corrected"}
+    assert [min(planner.candidates for planner in each) for each in (guided, unguided)] == [8, 32]
+    assert {planner.depth for planner in ladder((1,), False)} == {1} and Planner(depth=12) not in guided
+
+
+def errors(ratios, seed, noise=0.08):
+    """`ratios` are a planner's true errors over `full`'s, on six kinds of task whose errors differ a hundredfold."""
+    rng, usual = np.random.default_rng(seed), np.resize(np.geomspace(0.01, 1, 6), 24)
+    true = {"full": 1.0, "idle": 50.0, "cheap": np.resize(ratios, 24)}
+    found = {name: -usual * ratio * rng.lognormal(0, noise, 24) for name, ratio in true.items()}
+    return lambda name, trials: found[name][:trials]
+
+
+@pytest.mark.parametrize(
+    ("ratios", "least", "most"),
+    [([1.0], 0.9, 1), ([1.3], 0, 0.05), ([1, 1, 1, 1.6, 1, 1], 0, 0.02)],
+    ids=["as good as full", "just over on all", "well over on one kind"],
+)
+def test_an_error_must_be_near_full_s_on_every_kind_of_task(ratios, least, most):
+    passed = [ErrorRace(errors(ratios, seed), "full", "idle", 24, 6).keeps("cheap", 1.25) for seed in range(TRIALS)]
+    assert least <= passed.count(True) / TRIALS <= most
+
+
+def test_keeping_most_of_the_gain_does_not_excuse_twice_the_error():
+    doubled = errors([2.0], 0, noise=0)
+    race = ErrorRace(doubled, "full", "idle", 24, 6)
+    assert Race(doubled, "full", "idle", 24).keeps("cheap", 0.95) and race.keeps("cheap", 1.25) is False
+    assert race.ratio("cheap", 12) == pytest.approx((2, 2))
+
+
+def test_a_planner_that_fails_the_other_test_is_passed_over():
+    assert race([1000, 1000], 0).cheapest(range(2), 0.5, also=lambda planner: planner == 1) == 1
 
 
 def test_returns_too_noisy_to_decide_end_the_search():

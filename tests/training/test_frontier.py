@@ -26,10 +26,10 @@ def test_the_oracle_gives_and_is_charged_for_the_exit_it_picks(tolerance, depth)
 
 @pytest.mark.parametrize("trials", [RandomTrials, OracleTrials])
 def test_a_control_spends_about_the_routers_depth(trials):
-    control = trials(Venue(read_world_model("cartpole-swingup"), None), {2: 0.5, 6: 0.5})
-    outcomes = [control.run(Planner(depth="routed", threshold=0.0), seed) for seed in range(20)]
+    control = trials(Venue(read_world_model("cartpole-swingup"), None, 2), {2: 0.5, 6: 0.5})
+    outcomes = [control.run(Planner(depth="routed", threshold=0.0), seed) for seed in range(10)]
     blocks = sum(depth * calls for outcome in outcomes for depth, calls in outcome.exits.items())
-    assert blocks / (20 * 1154) == pytest.approx(4, abs=1)
+    assert blocks / sum(sum(outcome.exits.values()) for outcome in outcomes) == pytest.approx(4, abs=1)
 
 
 def test_a_saving_splits_into_search_and_depth():

@@ -74,7 +74,7 @@ class CalibrateConfig(Record):
     episodes: int = Field(32, ge=2)  # The most that any one planner is given.
     check_episodes: int = Field(8, ge=2)
     decisions: PositiveInt | None = None  # Cuts episodes short; for smoke runs.
-    states: int = Field(96, ge=2)  # Offline: held-out states to plan from.
+    states: int = Field(24, ge=2)  # The same for trials inside the model, each of which starts at a held-out state.
     workers: PositiveInt | None = None  # None: one a core.
 
 

@@ -19,7 +19,7 @@ from rhoplan_training.support.destination import reserved
 def calibrate(
     folder: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A world model's folder. It is updated in place.")],
     env: Annotated[str | None, typer.Option(help="dmc:TASK or gym:ID. Default: its own, or else offline.")] = None,
-    budget_ms: Annotated[float | None, typer.Option(help="Make `auto` the best return within this time.")] = None,
+    budget_ms: Annotated[float | None, typer.Option(help="Make `auto` the best planner within this time.")] = None,
     episodes: Annotated[int | None, typer.Option(min=2, help="The most for any one planner.")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Default: one a core.")] = None,
     as_json: JsonFlag = False,

@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 
 from rhoplan.bundle.interface import Record
-from rhoplan_training.calibration.trials import Arm, Outcome, Trials, Venue, label
+from rhoplan_training.calibration.trials import Arm, Course, Outcome, Trials, Venue, label
 from rhoplan_training.support.files import replacing
 from rhoplan_training.support.progress import progress
 from rhoplan_training.support.workers import cores, leave_with_parent
 
-Runner = Callable[[Arm, range], list[Outcome]]
+Runner = Callable[[Arm, range, Course], list[Outcome]]
 
 _trials: Trials | None = None  # A worker's own.
 
@@ -28,7 +28,7 @@ class _Journal(Record):
 def runner(
     venue: Venue, workers: int | None, folder: Path, make_trials: Callable[[Venue], Trials] = Trials
 ) -> Iterator[Runner]:
-    """Yields `run(arm, seeds)`. What it keeps in `folder` is removed once the work ends well."""
+    """Yields `run(arm, seeds, course)`. What it keeps in `folder` is removed once the work ends well."""
     model = venue.bundle.manifest.model_dump_json(exclude={"calibration", "provenance", "twins"})
     key = hashlib.sha256(f"{model} {venue.env} {venue.max_decisions}".encode()).hexdigest()[:10]
     journal = folder / f"trials-{key}.json"
@@ -45,10 +45,11 @@ def runner(
             pool = ProcessPoolExecutor(workers, context, _start_worker, (make_trials, venue))
             stack.callback(pool.shutdown, cancel_futures=True)
 
-        def run(arm: Arm, seeds: range) -> list[Outcome]:
-            names = {seed: f"{label(arm)}, seed {seed}" for seed in seeds}
+        def run(arm: Arm, seeds: range, course: Course) -> list[Outcome]:
+            names = {seed: f"{label(arm)}, seed {seed}, {course}" for seed in seeds}
             missing = [seed for seed in seeds if names[seed] not in known]
-            fresh = map(partial(here.run, arm), missing) if workers == 1 else pool.map(partial(_run, arm), missing)
+            one = partial(here.run if workers == 1 else _run, arm, course=course)
+            fresh = map(one, missing) if workers == 1 else pool.map(one, missing)
             for seed, outcome in zip(missing, fresh, strict=True):
                 known[names[seed]] = outcome
                 report(len(known), label(arm))
@@ -67,6 +68,6 @@ def _start_worker(make_trials: Callable[[Venue], Trials], venue: Venue) -> None:
     _trials = make_trials(venue)
 
 
-def _run(arm: Arm, seed: int) -> Outcome:
+def _run(arm: Arm, seed: int, course: Course) -> Outcome:
     assert _trials is not None
-    return _trials.run(arm, seed)
+    return _trials.run(arm, seed, course)

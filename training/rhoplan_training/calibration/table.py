@@ -1,6 +1,6 @@
 """From trials to a bundle's calibration table."""
 
-from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,51 +11,21 @@ from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.presets import full_planner
 from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import make_env
-from rhoplan_training.calibration.choose import Race, Returns
-from rhoplan_training.calibration.ladder import THRESHOLDS, ladder
+from rhoplan_training.calibration.anchor import anchors, choose_anchor
+from rhoplan_training.calibration.ladder import THRESHOLDS, is_guided, ladder
+from rhoplan_training.calibration.presets import AUTO_TARGET, ROUTER_TARGET, Chooser
 from rhoplan_training.calibration.runner import Runner, runner
-from rhoplan_training.calibration.timing import plan_times, timed
-from rhoplan_training.calibration.trials import Arm, Trials, Venue, label
+from rhoplan_training.calibration.scoreboard import BASELINES, Scoreboard
+from rhoplan_training.calibration.tasks import KINDS
+from rhoplan_training.calibration.timing import plan_times, predicted_s, quickest_first
+from rhoplan_training.calibration.trials import Arm, Course, Trials, Venue, anchored, label
 from rhoplan_training.config import CalibrateConfig
 from rhoplan_training.support import seeds
 
-AUTO_TARGET, ROUTER_TARGET = 0.95, 0.9
-
-_BUDGET_FINALISTS = 8
 # Of dm_control's best return, which is 1 a step. A humanoid that falls a little later than at random does not walk.
 _CONTROL_SHARE = 0.05
-
-
-class Scoreboard:
-    """A race on one range of seeds, which remembers how many trials each arm was given."""
-
-    def __init__(self, run: Runner, first_seed: int, full: Planner, most_trials: int) -> None:
-        self._run, self._first_seed = run, first_seed
-        self.trials: dict[Arm, int] = {}
-        self.race = Race[Arm](self.returns, full, "random", most_trials)
-
-    def returns(self, arm: Arm, trials: int) -> Returns:
-        self.trials[arm] = max(trials, self.trials.get(arm, 0))
-        return np.array([outcome.score for outcome in self._run(arm, self._seeds(trials))])
-
-    def row(self, arm: Arm, trials: int | None = None) -> Row:
-        trials = trials or self.trials[arm]
-        outcomes = self._run(arm, self._seeds(trials))
-        exits = sum((Counter(outcome.exits) for outcome in outcomes), Counter[int]())
-        kept, kept_at_least = self.race.kept(arm, trials)
-        return Row(
-            label=label(arm),
-            planner=arm if isinstance(arm, Planner) else None,
-            trials=trials,
-            mean_return=float(self.returns(arm, trials).mean()),
-            kept=kept,
-            kept_at_least=kept_at_least,
-            blocks=sum(depth * calls for depth, calls in exits.items()) / max(1, sum(each.plans for each in outcomes)),
-            exit_shares={depth: calls / exits.total() for depth, calls in sorted(exits.items())},
-        )
-
-    def _seeds(self, trials: int) -> range:
-        return range(self._first_seed, self._first_seed + trials)
+_WORTH_A_POOL_S = 0.25  # For a trial of `full`. Below it, starting workers takes longer than they save.
+_FAULTS = {"random": "full is no better than random", "idle": "full is no better than doing nothing"}
 
 
 def calibrated(
@@ -65,58 +35,74 @@ def calibrated(
     env: str | None = None,
     budget_ms: float | None = None,
 ) -> Bundle[WorldModelManifest]:
-    """The bundle with a new table: in closed loop on `env` or the bundle's own simulator, or else offline."""
+    """The bundle with a new table, and perhaps a new anchor.
+
+    Its own task is run on `env` or its own simulator. Goals and references, and all with no simulator, are run inside
+    the model. `folder` holds the trials so far, for a run that is killed.
+    """
     manifest = bundle.manifest
     venue = Venue(bundle, env or manifest.env, config.decisions)
     if venue.env:
         make_env(venue.env).spec.check(venue.env, manifest.interface.observation_size, manifest.interface.action_size)
         if manifest.goal is None and "reward" not in manifest.heads:
             raise RhoplanError(f"{bundle.name} has no reward or default goal to pursue: build it with --goal")
-    with runner(venue, config.workers, folder) as run:
-        calibration = _calibrate(venue, run, config, budget_ms)
-    calibration = timed(calibration, Trials(venue))
-    return seal(bundle.name, manifest.model_copy(update={"calibration": calibration}), bundle.files)
+    trials = Trials(venue)
+    brief = not venue.env and venue.decisions * predicted_s(trials, full_planner(manifest)) < _WORTH_A_POOL_S
+    with runner(venue, config.workers or (1 if brief else None), folder) as run:
+        anchor, notes = manifest.search.anchor, []
+        if is_guided(manifest) and venue.env and not _anchor_given(manifest):
+            anchor, note = choose_anchor(run, full_planner(manifest), anchors(trials.engine.heldout), config.episodes)
+            notes.append(note)
+        boards = _boards(venue, run, config, anchor)
+        calibration = _calibrate(venue, trials, boards, budget_ms)
+        checks = _checks(calibration, run, boards[0], config, full_planner(manifest))
+    calibration = _finished(calibration, checks, [*notes, *_notes(venue, calibration)], trials)
+    bundle = anchored(bundle, anchor)
+    return seal(bundle.name, bundle.manifest.model_copy(update={"calibration": calibration}), bundle.files)
 
 
-def _calibrate(venue: Venue, run: Runner, config: CalibrateConfig, budget_ms: float | None) -> Calibration:
-    manifest = venue.bundle.manifest
-    full, deepest = full_planner(manifest), Planner(depth="routed", threshold=0.0)
-    board = Scoreboard(run, seeds.CHOOSING, full, config.episodes if venue.env else config.states)
-    race, better = board.race, board.race.full_beats_random(_least_gain(venue, run))
+def _anchor_given(manifest: WorldModelManifest) -> bool:
+    recipe = manifest.provenance.config.get("search")
+    return isinstance(recipe, dict) and recipe.get("anchor") is not None
 
-    def cheapest(planners: list[Planner], target: float, otherwise: Planner) -> Choice:
-        found = race.cheapest(planners, target) if better else None
-        if isinstance(found, Planner):
-            reason = f"the cheapest shown to keep {target}× of full, on {board.trials[found]} paired trials"
-            return Choice(planner=found, target=target, qualified=True, reason=reason)
-        reason = f"nothing cheaper was shown to keep {target}× of full" if better else "full is no better than random"
-        return Choice(planner=otherwise, target=target, qualified=False, reason=reason)
 
-    router = cheapest([Planner(depth="routed", threshold=each) for each in THRESHOLDS], ROUTER_TARGET, deepest)
-    shares = board.row(router.planner).exit_shares if router.qualified else {manifest.depths[-1]: 1.0}
-    planners = ladder(manifest.depths, router.planner, sum(depth * share for depth, share in shares.items()))
-    if budget_ms is None:
-        auto = cheapest(planners[:-1], AUTO_TARGET, full)
+def _boards(venue: Venue, run: Runner, config: CalibrateConfig, anchor: float) -> list[Scoreboard]:
+    """The model's own task, if it has a return; and drawn ones, unless a prior keeps `auto` from serving those."""
+    manifest, courses = venue.bundle.manifest, {}
+    if venue.env or ("reward" in manifest.heads and manifest.goal is None):
+        courses[Course(anchor=anchor)] = config.episodes if venue.env else config.states
+    if not courses or "prior" not in manifest.heads:
+        courses[Course(stated=True)] = config.states
+    return [Scoreboard(run, course, seeds.CHOOSING, full_planner(manifest), most) for course, most in courses.items()]
+
+
+def _calibrate(venue: Venue, trials: Trials, boards: Sequence[Scoreboard], budget_ms: float | None) -> Calibration:
+    manifest, first = venue.bundle.manifest, boards[0]
+    full, guided = full_planner(manifest), is_guided(manifest)
+    better = first.race.full_beats_baseline(_least_gain(venue, first))
+    chooser = Chooser(boards, trials, None if better else _FAULTS[str(first.baseline)], guided)
+
+    router = Choice(planner=full, target=None, qualified=False, reason="this model has no router")
+    if "router" in manifest.graphs:
+        routings = [Planner(depth="routed", threshold=each) for each in THRESHOLDS]
+        router = chooser.quickest(routings, ROUTER_TARGET, Planner(depth="routed", threshold=0.0))
+    threshold = router.planner.threshold if router.qualified else None
+    shares = first.row(router.planner, first.race.looks[0]).exit_shares if router.qualified else {}
+    planners = quickest_first(trials, [*ladder(manifest.depths, guided, threshold), full], shares)
+    period_s, late = manifest.interface.period_s, None
+    if budget_ms is not None:
+        auto = chooser.within_budget(planners, budget_ms)
     else:
-        auto = _within_budget(venue, race, planners, budget_ms)
-    has_prior = bool(venue.env) and "prior" in manifest.heads and manifest.goal is None
-    prior_suffices = bool(better and has_prior and race.keeps("prior", AUTO_TARGET))
-    shallow_suffices = race.keeps(Planner(depth=manifest.depths[0]), AUTO_TARGET) if better else None
+        auto = chooser.quickest(planners[: planners.index(full)], AUTO_TARGET, full)
+        if period_s:
+            auto, late = chooser.within_period(auto, planners, 1000 * period_s)
+    prior_suffices = guided and bool(chooser.keeps("prior", AUTO_TARGET))
+    shallow = Planner(depth=manifest.depths[0])
+    shallow_suffices = None if shallow == full else chooser.keeps(shallow, AUTO_TARGET)
 
-    notes = []
-    if prior_suffices:
-        notes.append(f"The prior alone keeps {AUTO_TARGET}× of full with no blocks, so weigh `auto` against `policy`.")
-    if venue.env and venue.max_decisions:
-        notes.append(f"Episodes were cut to {venue.max_decisions} decisions, which says little of the task.")
-    if not venue.env:
-        notes.append("Offline: a cheaper plan was judged by the full model's score for it. No robot or simulator ran.")
-
-    def checked(choice: Choice) -> Choice:
-        """Once, after the choice is frozen. The result is reported, and never changes the choice."""
-        trials = config.check_episodes if venue.env else config.states // 2 + 1
-        check = Scoreboard(run, seeds.CHECKING, full, trials).row(choice.planner, trials) if choice.qualified else None
-        return choice.model_copy(update={"check": check})
-
+    # The plain way to make the same saving: `auto`'s search at the deepest exit.
+    plain = full.model_copy(update=auto.planner.model_dump(include={"candidates", "iterations"}))
+    tables = [tuple(board.rows([*board.tried, plain], board.race.looks[:2][-1])) for board in boards]
     return Calibration(
         mode="closed_loop" if venue.env else "offline",
         env=venue.env,
@@ -124,30 +110,66 @@ def _calibrate(venue: Venue, run: Runner, config: CalibrateConfig, budget_ms: fl
         prior_suffices=prior_suffices,
         shallow_suffices=shallow_suffices,
         budget_ms=budget_ms,
-        auto=checked(auto),
-        router=checked(router),
-        rows=tuple(sorted(map(board.row, list(board.trials)), key=lambda row: row.blocks)),
-        notes=tuple(notes),
+        auto=auto,
+        router=router,
+        rows=tables[0],
+        goal_rows=tables[1] if len(tables) > 1 else (),
+        fits_period=late is None if period_s and budget_ms is None else None,
+        notes=(late,) if late else (),
     )
 
 
-def _least_gain(venue: Venue, run: Runner) -> float:
-    """How far above random a planner must be to count as controlling. Only dm_control has a known best return."""
+def _least_gain(venue: Venue, board: Scoreboard) -> float:
+    """How far above a baseline a planner must be to count as controlling. Only dm_control has a known best return."""
     if not (venue.env or "").startswith("dmc:") or venue.max_decisions:
         return 0.0
-    (episode,) = run(full_planner(venue.bundle.manifest), range(seeds.CHOOSING, seeds.CHOOSING + 1))
+    (episode,) = board.outcomes(full_planner(venue.bundle.manifest), 1)
     return _CONTROL_SHARE * episode.plans * venue.bundle.manifest.interface.action_repeat
 
 
-def _within_budget(venue: Venue, race: Race[Arm], planners: list[Planner], budget_ms: float) -> Choice:
-    """Timed here, one plan at a time, so calibrate on the machine that will serve."""
-    times = {arm: float(np.quantile(ms, 0.9)) for arm, ms in plan_times(Trials(venue), planners, budget_ms).items()}
-    fitting = [planner for planner in planners if times[planner] <= budget_ms]
-    if not fitting:
-        raise RhoplanError(
-            f"no planner fits {budget_ms:g} ms on this machine: the quickest takes {min(times.values()):.2f}"
+def _checks(chosen: Calibration, run: Runner, first: Scoreboard, config: CalibrateConfig, full: Planner) -> list[Row]:
+    """Once, after the choices are frozen. The result is reported, and never changes them."""
+    presets = [choice.planner for choice in (chosen.router, chosen.auto) if choice.planner in first.tried]
+    if set(presets) <= {full}:
+        return []
+    trials = min(len(KINDS), config.states) if first.course.stated else config.check_episodes
+    prior: list[Arm] = ["prior"] if "prior" in first.tried else []
+    return Scoreboard(run, first.course, seeds.CHECKING, full, trials).rows(
+        [*BASELINES, *prior, full, *presets], trials
+    )
+
+
+def _notes(venue: Venue, calibration: Calibration) -> list[str]:
+    manifest, notes = venue.bundle.manifest, []
+    if calibration.prior_suffices:
+        notes.append(f"The prior alone keeps {AUTO_TARGET}× of full with no blocks, so weigh `auto` against `policy`.")
+    if venue.env and venue.max_decisions:
+        notes.append(f"Episodes were cut to {venue.max_decisions} decisions, which says little of the task.")
+    if not venue.env:
+        notes.append(
+            "Offline: the loops ran inside the model, with its usual error as noise. No robot or simulator ran."
         )
-    best = race.best(fitting[-_BUDGET_FINALISTS:])
-    assert isinstance(best, Planner)
-    reason = f"the best return within {budget_ms:g} ms (nine plans in ten took up to {times[best]:.1f})"
-    return Choice(planner=best, target=None, qualified=True, reason=reason)
+    if manifest.imported and "prior" in manifest.heads:
+        notes.append("With a prior, a stated task gets `full`. Send the chosen settings with a request to use them.")
+    return notes
+
+
+def _finished(calibration: Calibration, checks: Sequence[Row], notes: Sequence[str], trials: Trials) -> Calibration:
+    """With the checks, and each row's median plan time. Those are taken apart from the trials, in turns."""
+    every = [*calibration.rows, *calibration.goal_rows, *checks]
+    arms: dict[str, Arm] = {row.label: row.planner for row in every if row.planner}
+    if any(row.label == label("prior") for row in every):
+        arms[label("prior")] = "prior"
+    times = {label(arm): float(np.median(ms)) for arm, ms in plan_times(trials, arms.values()).items()}
+
+    def timed(rows: Sequence[Row]) -> tuple[Row, ...]:
+        found = (row.model_copy(update={"plan_ms": times.get(row.label, 0.0)}) for row in rows)
+        return tuple(sorted(found, key=lambda row: row.blocks))
+
+    def checked(choice: Choice) -> Choice:
+        own = (row for row in timed(checks) if row.planner == choice.planner)
+        return choice.model_copy(update={"check": next(own, None)})
+
+    tables = {"rows": timed(calibration.rows), "goal_rows": timed(calibration.goal_rows), "checks": timed(checks)}
+    choices = {"auto": checked(calibration.auto), "router": checked(calibration.router)}
+    return calibration.model_copy(update={**tables, **choices, "notes": (*calibration.notes, *notes)})

@@ -1,42 +1,56 @@
-"""Plan times. They are taken apart from the trials, whose workers compete for the machine."""
+"""Plan times: predicted ones, which put planners in order, and measured ones, which hold them to a limit."""
 
 import math
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from rhoplan.bundle.calibration import Calibration, Choice, Row
-from rhoplan_training.calibration.trials import Arm, Trials, label
+from rhoplan.bundle.calibration import Planner
+from rhoplan_training.calibration.trials import Arm, Trials
 from rhoplan_training.support import seeds
 
 _ROUNDS = 9
 
 
-def plan_times(trials: Trials, arms: Iterable[Arm], hopeless_ms: float = math.inf) -> dict[Arm, list[float]]:
-    """Milliseconds a plan, from held-out states. Arms take turns; one that is twice over `hopeless_ms` drops out."""
+def predicted_s(trials: Trials, arm: Arm) -> float:
+    """On a nominal core, so the same on every machine and under any load."""
+    return trials.engine.start(trials.heldout_request(arm, seeds.CHOOSING)).predicted_s
+
+
+def quickest_first(trials: Trials, planners: Iterable[Planner], routed: Mapping[int, float]) -> list[Planner]:
+    """`routed` is each exit's share of the rows under the router. The server allows for their all going deepest."""
+
+    def seconds(planner: Planner) -> float:
+        if planner.depth != "routed":
+            return predicted_s(trials, planner)
+        # The step graph makes the calls of every depth, so only the work on the rows is saved.
+        model = trials.engine.dynamics()
+        row_s = sum(share * model.step_time(depth).row_s for depth, share in routed.items()) + model.row_s("router")
+        steps = model.manifest.search.horizon * planner.iterations
+        saved = planner.candidates * (model.step_time(model.depths[-1]).row_s - row_s)
+        return predicted_s(trials, planner) + steps * (model.step_time(model.depths[-1]).call_s - saved)
+
+    return sorted(planners, key=seconds)
+
+
+def plan_times(
+    trials: Trials, arms: Iterable[Arm], hopeless_ms: float = math.inf, rounds: int = _ROUNDS
+) -> dict[Arm, list[float]]:
+    """Milliseconds of processor time a plan, from held-out states, which leaves out any wait for a busy core.
+
+    Arms take turns; one that is twice over `hopeless_ms` drops out.
+    """
     times: dict[Arm, list[float]] = {arm: [] for arm in arms}
-    for seed in range(seeds.CHOOSING, seeds.CHOOSING + _ROUNDS):
+    for seed in range(seeds.CHOOSING, seeds.CHOOSING + rounds):
         for arm, so_far in times.items():
             if len(so_far) < 2 or min(so_far) <= hopeless_ms:
-                so_far.append(trials.engine.plan(trials.heldout_request(arm, seed)).timing.compute_ms)
+                request, started = trials.heldout_request(arm, seed), time.thread_time()
+                trials.engine.plan(request)
+                so_far.append(1000 * (time.thread_time() - started))
     return times
 
 
-def timed(calibration: Calibration, trials: Trials) -> Calibration:
-    """The table with each row's median plan time filled in."""
-    arms: dict[str, Arm] = {row.label: row.planner for row in calibration.rows if row.planner}
-    if any(row.label == label("prior") for row in calibration.rows):
-        arms[label("prior")] = "prior"
-    times = plan_times(trials, arms.values())
-
-    def row(old: Row) -> Row:
-        median = float(np.median(times[arms[old.label]])) if old.label in arms else 0.0
-        return old.model_copy(update={"plan_ms": median})
-
-    def choice(old: Choice) -> Choice:
-        return old.model_copy(update={"check": old.check and row(old.check)})
-
-    rows = tuple(map(row, calibration.rows))
-    return calibration.model_copy(
-        update={"rows": rows, "auto": choice(calibration.auto), "router": choice(calibration.router)}
-    )
+def slow_plan_ms(trials: Trials, planners: Iterable[Planner], limit_ms: float) -> dict[Arm, float]:
+    """What nine plans in ten stay within."""
+    return {arm: float(np.quantile(ms, 0.9)) for arm, ms in plan_times(trials, planners, limit_ms).items()}

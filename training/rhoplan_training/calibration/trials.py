@@ -1,26 +1,48 @@
-"""One trial of one planner: a closed-loop episode or, with no simulator, a plan from a held-out state."""
+"""One trial of one planner: a closed-loop episode, in a simulator or inside the model."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.interface import Record
-from rhoplan.bundle.store import Bundle
+from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.diagnosis.forecasts import step_misses
 from rhoplan.engine.local import Local
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.world_model import WorldModelEngine
+from rhoplan.runtime.dynamics import Reals
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan_client.drive import run_episode
-from rhoplan_client.envs import hold, make_env
+from rhoplan_client.drive import Run, run_episode
+from rhoplan_client.envs import Environment, make_env
+from rhoplan_client.episode import Policy, play
+from rhoplan_training.calibration.stand_in import StandIn
+from rhoplan_training.calibration.tasks import StatedTask, Tasks
 
-Arm = Planner | Literal["random", "prior"]
+Arm = Planner | Literal["random", "idle", "prior"]
 
 # The largest plan that calibration tries is `full` at the longest horizon, whatever a server's limits are.
 LIMITS = Limits(max_predictor_calls=10**7)
+
+_LABELS = {"random": "random policy", "idle": "doing nothing", "prior": "prior alone"}
+_DECISIONS = 24, 80  # A trial inside the model lasts two horizons, within these.
+
+
+class Course(NamedTuple):
+    """What a trial asks. `stated` is a drawn goal or reference, whose score is minus its error, and not the reward."""
+
+    stated: bool = False
+    anchor: float | None = None  # In place of the bundle's.
+
+
+OWN_TASK = Course()
 
 
 class Outcome(Record):
@@ -34,12 +56,18 @@ class Venue:
     """Where trials are run. It is sent to each worker."""
 
     bundle: Bundle[WorldModelManifest]
-    env: str | None  # None for offline trials.
+    env: str | None  # None: inside the model.
     max_decisions: int | None = None
+
+    @property
+    def decisions(self) -> int:
+        """Of a trial inside the model."""
+        usual = int(np.clip(2 * self.bundle.manifest.search.horizon, *_DECISIONS))
+        return min(usual, self.max_decisions or usual)
 
 
 def label(arm: Arm) -> str:
-    return {"random": "random policy", "prior": "prior alone"}[arm] if isinstance(arm, str) else arm.label
+    return _LABELS[arm] if isinstance(arm, str) else arm.label
 
 
 def fields_of(arm: Arm) -> dict[str, Any]:
@@ -47,58 +75,105 @@ def fields_of(arm: Arm) -> dict[str, Any]:
     return {"preset": "policy"} if isinstance(arm, str) else {"preset": "full", **arm.model_dump(exclude_none=True)}
 
 
+def anchored(bundle: Bundle[WorldModelManifest], anchor: float) -> Bundle[WorldModelManifest]:
+    search = bundle.manifest.search.model_copy(update={"anchor": anchor})
+    return seal(bundle.name, bundle.manifest.model_copy(update={"search": search}), bundle.files)
+
+
 class Trials:
     def __init__(self, venue: Venue, engine: WorldModelEngine | None = None) -> None:
         self.engine = engine or WorldModelEngine(venue.bundle, RuntimeOptions(), LIMITS)
         self._venue, self._manifest = venue, venue.bundle.manifest
-        self._env = make_env(venue.env) if venue.env else None
-        self._heldout = self.engine.heldout
+        self._engines = {None: self.engine, self._manifest.search.anchor: self.engine}
+        self._tasks = Tasks(self._manifest, self.engine.heldout)
 
-    def run(self, arm: Arm, seed: int) -> Outcome:
-        if self._env is None:
-            return self._offline(arm, seed)
-        if arm == "random":
-            return self._random_episode(seed)
-        limit = self._venue.max_decisions
-        run = run_episode(Local(self.engine), self._env, seed, max_decisions=limit, **fields_of(arm))
-        return Outcome(score=run.total_return, plans=len(run.compute_ms), exits=run.exits)
+    def run(self, arm: Arm, seed: int, course: Course = OWN_TASK) -> Outcome:
+        if course.anchor not in self._engines:
+            bundle = anchored(self._venue.bundle, course.anchor or 0.0)
+            self._engines[course.anchor] = WorldModelEngine(bundle, RuntimeOptions(), LIMITS)
+        planner = Local(self._engines[course.anchor])
+        with _without_warnings():
+            if self._venue.env and not course.stated:
+                return self._simulate(planner, arm, seed)
+            return self._rehearse(planner, arm, seed, course.stated)
 
     def heldout_request(self, arm: Arm, seed: int) -> PlanRequest:
-        """From a held-out state. A model with no objective of its own aims at a state from later in the episode."""
-        manifest, rng = self._manifest, np.random.default_rng(seed)
-        lengths = np.array([len(episode) for episode in self._heldout])
-        observations = self._heldout[rng.choice(len(lengths), p=lengths / lengths.sum())].observations.tolist()
-        now = int(rng.integers(len(observations) - 1))
-        fields = {"observation": observations[now], "history": observations[:now][-8:], "seed": seed}
-        if manifest.goal is None and "reward" not in manifest.heads:
-            fields["goal"] = observations[rng.integers(now + 1, len(observations))]
+        """From a held-out state. A model with no objective of its own aims at the end of that episode."""
+        episode, now = self._tasks.moment(np.random.default_rng(seed))
+        past = slice(max(0, now - self.engine.dynamics().history - 1), now)
+        fields = {
+            "observation": episode.observations[now].tolist(),
+            "history": episode.observations[past].tolist(),
+            "past_actions": episode.actions[past].tolist(),
+            "seed": seed,
+        }
+        if self._manifest.goal is None and "reward" not in self._manifest.heads:
+            fields["goal"] = episode.observations[-1].tolist()
         return PlanRequest.parse({**fields, **fields_of(arm)})
 
-    def _random_episode(self, seed: int) -> Outcome:
-        assert self._env is not None
-        interface, rng = self._manifest.interface, np.random.default_rng(seed)
-        self._env.reset(seed)
-        total, decisions = 0.0, 0
-        while decisions != self._venue.max_decisions:
-            step = hold(self._env, rng.uniform(interface.action_low, interface.action_high), interface.action_repeat)
-            total, decisions = total + step.reward, decisions + 1
-            if step.terminated or step.truncated:
-                break
-        return Outcome(score=total)
+    def _simulate(self, planner: Local, arm: Arm, seed: int) -> Outcome:
+        limit, repeat = self._venue.max_decisions, self._manifest.interface.action_repeat
+        if blind := self._blind(arm, seed):
+            return Outcome(score=play(self._env, blind, seed, action_repeat=repeat, max_decisions=limit).rewards.sum())
+        run = run_episode(planner, self._env, seed, max_decisions=limit, **fields_of(arm))
+        return Outcome(score=run.total_return, plans=len(run.compute_ms), exits=run.exits)
 
-    def _offline(self, arm: Arm, seed: int) -> Outcome:
-        """The score that the deepest exit gives to the arm's plan."""
-        manifest, request = self._manifest, self.heldout_request(arm, seed)
-        interface, outcome = manifest.interface, Outcome(score=0)
-        if arm == "random":
-            shape = manifest.search.horizon, interface.action_size
-            actions = np.random.default_rng(seed).uniform(interface.action_low, interface.action_high, shape)
-        else:
-            reply = self.engine.plan(request)
-            actions = np.array(reply.actions)
-            outcome = Outcome(score=0, plans=1, exits=reply.compute.exits)
-        given = {"warm_start": actions.tolist(), "candidates": 1, "iterations": 1, "depth": manifest.depths[-1]}
-        judged = self.engine.plan(
-            self.heldout_request(Planner(depth=manifest.depths[-1]), seed).model_copy(update=given)
-        )
-        return outcome.model_copy(update={"score": judged.predicted_return or 0.0})
+    def _rehearse(self, planner: Local, arm: Arm, seed: int, stated: bool) -> Outcome:
+        decisions, run = self._venue.decisions, Run(seed)
+        task = self._tasks.draw(seed, decisions) if stated else None
+        start = task.start if task else self._tasks.moment(np.random.default_rng(seed))
+        robot = StandIn(self.engine.dynamics(), self._noise, start)
+        policy = self._blind(arm, seed) or self._controlled(planner, arm, robot, task, run)
+        score = play(robot, policy, seed, max_decisions=decisions).rewards.sum()
+        if task:
+            observed = np.reshape(robot.predicted, (-1, self._manifest.interface.observation_size))
+            score = -self._tasks.error(task, observed, decisions)
+        return Outcome(score=score, plans=len(run.compute_ms), exits=run.exits)
+
+    def _controlled(self, planner: Local, arm: Arm, robot: StandIn, task: StatedTask | None, run: Run) -> Policy:
+        """The real controller, which is told the past from before the trial as if it had been running then."""
+        controller = planner.controller(seed=run.seed * 2**20, **fields_of(arm), **(task.fields if task else {}))
+        if task and len(task.targets) > 1:
+            controller.follow(task.rows)
+        rows = self.engine.dynamics().history + 1
+
+        def policy(observation: Reals) -> Reals:
+            past = {"history": robot.observations[-rows - 1 : -1], "past_actions": robot.actions[-rows:]}
+            action = controller.act(observation, None, **(past if robot.actions else {}))
+            assert controller.last_plan is not None
+            run.count(controller.last_plan)
+            return action
+
+        return policy
+
+    def _blind(self, arm: Arm, seed: int) -> Policy | None:
+        """Doing nothing is holding the mean recorded action: a throttle of 0 would be far too easy to beat."""
+        low, high = self._manifest.interface.action_low, self._manifest.interface.action_high
+        if arm == "idle":
+            usual = np.clip(np.concatenate([each.actions for each in self.engine.heldout]).mean(axis=0), low, high)
+            return lambda _: usual
+        rng = np.random.default_rng(seed)
+        return (lambda _: rng.uniform(low, high)) if arm == "random" else None
+
+    @cached_property
+    def _env(self) -> Environment:
+        assert self._venue.env is not None
+        return make_env(self._venue.env)
+
+    @cached_property
+    def _noise(self) -> Reals:
+        model = self.engine.dynamics()
+        with np.errstate(all="ignore"):
+            return step_misses(model, self.engine.heldout, model.history).columns
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """A controller warns of infeasible plans and unfamiliar states. Planners are tried here that are sure to fail."""
+    logger = logging.getLogger("rhoplan_client")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,1 +1,1 @@
-"""Return against blocks on evaluation seeds: `python -m rhoplan_training.frontier MODEL`."""
+"""Result against time on evaluation seeds: `rhoplan-train frontier MODEL`."""

@@ -12,7 +12,7 @@ from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import Graph, RuntimeOptions
 from rhoplan.runtime.latent_model import LatentModel
 from rhoplan.runtime.sessions import Sessions
-from rhoplan_training.calibration.trials import LIMITS, Arm, Outcome, Trials, Venue
+from rhoplan_training.calibration.trials import LIMITS, OWN_TASK, Arm, Course, Outcome, Trials, Venue
 from rhoplan_training.support import seeds
 
 _MATCHING_PLANS = 24
@@ -82,9 +82,9 @@ class RandomTrials(Trials):
         self._rng = np.random.default_rng(0)
         super().__init__(venue, _Controlled(venue, lambda sessions: RandomRouter(sessions, self._rng, shares)))
 
-    def run(self, arm: Arm, seed: int) -> Outcome:
+    def run(self, arm: Arm, seed: int, course: Course = OWN_TASK) -> Outcome:
         self._rng = np.random.default_rng(seed)
-        return super().run(arm, seed)
+        return super().run(arm, seed, course)
 
 
 class OracleTrials(Trials):

@@ -3,17 +3,23 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from rhoplan.bundle.calibration import Planner
 from rhoplan_training.frontier.measure import Frontier, Point
 
 _MARKS = {
-    "fixed depth": "o-",
-    "smaller search": "s--",
-    "cascade": "D",
-    "router": "^",
-    "random router": "v",
-    "oracle": "P",
-    "auto": "*",
+    "deepest exit": "C0o-",
+    "shallowest exit": "C1s--",
+    "corrected": "C2D-.",
+    "cascade": "C4X:",
+    "router": "C5^:",
+    "middle exits": "C7.",
+    "random router": "C8v",
+    "oracle": "C9P",
+    "auto": "C3*",
+    "fixed depth": "C0o-",  # This and the next are the families of format 1.
+    "smaller search": "C1s--",
 }
 
 
@@ -26,34 +32,48 @@ def savings(point: Point, full: Point) -> tuple[float, float]:
 
 
 def table(frontier: Frontier) -> str:
-    full = max((each for each in frontier.points if each.family == "fixed depth"), key=lambda each: each.row.blocks)
+    deepest = Planner(depth=max(depth for each in frontier.points for depth in each.row.exit_shares))
+    full = next(each for each in frontier.points if each.row.planner == deepest)
+    figures = "Error | Over full's" if frontier.error else "Return | Kept"
     lines = [
-        "| Kind | Planner | Return | Kept | Blocks a plan | Saved by search | Saved by depth |",
-        "|---|---|---:|---:|---:|---:|---:|",
+        f"| Kind | Planner | {figures} | ms | Blocks a plan | Saved by search | Saved by depth |",
+        "|---|---|---:|---:|---:|---:|---:|---:|",
     ]
     for point in frontier.points:
         row = point.row
         saved = [f"{max(0.0, share):.0%}" for share in savings(point, full)] if row.planner else ["", ""]
-        kept = "" if row.kept is None else f"{row.kept:.3f}"
-        cells = [point.family, row.label, f"{row.mean_return:.1f} ± {point.margin:.1f}", kept, f"{row.blocks:,.0f}"]
+        share = row.error_ratio if frontier.error else row.kept
+        result = f"{row.mean_return:.1f} ± {point.margin:.1f}"
+        if frontier.error:
+            result = f"{-row.mean_return:.3g} ± {point.margin:.2g}"
+        cells = [point.family, row.label, result, "" if share is None else f"{share:.3f}"]
+        cells += [f"{row.plan_ms:.1f}" if row.plan_ms else "", f"{row.blocks:,.0f}"]
         lines.append(f"| {' | '.join([*cells, *saved])} |")
     return "\n".join(lines)
 
 
 def plot(frontier: Frontier, path: Path) -> None:
-    figure = Figure(figsize=(7.5, 4), layout="constrained")
-    axes = figure.subplots()
-    for family, mark in _MARKS.items():
-        points = [each for each in frontier.points if each.family == family]
-        x, y = [each.row.blocks for each in points], [each.row.mean_return for each in points]
-        size = 11 if family == "auto" else 6
-        axes.errorbar(x, y, [each.margin for each in points], fmt=mark, label=family, markersize=size, elinewidth=0.6)
-    for point in frontier.points:
-        if point.family == "baseline" and point.row.kept:
-            axes.axhline(point.row.mean_return, color="grey", linestyle=":", label=point.row.label)
+    """Against time, where there are times, and against blocks."""
+    costs = {"plan_ms": "milliseconds a plan", "blocks": "blocks a plan"}
+    costs = {name: title for name, title in costs.items() if any(getattr(each.row, name) for each in frontier.points)}
+    figure, sign = Figure(figsize=(3.5 + 3.5 * len(costs), 4), layout="constrained"), -1 if frontier.error else 1
+    panels = figure.subplots(1, len(costs), sharey=True, squeeze=False)[0]
+    for axes, (cost, title) in zip(panels, costs.items(), strict=True):
+        for family, mark in _MARKS.items():
+            own = [each for each in frontier.points if each.family == family and getattr(each.row, cost)]
+            if points := sorted((getattr(each.row, cost), sign * each.row.mean_return, each.margin) for each in own):
+                x, y, margins = zip(*points, strict=True)
+                size = 13 if family == "auto" else 6
+                axes.errorbar(x, y, margins, fmt=mark, label=family, markersize=size, elinewidth=0.6)
+        for point in frontier.points:
+            if point.family == "baseline" and (point.row.kept or 0) > 0.5:  # The others would squash the plot.
+                axes.axhline(sign * point.row.mean_return, color="grey", linestyle=":", label=point.row.label)
+        axes.set(xlabel=title, xscale="log")
+        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if cost == "plan_ms" else (1,)))
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel(frontier.error or "mean return", parse_math=False)
     episodes = len(frontier.points[0].returns)
-    axes.set(xlabel="blocks a plan", ylabel="mean return, with its 95% interval")
-    axes.set_title(f"{frontier.model}, {episodes} evaluation seeds", parse_math=False)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right center", frameon=False)
+    figure.suptitle(f"{frontier.model}: means and 95% intervals of {episodes} evaluation seeds", parse_math=False)
+    figure.legend(*panels[-1].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(path, dpi=110)
