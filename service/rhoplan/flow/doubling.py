@@ -1,4 +1,4 @@
-"""Step doubling, after Bouhsine's "Depth on Demand", for a batch in which each input has its own step.
+"""Step doubling with leapfrog steps, after Bouhsine's "Depth on Demand". The controller is runtime/step_control.py.
 
 An attempt compares one kick-drift-kick step of size h with two of size h/2. As written that is six
 forces. Here it is three at most, because steps that meet share the force there, and fewer around a
@@ -7,40 +7,19 @@ rejection: the position error is known after one, and the rejected midpoint is t
 Arrays are (size, inputs) in this file. numpy is several times slower along a short last axis.
 """
 
-from typing import NamedTuple
+from collections.abc import Generator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rhoplan.flow.render import Counts, Force, Reals, Recorder, Render, Status
+from rhoplan.runtime.step_control import Attempt, Batch, Times, control, finish
 
-# Fractions of the span. Sums of powers of two are exact, so time does not drift.
+# Fractions of the span.
 FIRST_STEP = 1 / 16
 MAX_STEP = 1 / 4
 MIN_STEP = 2.0**-16
-
-
-class _Batch(NamedTuple):
-    """The inputs still moving. The last axis of every array runs over them."""
-
-    rows: Counts
-    state: Reals  # (3, size, inputs): q, p and the force at q.
-    step: NDArray[np.float64]  # This and the next are fractions of the span.
-    left: NDArray[np.float64]
-    error: Reals  # Of the last attempt, as is the next.
-    mid_f: Reals
-    accepted: Counts  # Attempts.
-    evaluations: Counts
-
-    def take(self, chosen: Counts) -> "_Batch":
-        return _Batch._make([array.take(chosen, -1) for array in self])
-
-
-class _Attempt(NamedTuple):
-    middle: tuple[Reals, Reals, Reals]  # The state after one half step.
-    end: Reals  # And after both.
-    error: Reals  # Against one whole step.
-    evaluations: Counts
 
 
 @np.errstate(over="ignore", invalid="ignore")  # An input that explodes says so in its status.
@@ -67,87 +46,81 @@ def step_doubling(
         recorder.add(rows, np.zeros(len(q)), *start.transpose(0, 2, 1))
     finite = np.isfinite(start).all(axis=(0, 1))  # The others get no step, and so leave at once.
     error = np.where(finite, 0, np.nan).astype(start.dtype)
-    batch = _Batch(rows, start, FIRST_STEP * finite, np.ones(len(q)), error, start[2], zeros, zeros + 1)
-
-    departed: dict[int, _Batch] = {}  # By the number of attempts made.
-    attempts = 0
-    while True:
-        leaving = (batch.left == 0) | (batch.step < MIN_STEP)
-        if 1 + 3 * (attempts + 1) > max_evaluations:
-            leaving |= batch.evaluations + 2 + (batch.error <= tol) > max_evaluations
-        gone = leaving.nonzero()[0]
-        if gone.size == batch.rows.size:
-            return _collect(departed | {attempts: batch}, tol, recorder)
-        if gone.size:
-            departed[attempts], batch = batch.take(gone), batch.take((~leaving).nonzero()[0])
-
-        step = np.minimum(batch.step, batch.left)
-        tried = _attempt(batch, force, (span * step).astype(start.dtype), tol, extrapolate)
-        attempts += 1
-        accepted = tried.error <= tol  # False for NaN: a shorter step may stay where the force is defined.
-        growth = np.where(accepted, np.where(tried.error < tol / 4, 2.0, 1.0), 0.5)
-        if recorder:
-            for state, part in ((tried.middle, 0.5), (tried.end, 1.0)):
-                t = span * (1 - (batch.left - part * step))
-                recorder.add(batch.rows[accepted], t[accepted], *(array.T[accepted] for array in state))
-        batch = _Batch(
-            rows=batch.rows,
-            state=np.where(accepted, tried.end, batch.state),
-            step=np.minimum(step * growth, MAX_STEP),
-            left=batch.left - step * accepted,
-            error=tried.error,
-            mid_f=tried.middle[2],
-            accepted=batch.accepted + accepted,
-            evaluations=batch.evaluations + tried.evaluations,
-        )
+    batch = Batch(rows, start, FIRST_STEP * finite, np.ones(len(q)), error, start[2], zeros, zeros + 1)
+    stepper = _Leapfrog(force, span, extrapolate, max_evaluations, recorder, tol, easy=tol / 4)
+    return _render(*finish(control(stepper, batch)), tol, recorder)
 
 
-def _attempt(batch: _Batch, force: Force, h: Reals, tol: float, extrapolate: bool) -> _Attempt:
-    q, p, f = batch.state
-    half, quarter = h / 2, h / 4
+@dataclass
+class _Leapfrog:
+    """A `Stepper`. Its state is (3, size, inputs): q, p and the force at q. It keeps each attempt's middle force."""
 
-    first_drift = p + quarter * f
-    mid_q = q + half * first_drift
-    mid_f = np.ascontiguousarray(force(mid_q.T, batch.rows).T)
-    mid_kick = quarter * mid_f
-    mid_p = first_drift + mid_kick
-    second_drift = mid_p + mid_kick
-    fine_q = mid_q + half * second_drift
-    coarse_q = q + h * (p + half * f)
+    force: Force
+    span: float
+    extrapolate: bool
+    max_evaluations: int
+    recorder: Recorder | None
+    tol: float
+    easy: float
+    min_step: float = MIN_STEP
+    max_step: float = MAX_STEP
 
-    # Each gap is coarse − fine, worked out so that the state cancels and its rounding never enters.
-    change = f - mid_f
-    q_gap = h * quarter * change
-    error = np.abs(q_gap).max(axis=0)
-    hopeful = error <= tol
-    fresh = hopeful & (batch.error <= tol)
+    def room(self, left: Times) -> Times:
+        return left
 
-    # Both ends in one call. A retry keeps the rejected midpoint's force; a lost cause keeps a stand-in.
-    ends_f = np.concatenate([mid_f, batch.mid_f], axis=1)
-    wanted = np.concatenate([hopeful, fresh]).nonzero()[0]
-    if wanted.size:
-        ends_q = np.concatenate([fine_q, coarse_q], axis=1).take(wanted, axis=1)
-        ends_f[:, wanted] = force(ends_q.T, batch.rows.take(wanted, mode="wrap")).T
-    fine_f, coarse_f = ends_f[:, : len(h)], ends_f[:, len(h) :]
-    f_gap = coarse_f - fine_f
-    p_gap = quarter * (change + f_gap + coarse_f - mid_f)
-    np.maximum(error, np.abs(p_gap).max(axis=0), out=error, where=hopeful)
+    def spent(self, batch: Batch, attempts: int) -> NDArray[np.bool_] | None:
+        if 1 + 3 * (attempts + 1) <= self.max_evaluations:
+            return None
+        return batch.evaluations + 2 + (batch.error <= self.tol) > self.max_evaluations
 
-    end = np.array([fine_q, second_drift + quarter * fine_f, fine_f])
-    if extrapolate:
-        # The fine answer has a quarter of the coarse one's error, so a third of the gap (Richardson).
-        # The force is carried along the same line, which is exact to first order in a gap under `tol`.
-        end -= np.array([q_gap, p_gap, f_gap]) / 3
-    return _Attempt((mid_q, mid_p, mid_f), end, error, 1 + hopeful + fresh)
+    def attempt(self, batch: Batch, step: Times) -> Generator[None, None, Attempt]:
+        yield
+        force, tol, h = self.force, self.tol, (self.span * step).astype(batch.state.dtype)
+        q, p, f = batch.state
+        half, quarter = h / 2, h / 4
+
+        first_drift = p + quarter * f
+        mid_q = q + half * first_drift
+        mid_f = np.ascontiguousarray(force(mid_q.T, batch.rows).T)
+        mid_kick = quarter * mid_f
+        mid_p = first_drift + mid_kick
+        second_drift = mid_p + mid_kick
+        fine_q = mid_q + half * second_drift
+        coarse_q = q + h * (p + half * f)
+
+        # Each gap is coarse − fine, worked out so that the state cancels and its rounding never enters.
+        change = f - mid_f
+        q_gap = h * quarter * change
+        error = np.abs(q_gap).max(axis=0)
+        hopeful = error <= tol
+        fresh = hopeful & (batch.error <= tol)
+
+        # Both ends in one call. A retry keeps the rejected midpoint's force; a lost cause keeps a stand-in.
+        ends_f = np.concatenate([mid_f, batch.kept], axis=1)
+        wanted = np.concatenate([hopeful, fresh]).nonzero()[0]
+        if wanted.size:
+            ends_q = np.concatenate([fine_q, coarse_q], axis=1).take(wanted, axis=1)
+            ends_f[:, wanted] = force(ends_q.T, batch.rows.take(wanted, mode="wrap")).T
+        fine_f, coarse_f = ends_f[:, : len(h)], ends_f[:, len(h) :]
+        f_gap = coarse_f - fine_f
+        p_gap = quarter * (change + f_gap + coarse_f - mid_f)
+        np.maximum(error, np.abs(p_gap).max(axis=0), out=error, where=hopeful)
+
+        end = np.array([fine_q, second_drift + quarter * fine_f, fine_f])
+        if self.extrapolate:
+            # The fine answer has a quarter of the coarse one's error, so a third of the gap (Richardson).
+            # The force is carried along the same line, which is exact to first order in a gap under `tol`.
+            end -= np.array([q_gap, p_gap, f_gap]) / 3
+        if self.recorder:
+            accepted = error <= tol
+            for state, part in (((mid_q, mid_p, mid_f), 0.5), (end, 1.0)):
+                t = self.span * (1 - (batch.left - part * step))
+                self.recorder.add(batch.rows[accepted], t[accepted], *(array.T[accepted] for array in state))
+        return Attempt(end, error, mid_f, 1 + hopeful + fresh)
 
 
-def _collect(departed: dict[int, _Batch], tol: float, recorder: Recorder | None) -> Render:
-    """Put the inputs back in their order, and say why each one left."""
-    end = _Batch._make(np.concatenate(parts, axis=-1) for parts in zip(*departed.values(), strict=True))
-    order = end.rows.argsort()
-    end = end.take(order)
-    attempts = np.repeat(list(departed), [len(batch.rows) for batch in departed.values()])[order]
-
+def _render(end: Batch, attempts: Counts, tol: float, recorder: Recorder | None) -> Render:
+    """Says why each input left."""
     # The error comes from forces alone, so it cannot see a state that overflowed, or grew so large
     # that merely storing it costs more than the tolerance.
     magnitude = np.abs(end.state[:2]).max(axis=(0, 1))
