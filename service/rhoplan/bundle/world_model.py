@@ -16,14 +16,15 @@ HELDOUT_FILE = "heldout.npz"
 Head = Literal["reward", "value", "prior", "termination"]
 
 # state: the observation and a short memory. latent: the early-exit model of arXiv 2607.10203.
-# graph: a user's own next-state graphs.
-DynamicsKind = Literal["state", "latent", "graph"]
+# graph: a user's own next-state graphs. derivative: a user's own graphs of the rate of change.
+DynamicsKind = Literal["state", "latent", "graph", "derivative"]
 
 # Beside its heads and a graph for each depth.
 _OWN_GRAPHS: dict[DynamicsKind, tuple[str, ...]] = {
     "state": ("step", "router"),
     "latent": ("encoder", "target_encoder", "step", "decoder", "probe", "router"),
     "graph": (),
+    "derivative": (),
 }
 
 
@@ -73,6 +74,7 @@ class WorldModelManifest(Manifest):
     kind: Literal["world_model"] = "world_model"
     dynamics: DynamicsKind = "latent"
     state: StateLayout | None = None  # Of the kind `state`, and only of that.
+    tol: PositiveFloat | None = None  # Of the kind `derivative`, and only of that: the default for a request.
     interface: Interface
     normalisation: Normalisation
     latent_size: PositiveInt  # Of z, the state that the dynamics step.
@@ -91,7 +93,7 @@ class WorldModelManifest(Manifest):
     @property
     def imported(self) -> bool:
         """Whether the dynamics are a user's own, which rhoplan did not train."""
-        return self.dynamics == "graph"
+        return self.dynamics in ("graph", "derivative")
 
     @property
     def graphs(self) -> list[str]:
@@ -117,6 +119,8 @@ class WorldModelManifest(Manifest):
             raise ValueError(f"goal_units needs {interface.frame_size} entries")
         if (self.state is None) == (self.dynamics == "state"):
             raise ValueError("state must be given for the dynamics `state`, and for no other")
+        if bool(self.tol) != (self.dynamics == "derivative") or (self.tol and not interface.period_s):
+            raise ValueError("tol must be given, with a period, for the dynamics `derivative`, and for no other")
         if self.state:
             self.state.check(interface, self.latent_size)
         if self.extent:

@@ -13,6 +13,7 @@ from rhoplan.diagnosis.forecasts import miss, ratios, step_misses
 from rhoplan.engine.inputs import Past
 from rhoplan.engine.plan_messages import Adaptation, PlanRequest
 from rhoplan.errors import InvalidRequest
+from rhoplan.planning.task import Work
 from rhoplan.runtime.dynamics import Dynamics
 
 _RATE = 0.06  # The share of each error that joins the bias. It settles in about 50 decisions.
@@ -26,6 +27,7 @@ class Reading(NamedTuple):
     surprise: float | None = None
     bias: Floats | None = None  # For this plan.
     adaptation: Adaptation | None = None  # For the next.
+    before: Floats | None = None  # The state before, while the transition from it is still to be judged.
 
 
 class Watcher:
@@ -39,24 +41,29 @@ class Watcher:
             self._usual = {known: step_misses(dynamics(), heldout, known) for known in lengths}
 
     def read(self, model: Dynamics, past: Past, request: PlanRequest) -> Reading:
-        """With a transition to judge, this costs one predictor call, at the deepest exit."""
+        """All that can be known without taking a step."""
         if request.adapt and not self._usual:
             raise InvalidRequest("adapt is bounded by a model's usual errors, so import this one again with --data")
         last = len(past.actions) - 1
         wanted = self._usual and (request.preset != "policy" or request.adapt)
-        if not wanted or last < 0 or np.isnan(past.actions[last, 0]):
-            z = model.encode(*past, first=last + 1)
-            return Reading(z, None, *self._adapted(request, None, None)) if request.adapt else Reading(z)
-        states = model.encode(*past, first=last)
-        predicted = model.step(states[:1], past.actions[last:], model.depths[-1])
+        judged = bool(wanted) and last >= 0 and not np.isnan(past.actions[last, 0])
+        states = model.encode(*past, first=last + (not judged))
+        bias, adaptation = self._adapted(request, None, None) if request.adapt else (None, None)
+        return Reading(states[-1:], None, bias, adaptation, states[:1] if judged else None)
+
+    def judge(self, model: Dynamics, past: Past, request: PlanRequest, reading: Reading) -> Work[Reading]:
+        """The reading, with what its last transition shows. This costs one predictor call, at the deepest exit."""
+        assert reading.before is not None
+        z, last = reading.z, len(past.actions) - 1
+        predicted = yield from model.stepping(reading.before, past.actions[last:], model.depths[-1])
         usual = self._usual[max(known for known in self._usual if known <= last)]
         errors = ratios(
             miss(past.observations[-1], model.observe(predicted)[0], model.manifest.interface), usual.columns, model
         )
         surprise = float(np.fmin(np.sqrt(errors @ errors / len(errors)), _MOST_SURPRISE))  # NaN is the most.
         if not request.adapt:
-            return Reading(states[1:], surprise)
-        return Reading(states[1:], surprise, *self._adapted(request, states[1] - predicted[0], usual.states))
+            return Reading(z, surprise)
+        return Reading(z, surprise, *self._adapted(request, z[0] - predicted[0], usual.states))
 
     def _adapted(self, request: PlanRequest, error: Floats | None, noise: Floats | None) -> tuple[Floats, Adaptation]:
         """`error` is the last transition's, in z, and `noise` is how large that usually is."""

@@ -47,6 +47,9 @@ class Compute(BaseModel):
     exits: dict[int, int] = {}
     field_evaluations: int = 0
     macs: int = 0
+    abandoned: int = Field(
+        0, exclude_if=lambda value: not value, description="Rollouts of a derivative that could not meet `tol`."
+    )
 
 
 class Timing(BaseModel):

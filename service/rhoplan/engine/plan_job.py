@@ -23,7 +23,7 @@ from rhoplan.planning.planner import Planning, Problem
 from rhoplan.planning.ranking import Scored
 from rhoplan.planning.search import Search
 from rhoplan.planning.smooth import Smooth
-from rhoplan.planning.task import OBJECTIVE
+from rhoplan.planning.task import OBJECTIVE, Work
 from rhoplan.runtime.dynamics import Dynamics
 
 _UNGUIDED_SPREAD = 0.6  # With no prior to start from, candidates must cover the range.
@@ -84,11 +84,10 @@ class PlanJob:
         heads = ("reward", "termination", "decoder")
         self._budget = Budget(model, chosen.planner, horizon, lead_in, tuple(task.sizes), heads)
         self._search = self._search_for(self._budget, paper=request.preset == "paper")
-        self._planning = Planning(
-            problem, make_fidelity(model, chosen.planner, reading.bias), self._search, self._budget
+        model.admit(
+            present, self._budget.calls(self._search.closing) if chosen.settings.iterations else lead_in, request.tol
         )
-        rng = np.random.default_rng(self._seed)
-        self._work = self._planning.run(chosen.settings.iterations, rng, Deadline(self.deadline))
+        self._planning, self._work = self._new_planning(), self._run(past)
         # Counted in steps, so that a late reply does not depend on the load.
         self._grace = int(_GRACE_S / model.step_time(model.depths[-1]).of(1)) * problem.use_prior
         self._compute_s = time.perf_counter() - started
@@ -103,19 +102,32 @@ class PlanJob:
     @np.errstate(all="ignore")  # A candidate that overflows ranks last.
     def advance(self) -> PlanReply | None:
         """Works for about 2 ms. Gives the reply once the search is over or the deadline has passed, else None."""
-        started, planning = time.perf_counter(), self._planning
+        started = time.perf_counter()
         for _ in self._work:
             now = time.perf_counter()
             if now >= self.deadline:
                 self._grace -= 1
-                if planning.searching or self._grace < 0:
+                if self._planning.searching or self._grace < 0:
                     break
             if now - started >= SLICE_S:
                 self._compute_s += now - started
                 return None
-        if self._problem.use_prior and planning.source not in ("search", "prior"):
-            planning.hold_prior()
+        if self._problem.use_prior and self._planning.source not in ("search", "prior"):
+            self._planning.hold_prior()
+        self._model.vouch(self._planning.states)
         return self._reply(started)
+
+    def _run(self, past: inputs.Past) -> Work[None]:
+        if self._reading.before is not None:
+            self._reading = yield from self._served.watcher.judge(self._model, past, self._request, self._reading)
+            if self._request.adapt:
+                self._planning = self._new_planning()
+        rng = np.random.default_rng(self._seed)
+        yield from self._planning.run(self._chosen.settings.iterations, rng, Deadline(self.deadline))
+
+    def _new_planning(self) -> Planning:
+        fidelity = make_fidelity(self._model, self._chosen.planner, self._reading.bias)
+        return Planning(self._problem, fidelity, self._search, self._budget)
 
     def _search_for(self, budget: Budget, *, paper: bool) -> Search[Any]:
         manifest, planner, problem = self._model.manifest, budget.planner, self._problem
@@ -146,7 +158,9 @@ class PlanJob:
             baseline_blocks=self._baseline_blocks(),
             predictor_calls=model.meter.predictor_calls,
             exits=dict(sorted(model.meter.exits.items())),
+            field_evaluations=model.meter.field_evaluations,
             macs=model.meter.macs,
+            abandoned=model.meter.abandoned,
         )
         now = time.perf_counter()
         compute_s = self._compute_s + now - slice_started
@@ -161,7 +175,7 @@ class PlanJob:
             unfamiliar=self._unfamiliar,
             surprise=self._reading.surprise,
             adaptation=self._reading.adaptation,
-            stopped="done" if planning.complete else "deadline",
+            stopped="done" if planning.complete else "evaluations" if model.meter.exhausted else "deadline",
             iterations_done=planning.iterations,
             seed=self._seed,
             settings=self._chosen.settings,

@@ -64,6 +64,9 @@ class PlanRequest(Request):
     )
     cascade_depth: int | None = Field(None, description="The exit at which a cascade first scores.")
     corrected_depth: int | None = Field(None, description="The exit whose steps are corrected by the deepest.")
+    tol: PositiveFloat | None = Field(
+        None, description="For a model given as a derivative: the error allowed in each column over a decision."
+    )
     warm_start: Matrix | None = Field(None, description="The last reply's `actions`, less those executed or pending.")
     goal: PartialObservation | None = Field(None, description="Replaces the learned reward, value and prior.")
     reference: Annotated[list[PartialObservation], Field(fail_fast=True, min_length=1)] | None = Field(
@@ -106,6 +109,7 @@ class Settings(BaseModel):
     threshold: float | None = Field(None, exclude_if=lambda value: value is None)
     cascade_depth: int | None = Field(None, exclude_if=lambda value: value is None)
     corrected_depth: int | None = Field(None, exclude_if=lambda value: value is None)
+    tol: float | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class PlanReply(BaseModel):
@@ -128,7 +132,7 @@ class PlanReply(BaseModel):
         description="The last transition's error over the usual one: about 1 if all is well."
     )
     adaptation: Adaptation | None = Field(None, exclude_if=lambda value: value is None, description="With `adapt`.")
-    stopped: Literal["done", "deadline"]
+    stopped: Literal["done", "deadline", "evaluations"]
     iterations_done: int
     seed: int
     settings: Settings

@@ -48,6 +48,8 @@ def resolve(request: PlanRequest, manifest: WorldModelManifest, limits: Limits, 
     """`familiar` is whether the observation lies within the model's data."""
     if request.preset == "policy":
         _check_policy(request, manifest)
+    if request.tol and not manifest.tol:
+        raise InvalidRequest("tol is for a model that was imported with --derivative, and this one was not")
     # A learned prior serves the learned reward alone. An imported one was given to start any search from.
     guided = "prior" in manifest.heads and (
         manifest.imported or (request.task_weight > 0 and not tracks(request, manifest))
@@ -62,9 +64,9 @@ def resolve(request: PlanRequest, manifest: WorldModelManifest, limits: Limits, 
         return Resolved(planner, settings, guided=True)
     calibrated = measured and familiar and planner == base and horizon == manifest.search.horizon
     calibrated &= request.preset in ("auto", "router")
-    return Resolved(
-        planner, Settings(preset=request.preset, calibrated=calibrated, horizon=horizon, **vars(planner)), guided
-    )
+    tol = request.tol or manifest.tol
+    settings = Settings(preset=request.preset, calibrated=calibrated, horizon=horizon, tol=tol, **vars(planner))
+    return Resolved(planner, settings, guided)
 
 
 def _measured(request: PlanRequest, manifest: WorldModelManifest) -> bool:
@@ -83,6 +85,7 @@ def _measured(request: PlanRequest, manifest: WorldModelManifest) -> bool:
         and not (request.reference or request.costs or request.constraints)
         and request.task_weight == 1
         and not request.adapt
+        and request.tol in (None, manifest.tol)
         and request.smoothing in (None, search.smoothing)
         and request.caution in (None, search.caution)
         and request.max_action_change is None

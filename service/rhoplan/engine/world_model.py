@@ -34,7 +34,7 @@ class WorldModelEngine:
             self._served = Served(self.name, self.version, limits, Watcher(self.dynamics, self.heldout, self.version))
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BadBundle(f"its files do not fit its manifest: {error}") from error
-        self.diagnose = Diagnoser(bundle, self.heldout, self.dynamics, options, limits)
+        self.diagnose = Diagnoser(bundle, self.heldout, self._limited, options, limits)
 
     def dynamics(self) -> Dynamics:
         """A new view of the model, with its own meter."""
@@ -42,7 +42,7 @@ class WorldModelEngine:
 
     def start(self, request: PlanRequest, arrived: float | None = None) -> PlanJob:
         """Checks the request, and does no searching yet. `arrived` is a `time.perf_counter()` reading."""
-        return PlanJob(self._served, self.dynamics(), request, arrived)
+        return PlanJob(self._served, self._limited(), request, arrived)
 
     def plan(self, request: PlanRequest, arrived: float | None = None) -> PlanReply:
         job = self.start(request, arrived)
@@ -76,6 +76,12 @@ class WorldModelEngine:
             controls=manifest.calibration.controls if manifest.calibration else None,
             rho=manifest.twins[0].rho if manifest.twins else None,
         )
+
+    def _limited(self) -> Dynamics:
+        """A view for a request, which the server's limits bind."""
+        model = self.dynamics()
+        model.meter.most_evaluations = self._served.limits.max_field_evaluations
+        return model
 
     @cached_property
     def _example(self) -> list[float]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import Floats
 from rhoplan.planning.task import Work
+from rhoplan.runtime.derivative_model import DerivativeModel
 from rhoplan.runtime.dynamics import Dynamics
 from rhoplan.runtime.early_exit import EarlyExit
 
@@ -71,6 +72,8 @@ def roll_out(level: Fixed, z: Floats, actions: Floats, offsets: Floats | None = 
 
     `offsets`, (horizon, size), are added to the result of each step.
     """
+    if isinstance(level.model, DerivativeModel):  # Its rows keep their own clocks, so it takes the rollout whole.
+        return (yield from level.model.roll_out(z, actions, level.depth, level.bias, offsets))
     states = np.empty((len(actions) + 1, actions.shape[1], z.shape[1]), np.float32)
     states[0] = z
     for index, action in enumerate(actions):
@@ -80,6 +83,11 @@ def roll_out(level: Fixed, z: Floats, actions: Floats, offsets: Floats | None = 
         else:
             np.add(level.step(states[index], action), offsets[index], out=states[index + 1])
     return states
+
+
+def step_once(level: Fixed, z: Floats, actions: Floats) -> Work[Floats]:
+    """`level.step`, in slices."""
+    return (yield from roll_out(level, z, actions[None]))[1]
 
 
 def exits_under(difficulty: Floats, threshold: float) -> NDArray[np.intp]:

@@ -8,7 +8,7 @@ import numpy as np
 from rhoplan.bundle.episodes import Floats
 from rhoplan.planning.budget import Budget
 from rhoplan.planning.deadline import Deadline
-from rhoplan.planning.fidelity import Fidelity, Fixed, rescored, roll_out
+from rhoplan.planning.fidelity import Fidelity, Fixed, rescored, roll_out, step_once
 from rhoplan.planning.limits import ActionLimits
 from rhoplan.planning.ranking import Elites, Scored, better
 from rhoplan.planning.rollout import Rollout
@@ -54,17 +54,19 @@ class Planning:
 
     def run(self, iterations: int, rng: np.random.Generator, deadline: Deadline) -> Work[None]:
         """With no iterations, the answer is the prior's plan."""
-        search = self._search
+        search, meter = self._search, self._model.meter
         starts = yield from self._starts()
         self.searching, state = True, search.start(starts)
         best: Scored | None = None
         while self.iterations < iterations:
-            if not deadline.allows_iteration():
+            if meter.exhausted or not deadline.allows_iteration():
                 return
             if self._fidelity.truth:
                 yield from self._correct(self._fidelity.truth, best, starts[:, :1])
                 best = None  # Its score was of another correction.
             elites, watched = yield from self._iterate(state, rng)
+            if meter.exhausted and self.scored:
+                return
             best = better(best, elites.leader)
             self.iterations += 1
             self._accept(best)
@@ -74,7 +76,12 @@ class Planning:
             finalists = self._problem.limits.enforce(search.finalists(state))
             verdicts = yield from self._judge(self._fidelity.level, finalists)
             self._accept(search.choose(state, self._rank(verdicts, None).leader, best))
-        self.complete = True
+        self.complete = not meter.exhausted
+
+    @property
+    def states(self) -> Floats:
+        """The z on which the answer rests."""
+        return self.scored.verdict.rollout.states[:, self.scored.candidate] if self.scored else self._z
 
     def hold_prior(self) -> None:
         """Make the answer the prior's action in the latest state reached, held to the end."""
@@ -82,17 +89,15 @@ class Planning:
 
     def _starts(self) -> Work[Floats]:
         """Rolls through the pending actions, and gives the plans that the search starts from."""
-        problem, step = self._problem, (self._fidelity.truth or self._fidelity.level).step
+        problem, level = self._problem, self._fidelity.level
         for action in problem.pending:
-            yield
-            self._z = step(self._z, action[None])
+            self._z = yield from step_once(self._fidelity.truth or level, self._z, action[None])
         starts = [] if problem.use_prior and problem.warm_start is None else [self.actions]
         if problem.use_prior:
             self.hold_prior()
             z = self._z
             for index in range(1, problem.horizon):
-                yield
-                z = self._fidelity.level.step(z, self.actions[index - 1 : index])
+                z = yield from step_once(level, z, self.actions[index - 1 : index])
                 self.actions[index:] = self._prior(z)
             starts.append(self.actions)
             if problem.anchor:
@@ -160,10 +165,9 @@ class Planning:
             actions, path = best.actions.copy(), best.verdict.rollout.states[:, best.candidate].copy()
         defects = []
         for first in range(0, len(actions), rows):
-            yield
             part = slice(first, first + rows)
-            cheap = path[1:][part] if best is None else level.step(path[:-1][part], actions[part])
-            defects.append(truth.step(path[:-1][part], actions[part]) - cheap)
+            cheap = path[1:][part] if best is None else (yield from step_once(level, path[:-1][part], actions[part]))
+            defects.append((yield from step_once(truth, path[:-1][part], actions[part])) - cheap)
         joined = np.concatenate(defects)
         self._offsets = np.where(np.isfinite(joined), joined, np.float32(0))
 

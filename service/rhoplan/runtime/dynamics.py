@@ -1,6 +1,7 @@
 """What planning, ρ and calibration know of a model, whatever its kind."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Generator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +45,17 @@ class Dynamics(ABC):
     @abstractmethod
     def observe(self, z: Floats) -> Floats:
         """The flat observation that each z stands for."""
+
+    def stepping(self, z: Floats, actions: Floats, depth: int) -> Generator[None, None, Floats]:
+        """`step`, for a caller that works in slices. It yields only if the kind's steps can be long."""
+        yield from ()
+        return self.step(z, actions, depth)
+
+    def admit(self, present: Reals, calls: int, tol: float | None) -> None:  # noqa: B027
+        """Before a plan of `calls` steps from the observation `present`: raises if the kind knows it cannot be made."""
+
+    def vouch(self, states: Floats) -> None:  # noqa: B027
+        """Before a reply that rests on these z: raises if the kind knows that it failed to work them out."""
 
     def reward(self, z: Floats, actions: Floats, next_z: Floats) -> Floats:
         return self._run("reward", z, actions, next_z)[:, 0]

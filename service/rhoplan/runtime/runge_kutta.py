@@ -41,7 +41,9 @@ class Failure(Enum):
     NOT_FINITE = "the derivative gave NaN or an infinity"
     TOO_LARGE = "the state grew too large for float32 to hold it within tol: it may be blowing up"
     NO_STEP = "no step was short enough: the derivative blows up, or jumps too far for this tol"
-    TOO_STIFF = f"a decision needed over {MOST_ATTEMPTS:,} steps: the derivative is too stiff, or chatters, for this tol"
+    TOO_STIFF = (
+        f"a decision needed over {MOST_ATTEMPTS:,} steps: the derivative is too stiff, or chatters, for this tol"
+    )
 
 
 class RungeKutta:

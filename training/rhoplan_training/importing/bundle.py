@@ -14,11 +14,14 @@ from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan.bundle.manifest import Provenance
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import HELDOUT_FILE, Search, WorldModelManifest, exit_graph
+from rhoplan.engine.inputs import unit_actions
 from rhoplan.engine.local import Local
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.errors import RhoplanError
+from rhoplan.runtime.derivative_model import DerivativeModel
 from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan.runtime.sessions import Sessions
 from rhoplan_training.importing.graphs import check_graph
 from rhoplan_training.importing.smoothing import default_smoothing
 from rhoplan_training.support.provenance import current_commit
@@ -40,11 +43,13 @@ def import_graphs(
     interface: Interface,
     horizon: int,
     episodes: Sequence[Episode],
+    tol: float | None = None,
 ) -> Imported:
-    """`paths` are next-state graphs, cheapest first. `episodes` may be empty."""
+    """`paths` are next-state graphs or, with a `tol`, derivatives; cheapest first. `episodes` may be empty."""
     observations, actions = _trial_rows(interface, episodes)
     sources = {exit_graph(depth): path for depth, path in enumerate(paths, start=1)}
-    trial, output = {"observations": observations, "actions": actions}, ("the next observations", observations.shape[1])
+    trial = {"observations": observations, "actions": actions}
+    output = "the observations' rates of change" if tol else "the next observations", observations.shape[1]
     graphs = {graph: check_graph(path, trial, output) for graph, path in sources.items()}
     if prior:
         sources["prior"] = prior
@@ -66,7 +71,8 @@ def import_graphs(
         save_episodes(heldout := io.BytesIO(), _kept(episodes))
         files[HELDOUT_FILE] = heldout.getvalue()
     manifest = WorldModelManifest(
-        dynamics="graph",
+        dynamics="derivative" if tol else "graph",
+        tol=tol,
         interface=interface,
         normalisation=normalisation,
         latent_size=interface.observation_size,
@@ -85,10 +91,29 @@ def import_graphs(
             commit=current_commit(),
         ),
     )
-    model = Local(WorldModelEngine(seal(name, manifest, files), RuntimeOptions(), Limits()))
+    bundle = seal(name, manifest, files)
+    if tol and episodes:
+        _check_integration(bundle, paths, episodes)
+    model = Local(WorldModelEngine(bundle, RuntimeOptions(), Limits()))
     smoothing = default_smoothing(model, observations, units)
     manifest = manifest.model_copy(update={"search": manifest.search.model_copy(update={"smoothing": smoothing})})
     return Imported(seal(name, manifest, files), warnings)
+
+
+@np.errstate(all="ignore")
+def _check_integration(bundle: Bundle[WorldModelManifest], paths: Sequence[Path], episodes: Sequence[Episode]) -> None:
+    """The model's usual errors are measured on the logs' decisions, so each of those must meet the tolerance."""
+    kept, sessions = _kept(episodes), Sessions(bundle, RuntimeOptions())
+    z = np.concatenate([each.observations[: len(each)] for each in kept], dtype=np.float32)
+    actions = unit_actions(np.concatenate([each.actions for each in kept], dtype=np.float64), bundle.manifest.interface)
+    for depth, path in enumerate(paths, start=1):
+        model = DerivativeModel(sessions)
+        for first in range(0, len(z), _PIECE):
+            model.step(z[first : first + _PIECE], actions[first : first + _PIECE], depth)
+            for failure in model.failures:
+                raise RhoplanError(
+                    f"{path} cannot be integrated from the logs' states to --tol {model.tol:g}: {failure.value}"
+                )
 
 
 def _trial_rows(interface: Interface, episodes: Sequence[Episode]) -> tuple[Floats, Floats]:

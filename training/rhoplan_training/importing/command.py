@@ -20,6 +20,7 @@ from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.support.destination import reserved
 
 _PERIOD_TOLERANCE = 0.02  # Of a log's decisions from the graph's, as a share.
+_TOL = 0.001
 
 
 def import_dynamics(
@@ -30,6 +31,8 @@ def import_dynamics(
     action_low: Annotated[list[str], typer.Option(metavar="X,Y", help="Lower bounds, or one for all.")],
     action_high: Annotated[list[str], typer.Option(metavar="X,Y", help="Upper bounds, or one for all.")],
     period: Annotated[float, typer.Option(metavar="SECONDS", help="How long one decision lasts.")],
+    derivative: Annotated[bool, typer.Option("--derivative", help="The graphs give the change per second.")] = False,
+    tol: Annotated[float | None, typer.Option(help=f"A derivative's error allowed a decision. Default {_TOL}.")] = None,
     prior: Annotated[Path | None, typer.Option(metavar="GRAPH", help="A policy to start the search from.")] = None,
     angle: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Observations that wrap, in radians.")] = None,
     horizon: Annotated[int, typer.Option(min=1, max=MAX_HORIZON, help="Decisions in a plan.")] = 20,
@@ -40,7 +43,7 @@ def import_dynamics(
     sample_period: flags.SamplePeriod = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Make a bundle from your own ONNX dynamics: (observations, actions) to the next observations."""
+    """Make a bundle from your own ONNX dynamics: (observations, actions) to the next observations, or their rates."""
     from rhoplan_training.calibration.table import calibrated
     from rhoplan_training.importing.bundle import import_graphs
 
@@ -56,9 +59,12 @@ def import_dynamics(
         sample_period=sample_period,
     )
     interface, destination = _interface(options, period), destination.resolve()
+    if tol is not None and not (derivative and 0 < tol < math.inf):
+        raise RhoplanError(f"--tol is {tol:g}; expected a number above 0" if derivative else "--tol needs --derivative")
+    tol = (tol or _TOL) if derivative else None
     with reserved(destination):
         episodes = _episodes(data, options, period) if data else []
-        bundle, warnings = import_graphs(destination.name, graphs, prior, interface, horizon, episodes)
+        bundle, warnings = import_graphs(destination.name, graphs, prior, interface, horizon, episodes, tol)
         for warning in warnings:
             err.print(f"warning: {warning}")
         if episodes:
