@@ -1,5 +1,7 @@
 """The default weight of the charge for changing the action, for dynamics in units that we know nothing of."""
 
+from typing import Any
+
 import numpy as np
 
 from rhoplan.bundle.episodes import Floats
@@ -22,7 +24,7 @@ def default_smoothing(model: Local, observations: Floats, units: tuple[float, ..
     middle = (low + high) / 2
 
     def path(start: Floats, action: Floats) -> Floats:
-        held = {"action_low": action, "action_high": action, "candidates": 1, "iterations": 1}
+        held: dict[str, Any] = {"action_low": action, "action_high": action, "candidates": 1, "iterations": 1}
         plan = model.plan(start, costs={"none": "0"}, preset="full", predict=True, **held)
         return np.array(plan.raw["predicted_observations"], dtype=float)
 
