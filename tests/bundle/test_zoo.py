@@ -64,7 +64,8 @@ def test_it_matches_its_simulator_and_its_recipe(folder):
     manifest = read_bundle(folder).manifest
     assert manifest.interface == interface_of(make_env(f"dmc:{folder.name}").spec, manifest.interface.action_repeat)
     recipe = make_config("compact", read_toml(rhoplan_zoo.RECIPES / f"{folder.name}.toml"))
-    assert Config.model_validate(manifest.provenance.config).model_copy(update={"search": recipe.search}) == recipe
+    stored = Config.model_validate(manifest.provenance.config)
+    assert stored.model_copy(update={"search": recipe.search, "collect": stored.collect.as_classic()}) == recipe
     assert recipe.search.model_dump(exclude_none=True).items() <= manifest.search.model_dump().items()
     assert [(twin.k, twin.healthy) for twin in manifest.twins] == [(4, True), (1, True)]
     assert manifest.calibration.mode == "closed_loop" and manifest.calibration.auto.planner.candidates >= 16

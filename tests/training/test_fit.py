@@ -2,15 +2,12 @@ import numpy as np
 import pytest
 import torch
 
+from kills import Killed, kill_after
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface, Normalisation
 from rhoplan.runtime.exits import Exits
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_training.config import make_config
-from rhoplan_training.episodes import collect
-from rhoplan_training.explorer.network import Explorer, ExplorerTrainer
-from rhoplan_training.explorer.replay import Replay
-from rhoplan_training.support import checkpoint
 from rhoplan_training.support.graphs import count_macs
 from rhoplan_training.world_model import fit
 from rhoplan_training.world_model.export import export_graphs
@@ -31,23 +28,6 @@ def counting(first, length, terminated=False):
 @pytest.fixture
 def windows():
     return Windows([counting(0, 2), counting(10, 7)], INTERFACE, Normalisation(mean=(0,), scale=(1,)), "cpu")
-
-
-class Killed(Exception):
-    pass
-
-
-def kill_after(monkeypatch, module, saves):
-    """Checkpoint at every chance, and die after the given number of them."""
-    count, save = iter(range(saves - 1, -1, -1)), checkpoint.save_checkpoint
-
-    def dying(*arguments):
-        save(*arguments)
-        if next(count, None) == 0:
-            raise Killed
-
-    monkeypatch.setattr(checkpoint.SaveTimer, "due", lambda _: True)
-    monkeypatch.setattr(module, "save_checkpoint", dying)
 
 
 def test_a_window_stays_inside_its_episode_with_actions_aligned(windows):
@@ -110,37 +90,6 @@ def test_a_killed_fit_resumes_to_the_same_weights(windows, tmp_path, monkeypatch
         fit.fit(windows, SMOKE.model, SMOKE.fit, 0, tmp_path / "b")
     resumed = fit.fit(windows, SMOKE.model, SMOKE.fit, 0, tmp_path / "b")
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
-
-
-def test_a_killed_explorer_resumes_to_the_same_data(tmp_path, monkeypatch):
-    options = {"restarts": [100], "follow_reward_scale": True, "normalise_all": True, "actor_every": 2}
-    settings = {"decisions": 200, "explorer": {"random_decisions": 50, **options}}
-    arguments = "gym:Pendulum-v1", 4, make_config("smoke", {"collect": settings}).collect, 0
-    unbroken = collect.collect(*arguments, tmp_path / "a")
-    kill_after(monkeypatch, collect, saves=2)
-    with pytest.raises(Killed):
-        collect.collect(*arguments, tmp_path / "b")
-    assert collect.collect(*arguments, tmp_path / "b").digest() == unbroken.digest()
-
-
-@pytest.mark.parametrize(("terminated", "last"), [(True, [0, 0, 0]), (False, [0.125, 0.25, 0.5])])
-def test_the_explorer_bootstraps_through_a_time_limit_but_not_a_termination(terminated, last):
-    replay = Replay(INTERFACE, SMOKE.collect.explorer.model_copy(update={"discount": 0.5}))
-    replay.add(counting(0, 4, terminated))
-    batch = replay.sample()
-    rows = [batch.observations[:, 0].tolist().index(row) for row in range(4)]
-    assert batch.bootstrap[rows].tolist() == [0.125, *last]
-    assert batch.returns[rows].tolist() == [1.0, 2.75, 3.5, 3.0]
-
-
-def test_a_new_value_unit_keeps_the_values_and_a_restart_keeps_only_the_scales():
-    explorer, states = Explorer(1, 1, SMOKE.collect.explorer), torch.randn(5, 1)
-    before = explorer.teach(states)
-    explorer.change_value_unit(0.01)
-    torch.testing.assert_close(explorer.teach(states), before)
-    ExplorerTrainer(explorer, SMOKE.collect.explorer).restart()
-    assert not torch.equal(explorer.teach(states)[0], before[0]) and explorer.value_unit == pytest.approx(0.01)
-    torch.testing.assert_close(explorer.target.state_dict(), explorer.critic.state_dict())
 
 
 def test_bfloat16_trains_to_nearly_the_same_error(windows):

@@ -3,7 +3,8 @@
 Neither depends on a world model, so twins trained on the result differ only in their loss.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -13,22 +14,21 @@ from numpy.typing import NDArray
 from rhoplan.bundle.episodes import Episode, load_episodes, save_episodes
 from rhoplan.bundle.interface import Entry, Interface
 from rhoplan.errors import RhoplanError
-from rhoplan_client.envs import Environment, EnvSpec, hold, make_env
+from rhoplan_client.envs import Environment, EnvSpec, make_env
+from rhoplan_client.episode import Playing, Trajectory, play
 from rhoplan_training.episodes.dataset import Dataset
+from rhoplan_training.explorer.agent import Policy, Teacher
 from rhoplan_training.explorer.config import CollectConfig
-from rhoplan_training.explorer.network import Explorer, ExplorerTrainer
-from rhoplan_training.explorer.replay import Replay
-from rhoplan_training.support.checkpoint import Parts, resume, save_checkpoint
-from rhoplan_training.support.device import quick_products
+from rhoplan_training.explorer.kinds import make_learner
+from rhoplan_training.support.checkpoint import resume, save_checkpoint
 from rhoplan_training.support.files import replacing
 from rhoplan_training.support.progress import progress
 from rhoplan_training.support.seeds import collection_seed
 
 EXPLORER_FILE = "explorer.safetensors"
-_RELEARNED = 8  # After a restart, the explorer makes one in so many of its past updates again before it acts.
 
-# Observation to action, with the action's bounds at ±1.
-Policy = Callable[[NDArray[np.float64]], NDArray[np.floating]]
+# Told, after each wave of episodes has been learned from, of the explorer and the decisions so far.
+Watcher = Callable[[Teacher, int], None]
 
 
 def interface_of(spec: EnvSpec, action_repeat: int) -> Interface:
@@ -41,13 +41,21 @@ def interface_of(spec: EnvSpec, action_repeat: int) -> Interface:
     )
 
 
-def collect(source: str, action_repeat: int, config: CollectConfig, seed: int, folder: Path) -> Dataset:
+def collect(
+    source: str, action_repeat: int, config: CollectConfig, seed: int, folder: Path, watch: Watcher | None = None
+) -> Dataset:
     """The data set in `folder`, collected or finished first if need be."""
     if Dataset.exists(folder):
         return Dataset.load(folder)
-    env = make_env(source)
-    interface = interface_of(env.spec, action_repeat)
-    dataset = split(source, interface, _gather(env, interface, config, seed, folder))
+    with ExitStack() as opened:
+        envs = [opened.enter_context(closing(make_env(source)))]
+        interface = interface_of(envs[0].spec, action_repeat)
+
+        def copies(count: int) -> list[Environment]:
+            envs.extend([opened.enter_context(closing(make_env(source))) for _ in range(len(envs), count)])
+            return envs[:count]
+
+        dataset = split(source, interface, _gather(copies, interface, config, seed, folder, watch))
     dataset.save(folder)
     return dataset
 
@@ -70,81 +78,84 @@ def split(source: str, interface: Interface, episodes: list[Episode], share: int
 
 
 def run_episode(
-    env: Environment, interface: Interface, policy: Policy, seed: int, max_decisions: int | None = None
+    env: Environment,
+    interface: Interface,
+    policy: Callable[[NDArray[np.float64]], NDArray[np.floating]],
+    seed: int,
+    max_decisions: int | None = None,
 ) -> Episode:
-    observations, actions, rewards = [env.reset(seed)], [], []
-    while True:
-        actions.append(interface.robot_actions(policy(observations[-1])))
-        step = hold(env, actions[-1], interface.action_repeat)
-        if not np.isfinite([*step.observation, step.reward]).all():
-            raise RhoplanError(f"the environment gave a non-finite observation or reward with seed {seed}")
-        observations.append(step.observation)
-        rewards.append(step.reward)
-        if step.terminated or step.truncated or len(actions) == max_decisions:
-            return Episode(
-                np.array(observations, np.float32),
-                np.array(actions, np.float32),
-                np.array(rewards, np.float32),
-                step.terminated,
-            )
+    """`policy` takes one observation, and gives an action with its bounds at ±1."""
+
+    def act(observation: NDArray[np.float64]) -> NDArray[np.float64]:
+        return interface.robot_actions(policy(observation))
+
+    return _stored(play(env, act, seed, action_repeat=interface.action_repeat, max_decisions=max_decisions))
 
 
-def _gather(env: Environment, interface: Interface, config: CollectConfig, seed: int, folder: Path) -> list[Episode]:
-    settings = config.explorer
+def run_wave(envs: Sequence[Environment], interface: Interface, policy: Policy, seeds: Sequence[int]) -> list[Episode]:
+    """An episode in each environment, side by side. The policy keeps its rows: one that is over sees its last state."""
+    wave = [Playing(env, seed) for env, seed in zip(envs, seeds, strict=True)]
+    while not all(episode.over for episode in wave):
+        actions = interface.robot_actions(policy(np.array([episode.observation for episode in wave])))
+        for episode, action in zip(wave, actions, strict=True):
+            if not episode.over:
+                episode.advance(action, interface.action_repeat)
+    return [_stored(episode.trajectory()) for episode in wave]
+
+
+def _stored(trajectory: Trajectory) -> Episode:
+    observations, actions, rewards = (part.astype(np.float32) for part in trajectory[:3])
+    return Episode(observations, actions, rewards, trajectory.terminated)
+
+
+def _gather(
+    copies: Callable[[int], list[Environment]],
+    interface: Interface,
+    config: CollectConfig,
+    seed: int,
+    folder: Path,
+    watch: Watcher | None,
+) -> list[Episode]:
     torch.manual_seed(seed)
-    explorer = Explorer(interface.observation_size, interface.action_size, settings)
-    trainer, replay = ExplorerTrainer(explorer, settings), Replay(interface, settings)
-    parts: Parts = {"explorer": explorer, "actor": trainer.actor_optimiser, "critic": trainer.critic_optimiser}
-    checkpoint, replay_file = folder / EXPLORER_FILE, folder / "replay.npz"
-    done, timer = resume(checkpoint, parts, "episodes")
-    # The replay is saved first, so after a kill it may be ahead of the checkpoint.
-    episodes = load_episodes(replay_file)[:done] if done else []
-    for episode in episodes:
-        replay.add(episode)
-
-    def random(_: NDArray[np.float64]) -> NDArray[np.floating]:
-        return torch.empty(interface.action_size).uniform_(-1, 1).numpy()
-
-    @torch.no_grad()
-    def explore(observation: NDArray[np.float64]) -> NDArray[np.floating]:
-        return explorer.sample(explorer.standardise(torch.from_numpy(observation).float()))[0].numpy()
-
+    learner = make_learner(interface, config)
+    saved, timer = resume(folder / EXPLORER_FILE, learner.parts, "episodes")
+    episodes = _load_replay(folder, saved)
+    learner.remember(episodes)
+    decisions = sum(map(len, episodes))
     with progress(f"collect ({config.policy})", config.decisions) as report:
-        while replay.size < config.decisions:
-            # Seeded by episode, so that a resumed run repeats an unbroken one.
-            episode_seed = collection_seed(seed, len(episodes))
-            torch.manual_seed(episode_seed)
-            before = replay.size
-            learning = config.policy == "explorer" and before >= settings.random_decisions
-            episodes.append(run_episode(env, interface, explore if learning else random, episode_seed))
-            replay.add(episodes[-1])
-            if not learning or replay.size // 1000 > before // 1000:
-                _rescale(explorer, replay, episodes if not learning else None)
-                if settings.follow_reward_scale and (scale := replay.return_scale()):
-                    # Before any learning there are no values to keep, and the critic's noise should shrink too.
-                    (explorer.change_value_unit if learning else explorer.value_unit.fill_)(scale)
-            if learning:
-                first, last = (size // settings.decisions_per_update for size in (before, replay.size))
-                if any(before <= restart < replay.size for restart in settings.restarts):
-                    trainer.restart()
-                    first -= first // _RELEARNED
-                with quick_products():
-                    for number in range(first, last):
-                        trainer.update(replay.sample(), number)
+        while decisions < config.decisions:
+            # Seeded by wave, so that a resumed run repeats an unbroken one.
+            torch.manual_seed(collection_seed(seed, len(episodes)))
+            count, policy = learner.next_wave()
+            seeds = [collection_seed(seed, len(episodes) + offset) for offset in range(count)]
+            wave = run_wave(copies(count), interface, policy, seeds)
+            learner.learn(wave)
+            episodes += wave
+            decisions += sum(map(len, wave))
             recent = np.mean([each.rewards.sum() for each in episodes[-10:] if each.rewards is not None])
-            report(min(replay.size, config.decisions), f"return {recent:.0f}")
-            if timer.due() or replay.size >= config.decisions:
-                with replacing(replay_file) as partial:
-                    save_episodes(partial, episodes)
-                save_checkpoint(checkpoint, parts, {"episodes": len(episodes), "cpu_s": timer.cpu_s})
+            report(min(decisions, config.decisions), f"return {recent:.0f}")
+            if timer.due() or decisions >= config.decisions:
+                with replacing(_replay_file(folder, saved)) as partial:
+                    save_episodes(partial, episodes[saved:])
+                saved = len(episodes)
+                save_checkpoint(folder / EXPLORER_FILE, learner.parts, {"episodes": saved, "cpu_s": timer.cpu_s})
+            if watch:
+                watch(learner.explorer, decisions)
     return episodes
 
 
-def _rescale(explorer: Explorer, replay: Replay, first_episodes: list[Episode] | None) -> None:
-    normalisation = replay.normalisation()
-    explorer.mean.copy_(torch.tensor(normalisation.mean))
-    explorer.scale.copy_(torch.tensor(normalisation.scale))
-    if first_episodes:
-        # Fixed before learning starts: changing it later would change what the critic's outputs mean.
-        largest = max(float(np.abs(each.rewards).max()) for each in first_episodes if each.rewards is not None)
-        explorer.value_unit.fill_(max(largest, 1.0))
+def _replay_file(folder: Path, first: int) -> Path:
+    """Each save holds the episodes since the last one, from number `first` on: a long run's replay is gigabytes."""
+    return folder / (f"replay-{first}.npz" if first else "replay.npz")
+
+
+def _load_replay(folder: Path, count: int) -> list[Episode]:
+    """The first `count` episodes. They are saved before the checkpoint, so after a kill there may be more."""
+    firsts = sorted(int(file.stem.removeprefix("replay-")) for file in folder.glob("replay-*.npz"))
+    episodes: list[Episode] = []
+    for first in (0, *firsts):
+        if first < count and first <= len(episodes) and _replay_file(folder, first).exists():
+            episodes[first:] = load_episodes(_replay_file(folder, first))
+    if len(episodes) < count:
+        raise RhoplanError(f"{folder} has lost some of its replay files; delete the folder to collect again")
+    return episodes[:count]

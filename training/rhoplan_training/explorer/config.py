@@ -1,22 +1,44 @@
-"""The settings of the collect stage. Light to import."""
+"""The settings of the collect stage. Light to import. docs/explorer.md says when to change which."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationInfo, field_validator
 
 from rhoplan.bundle.interface import Record
 
 
 class ExplorerConfig(Record):
+    kind: Literal["categorical"] = "categorical"
+    actor_width: PositiveInt = 128
+    critic_width: PositiveInt = 192
+    batch: PositiveInt = 128
+    rate: PositiveFloat = 1e-3  # It falls over the last third of the run.
+    discount: float = Field(0.98, gt=0, lt=1)  # A decision.
+    return_steps: PositiveInt = 3  # Rewards that are added up before the critic's own estimate takes over.
+    decisions_per_update: PositiveInt = 2
+    actor_every: PositiveInt = 2  # Updates of the critic for each of the actor.
+    random_decisions: PositiveInt = 2500
+    target_momentum: float = Field(0.98, ge=0, lt=1)  # An update.
+    entropy: float = Field(-0.5, lt=0.69)  # Nats an action that the policy keeps. A uniform one has 0.69.
+    noise_correlation: float = Field(0.5, ge=0, lt=1)  # Between one decision's exploration and the next's.
+    forecast_weight: NonNegativeFloat = 1.0  # Of the critic's second job, to predict the observation's change.
+    environments: PositiveInt = 8  # The most copies of the simulator that run side by side.
+    bfloat16: bool | None = None  # None: on a CPU that has it. Elsewhere it is many times slower.
+
+
+class ClassicConfig(Record):
+    # Never stored: stages are named by their settings, and run folders from before there were kinds lack it.
+    kind: Literal["classic"] = Field("classic", exclude=True)
     actor_width: PositiveInt = 128
     critic_width: PositiveInt = 256
     normalise_all: bool = False  # Both hidden layers, so that their units do not die in a long run.
     batch: PositiveInt = 128
     rate: PositiveFloat = 1e-3
-    discount: float = Field(0.97, gt=0, lt=1)  # A decision.
+    discount: float = Field(0.97, gt=0, lt=1)
     return_steps: PositiveInt = 3
     decisions_per_update: PositiveInt = 2
-    actor_every: PositiveInt = 1  # Updates of the critic for each of the actor.
+    actor_every: PositiveInt = 1
     random_decisions: PositiveInt = 2500
     restarts: tuple[PositiveInt, ...] = ()  # Decisions after which it forgets all but its replay.
     follow_reward_scale: bool = False  # For rewards that start out tiny or rare, and would drown in the critic's noise.
@@ -25,5 +47,29 @@ class ExplorerConfig(Record):
 
 class CollectConfig(Record):
     policy: Literal["explorer", "random"] = "explorer"
-    decisions: PositiveInt = 40_000  # At least: the last episode runs to its end.
-    explorer: ExplorerConfig = ExplorerConfig()
+    decisions: PositiveInt = 40_000  # At least: the last episodes run to their end.
+    explorer: ExplorerConfig | ClassicConfig = Field({}, validate_default=True)
+
+    @field_validator("explorer", mode="before")
+    @classmethod
+    def _of_its_kind(cls, settings: Any, info: ValidationInfo) -> Any:
+        """With no `kind`, a setting that only the classic explorer has asks for it."""
+        if not isinstance(settings, Mapping):
+            return settings
+        if "kind" in settings:
+            if settings["kind"] not in ("categorical", "classic"):
+                raise ValueError("kind is 'categorical' or 'classic'")
+            classic = settings["kind"] == "classic"
+        elif info.data.get("policy") == "random":
+            # No explorer learns, but its settings are part of the names of data sets that exist.
+            classic = settings.keys() <= ClassicConfig.model_fields.keys()
+        else:
+            classic = bool(settings.keys() & (ClassicConfig.model_fields.keys() - ExplorerConfig.model_fields.keys()))
+        return (ClassicConfig if classic else ExplorerConfig).model_validate(settings)
+
+    def as_classic(self) -> Self:
+        """What the same recipe meant while the classic explorer was the only one. Itself, if it is a later recipe."""
+        stated = self.explorer.model_dump(exclude_unset=True)
+        if "kind" in stated or not stated.keys() <= ClassicConfig.model_fields.keys():
+            return self
+        return self.model_copy(update={"explorer": ClassicConfig(**stated)})

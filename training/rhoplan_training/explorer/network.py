@@ -1,118 +1,115 @@
-"""The explorer: a small soft actor-critic. Its replay is the data set, and it teaches the value and prior."""
+"""The default explorer's networks: an actor, and a critic that gives a histogram of the value.
 
-import copy
+Classifying is steadier than regressing when values grow a thousandfold in a run, as they do where rewards start
+out rare (Farebrother et al., 2024, "Stop regressing").
+"""
+
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rhoplan_training.explorer.agent import Teacher
 from rhoplan_training.explorer.config import ExplorerConfig
-from rhoplan_training.support.layers import mlp
+
+BINS = 64
+_BLUR = 0.75 / BINS  # The spread of a target's histogram: that paper's choice.
+_TAUGHT_AT_ONCE = 16_384  # Rows. It bounds memory, as a data set may have millions.
 
 
-class Transitions(NamedTuple):
-    """Multi-step transitions: `bootstrap` is the weight of the value at `later`, 0 after a termination."""
+class Critic(nn.Module):
+    """Three batch-normalised layers, as in XQC (Palenicek et al., 2025)."""
 
-    observations: Tensor
-    actions: Tensor
-    returns: Tensor
-    later: Tensor
-    bootstrap: Tensor
+    def __init__(self, inputs: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(size, width, bias=False) for size in (inputs, width, width))
+        self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in self.layers)
+        self.last = _quiet(width, outputs)
+
+    def forward(self, pairs: Tensor, learning_rows: slice | None = None) -> Tensor:
+        """`pairs` are states with their actions. They are normalised by the running statistics.
+
+        With `learning_rows` they are normalised by their own, and only those rows are answered. Pass the replay's
+        pairs and the policy's later ones together: each alone has other statistics, and its values would be shifted.
+        """
+        learning = learning_rows is not None
+        for layer, norm in zip(self.layers, self.norms, strict=True):
+            assert isinstance(norm, nn.BatchNorm1d)
+            scales = norm.running_mean, norm.running_var, norm.weight, norm.bias
+            pairs = functional.batch_norm(layer(pairs), *scales, training=learning, momentum=0.02).relu_()
+        return self.last(pairs[learning_rows] if learning else pairs)
 
 
-class Explorer(nn.Module):
-    """Takes raw observations, and actions in [-1, 1]."""
+class Explorer(Teacher):
+    """The networks take standardised observations, and actions in [-1, 1].
+
+    The critic's first `BINS` outputs are the logits of the value's *level*: its place from `value_low`, which is 0,
+    to `value_low + value_span`, which is 1. The rest forecast the observation's change.
+    """
 
     mean: Tensor
     scale: Tensor
-    value_unit: Tensor
+    change_scale: Tensor
+    value_low: Tensor
+    value_span: Tensor
+    log_temperature: Tensor
+    edges: Tensor
+    centres: Tensor
 
     def __init__(self, observation_size: int, action_size: int, config: ExplorerConfig) -> None:
         super().__init__()
-        self.action_size = action_size
-        self.actor = mlp(observation_size, config.actor_width, 2 * action_size, normalise_all=config.normalise_all)
-        # One critic: the minimum of two doubles the cost, and its pessimism slows exploration.
-        self.critic = mlp(observation_size + action_size, config.critic_width, 1, normalise_all=config.normalise_all)
-        self.target = copy.deepcopy(self.critic).requires_grad_(False)
-        self.log_temperature = nn.Parameter(torch.tensor(math.log(0.1)))
+        self.actor = _actor(observation_size, config.actor_width, 2 * action_size)
+        self.critic = Critic(observation_size + action_size, config.critic_width, BINS + observation_size)
         self.register_buffer("mean", torch.zeros(observation_size))
         self.register_buffer("scale", torch.ones(observation_size))
-        self.register_buffer("value_unit", torch.ones(()))  # The return that a critic's output of 1 stands for.
+        self.register_buffer("change_scale", torch.ones(observation_size))
+        self.register_buffer("value_low", torch.zeros(()))
+        self.register_buffer("value_span", torch.ones(()))
+        self.register_buffer("log_temperature", torch.tensor(math.log(0.002)))  # The price of entropy, in levels.
+        self.register_buffer("edges", torch.linspace(0, 1, BINS + 1), persistent=False)
+        self.register_buffer("centres", (self.edges[1:] + self.edges[:-1]) / 2, persistent=False)
 
     def standardise(self, observations: Tensor) -> Tensor:
         return (observations - self.mean) / self.scale
 
-    @torch.no_grad()
-    def change_value_unit(self, unit: float) -> None:
-        """Every value stays what it was, as in PopArt (van Hasselt et al., 2016)."""
-        for network in (self.critic, self.target):
-            for parameter in network[-1].parameters():
-                parameter.mul_(self.value_unit / unit)
-        self.value_unit.fill_(unit)
+    def level(self, outputs: Tensor) -> Tensor:
+        """The mean of each histogram in the critic's outputs."""
+        return (outputs[:, :BINS].float().softmax(dim=1) * self.centres).sum(dim=1)
 
-    def sample(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        """An action for each standardised state, and its log density."""
-        centre, raw = self.actor(state).chunk(2, dim=-1)
-        log_spread = 3.0 * torch.tanh(raw) - 2.0
-        noise = torch.randn_like(centre)
-        action = torch.tanh(centre + noise * log_spread.exp())
-        density = -0.5 * noise.square() - log_spread - torch.log(1 + 1e-6 - action.square())
-        return action, (density - 0.5 * math.log(2 * math.pi)).sum(dim=-1)
+    def histogram(self, levels: Tensor) -> Tensor:
+        """(N,) to (N, BINS): a narrow Gaussian around each level, or around the nearest that the bins can show."""
+        centres = levels.clamp(2 * _BLUR, 1 - 2 * _BLUR)[:, None]
+        mass = torch.erf((self.edges - centres) / (_BLUR * math.sqrt(2))).diff(dim=1)
+        return mass / mass.sum(dim=1, keepdim=True)
 
     @torch.no_grad()
     def teach(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        """The greedy action and its value, in the task's reward units."""
-        state = self.standardise(observations)
-        action = torch.tanh(self.actor(state).chunk(2, dim=-1)[0])
-        return action, self.value_unit * self.target(torch.cat([state, action], dim=-1)).squeeze(-1)
+        actions, levels = [], []
+        for part in observations.split(_TAUGHT_AT_ONCE):
+            state = self.standardise(part)
+            actions.append(choose(self.actor(state), state.new_zeros(()))[0])
+            levels.append(self.level(self.critic(torch.cat([state, actions[-1]], dim=1))))
+        return torch.cat(actions), self.value_low + self.value_span * torch.cat(levels)
 
 
-class ExplorerTrainer:
-    def __init__(self, explorer: Explorer, config: ExplorerConfig) -> None:
-        self.explorer, self.config = explorer, config
-        self._policy = [*explorer.actor.parameters(), explorer.log_temperature]
-        self._critic: list[Tensor] = list(explorer.critic.parameters())
-        self._target: list[Tensor] = list(explorer.target.parameters())
-        self.critic_optimiser = torch.optim.Adam(self._critic, config.rate, fused=True)
-        self.actor_optimiser = torch.optim.Adam(self._policy, config.rate, fused=True)
+def choose(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The actor's outputs and standard normal noise, to actions and the log of their spread before the squashing."""
+    centre, raw = outputs.float().chunk(2, dim=1)
+    log_spread = 3 * raw.tanh() - 2
+    return torch.addcmul(centre, noise, log_spread.exp()).tanh(), log_spread
 
-    def restart(self) -> None:
-        """New networks, which can leave a habit that the old ones settled into (Nikishin et al., 2022)."""
-        explorer = self.explorer
-        fresh = Explorer(len(explorer.mean), explorer.action_size, self.config)
-        explorer.load_state_dict(dict(fresh.named_parameters()), strict=False)  # The buffers' scales stay.
-        self.critic_optimiser.state.clear()
-        self.actor_optimiser.state.clear()
 
-    def update(self, batch: Transitions, number: int) -> None:
-        state = self.explorer.standardise(batch.observations)
-        self._update_critic(state, batch)
-        if number % self.config.actor_every == 0:
-            self._update_actor(state)
+def _actor(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    # The first bias keeps the input's size visible through the normalisation.
+    first = nn.Linear(inputs, width), nn.LayerNorm(width), nn.ReLU(inplace=True)
+    second = nn.Linear(width, width, bias=False), nn.LayerNorm(width), nn.ReLU(inplace=True)
+    return nn.Sequential(*first, *second, _quiet(width, outputs))
 
-    def _update_critic(self, state: Tensor, batch: Transitions) -> None:
-        explorer = self.explorer
-        with torch.no_grad():
-            later = explorer.standardise(batch.later)
-            # No entropy bonus in the target: the planner adds this value to real rewards.
-            later_value = explorer.target(torch.cat([later, explorer.sample(later)[0]], dim=-1)).squeeze(-1)
-            wanted = batch.returns / explorer.value_unit + batch.bootstrap * later_value
-        value = explorer.critic(torch.cat([state, batch.actions], dim=-1)).squeeze(-1)
-        self.critic_optimiser.zero_grad()
-        functional.mse_loss(value, wanted).backward()
-        self.critic_optimiser.step()
-        with torch.no_grad():
-            torch._foreach_lerp_(self._target, self._critic, 1 - self.config.target_momentum)
 
-    def _update_actor(self, state: Tensor) -> None:
-        explorer = self.explorer
-        action, log_density = explorer.sample(state)
-        value = explorer.critic(torch.cat([state, action], dim=-1)).squeeze(-1)
-        temperature = explorer.log_temperature.exp()
-        entropy_shortfall = log_density.detach().mean() - action.shape[-1] / 2
-        loss = (temperature.detach() * log_density - value).mean() - temperature * entropy_shortfall
-        self.actor_optimiser.zero_grad()
-        loss.backward(inputs=self._policy)
-        self.actor_optimiser.step()
+def _quiet(inputs: int, outputs: int) -> nn.Linear:
+    """A last layer whose outputs start near zero."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.uniform_(layer.weight, -0.1 / math.sqrt(inputs), 0.1 / math.sqrt(inputs))
+    nn.init.zeros_(layer.bias)
+    return layer

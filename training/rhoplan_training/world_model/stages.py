@@ -25,7 +25,8 @@ from rhoplan.diagnosis.rho import Rho
 from rhoplan_training.config import Config
 from rhoplan_training.episodes.collect import EXPLORER_FILE, collect
 from rhoplan_training.episodes.dataset import Dataset
-from rhoplan_training.explorer.network import Explorer
+from rhoplan_training.explorer.agent import Teacher
+from rhoplan_training.explorer.kinds import load_teacher
 from rhoplan_training.support.checkpoint import load_checkpoint
 from rhoplan_training.support.device import training_device
 from rhoplan_training.support.graphs import count_macs
@@ -50,7 +51,13 @@ class Stages(ABC):
         self.source, self.config, self.folder, self._logs, self._invariant = source, config, folder, logs, invariant
         self._device = training_device()
         self._repeat = config.action_repeat or (4 if source.startswith("dmc:") else 1)
-        self._collected = folder / f"collect-{stage_key(source, self._repeat, config.collect, config.seed)}"
+        self._collected, classic = (
+            folder / f"collect-{stage_key(source, self._repeat, each, config.seed)}"
+            for each in (config.collect, config.collect.as_classic())
+        )
+        if classic.exists() and not self._collected.exists():
+            # The same command goes on with the explorer that it began with, though the default has changed since.
+            self.config, self._collected = config.model_copy(update={"collect": config.collect.as_classic()}), classic
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -103,13 +110,10 @@ class Stages(ABC):
     def _digest(self) -> str:
         return self.dataset.digest()
 
-    def _explorer(self) -> Explorer | None:
+    def _explorer(self) -> Teacher | None:
         if not self._explored:
             return None
-        interface = self.dataset.interface
-        explorer = Explorer(interface.observation_size, interface.action_size, self.config.collect.explorer)
-        load_checkpoint(self._collected / EXPLORER_FILE, {"explorer": explorer})
-        return explorer
+        return load_teacher(self._collected / EXPLORER_FILE, self.dataset.interface, self.config.collect.explorer)
 
     def _search(self, goal: Goal | None, **unguided: float) -> Search:
         """A value and prior allow a short, narrow search. Without them, a plan must reach the reward itself."""

@@ -1,0 +1,196 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rhoplan
+from kills import Killed, kill_after
+from rhoplan.bundle.episodes import Episode, load_episodes
+from rhoplan.bundle.interface import Entry, Interface
+from rhoplan_client.envs import make_env
+from rhoplan_training.config import Config, make_config
+from rhoplan_training.episodes import collect
+from rhoplan_training.explorer.classic import ClassicLearner
+from rhoplan_training.explorer.config import ClassicConfig, ExplorerConfig
+from rhoplan_training.explorer.learner import CategoricalLearner, discounted_returns
+from rhoplan_training.explorer.network import Explorer
+from rhoplan_training.explorer.replay import Replay
+from rhoplan_training.world_model.pipeline import Pipeline
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+INTERFACE = Interface(observation=(Entry(name="x"),), action_low=(-1,), action_high=(1,))
+SMALL = {"actor_width": 16, "critic_width": 16, "batch": 32}
+# The settings of the run folders among the fixtures.
+TINY = {"actor_width": 4, "critic_width": 4, "random_decisions": 20}
+CPU = torch.device("cpu")
+
+
+def collecting(decisions, **explorer):
+    return make_config("smoke", {"action_repeat": 20, "collect": {"decisions": decisions, "explorer": explorer}})
+
+
+@pytest.fixture(autouse=True)
+def _own_environments(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1e-4), (-5, 300)])
+def test_it_finds_the_best_action_and_its_value_in_any_reward_units(offset, unit):
+    """The state never changes, and the best action is half of it. So the value is its best reward / (1 - discount)."""
+    torch.manual_seed(0)
+    config = ExplorerConfig(**SMALL, discount=0.5, return_steps=1, entropy=-1.5, rate=5e-3, target_momentum=0.8)
+    config = config.model_copy(update={"decisions_per_update": 4, "actor_every": 1, "random_decisions": 1})
+    learner, rng = CategoricalLearner(INTERFACE, config, 1600, CPU), np.random.default_rng(0)
+    for _ in range(10):
+        wave = []
+        for x in rng.uniform(-1, 1, 20):
+            actions = rng.uniform(-1, 1, (8, 1))
+            wave.append(Episode(np.full((9, 1), x), actions, unit * (offset + x - (actions[:, 0] - x / 2) ** 2)))
+        learner.learn(wave)
+    states = torch.tensor([-0.6, 0.0, 0.6])
+    actions, values = learner.explorer.teach(states[:, None])
+    torch.testing.assert_close(actions[:, 0], states / 2, rtol=0, atol=0.15)
+    torch.testing.assert_close(values / unit, 2 * (offset + states), rtol=0, atol=0.35)
+
+
+@pytest.mark.parametrize("reward", [0.0, 7.0])
+def test_rewards_that_never_vary_are_valued_rightly(reward):
+    learner = CategoricalLearner(INTERFACE, ExplorerConfig(**SMALL, discount=0.9), 20, CPU)
+    learner.learn([Episode(np.zeros((21, 1)), np.zeros((20, 1)), np.full(20, reward))])
+    assert learner.explorer.teach(torch.zeros(1, 1))[1].item() == pytest.approx(10 * reward, rel=1e-3, abs=1e-6)
+
+
+@given(st.floats(-2, 3))
+def test_a_histogram_keeps_its_level_and_shows_the_nearest_end_for_one_outside(level):
+    explorer = Explorer(1, 1, ExplorerConfig(**SMALL))
+    shown = explorer.level(explorer.histogram(torch.tensor([level])).log()).item()
+    assert shown == pytest.approx(np.clip(level, 0.024, 0.976), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("terminated", "last", "whole"), [(True, [0, 0, 0], [1.375, 3]), (False, [0.125, 0.25, 0.5], [1.6875, 5.5])]
+)
+def test_values_go_on_through_a_time_limit_but_not_a_termination(terminated, last, whole):
+    replay, rows = Replay(INTERFACE, 3, 0.5), np.arange(5, dtype=np.float32)
+    replay.add(Episode(rows[:2, None] + 10, rows[:1, None], rows[:1]))
+    replay.add(episode := Episode(rows[:, None], rows[:-1, None], rows[:-1], terminated))
+    batch = replay.sample(200)
+    places = [batch.observations[:, 0].tolist().index(row) for row in range(4)]
+    assert batch.bootstrap[places].tolist() == [0.125, *last]
+    assert batch.returns[places].tolist() == [1.0, 2.75, 3.5, 3.0]
+    assert batch.later[places, 0].tolist() == [3, 4, 4, 4]
+    assert discounted_returns(episode, 0.5)[[0, -1]].tolist() == whole
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_an_update_stays_on_its_device_and_reads_nothing_back(bfloat16):
+    """A tensor on the meta device has no values to read, and refuses to meet one on the CPU."""
+    config = ExplorerConfig(**SMALL, bfloat16=bfloat16)
+    learner = CategoricalLearner(INTERFACE, config, 8, torch.device("meta"))
+    for network in (learner._actor, learner._critic):
+        network.optimiser = torch.optim.SGD([network.weights])  # The fused Adam has no such kernel.
+    learner.learn([Episode(np.zeros((9, 1)), np.zeros((8, 1)), np.ones(8))])
+    assert learner.explorer.teach(torch.zeros(2, 1, device="meta"))[1].is_meta
+
+
+def test_episodes_side_by_side_are_those_run_alone_though_they_end_at_different_times():
+    envs = [make_env("gym:ledge:Ledge-v0") for _ in range(6)]
+    interface = collect.interface_of(envs[0].spec, 1)
+    together = collect.run_wave(envs, interface, np.cos, range(6))
+    alone = [collect.run_episode(envs[0], interface, np.cos, seed) for seed in range(6)]
+    assert len({(len(each), each.terminated) for each in together}) > 2
+    for one, other in zip(together, alone, strict=True):
+        np.testing.assert_equal(vars(one), vars(other))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"bfloat16": False}, {"restarts": [100], "follow_reward_scale": True, "normalise_all": True}],
+    ids=["default", "float32", "classic"],
+)
+def test_a_run_killed_twice_resumes_to_the_same_data(options, tmp_path, monkeypatch):
+    config = collecting(330, **SMALL, random_decisions=50, decisions_per_update=16, **options).collect
+    arguments = "gym:ledge:Ledge-v0", 1, config, 0
+    unbroken = collect.collect(*arguments, tmp_path / "a")
+    for saves in (12, 24):
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            kill_after(patch, collect, saves)
+            collect.collect(*arguments, tmp_path / "b")
+    damaged = shutil.copytree(tmp_path / "b", tmp_path / "c")
+    assert collect.collect(*arguments, tmp_path / "b").digest() == unbroken.digest()
+    (damaged / "replay-5.npz").unlink()
+    with pytest.raises(rhoplan.RhoplanError, match="lost some of its replay"):
+        collect.collect(*arguments, damaged)
+
+
+def test_a_replay_that_is_ahead_of_its_checkpoint_is_cut_back(tmp_path, monkeypatch):
+    arguments = "gym:Pendulum-v1", 20, collecting(60, **TINY).collect, 0
+    unbroken = collect.collect(*arguments, tmp_path / "a")
+    for saves in (2, 2):
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            kill_after(patch, collect, saves)
+            collect.collect(*arguments, tmp_path / "b")
+        shutil.copy(tmp_path / "a/replay.npz", tmp_path / "b")
+    assert len(load_episodes(tmp_path / "b/replay.npz")) == 6
+    assert collect.collect(*arguments, tmp_path / "b").digest() == unbroken.digest()
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind"),
+    [
+        ({}, ExplorerConfig),
+        ({"explorer": {"batch": 256, "actor_every": 2}}, ExplorerConfig),
+        ({"explorer": {"kind": "classic"}}, ClassicConfig),
+        ({"explorer": {"restarts": [5]}}, ClassicConfig),
+        ({"policy": "random"}, ClassicConfig),
+    ],
+)
+def test_a_recipe_chooses_the_explorer_and_is_stored_as_it_was_meant(settings, kind):
+    config = make_config("compact", {"collect": settings})
+    assert type(config.collect.explorer) is kind
+    assert Config.model_validate(config.model_dump(mode="json")) == config
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"kind": "sac"}, "'categorical' or 'classic'"),
+        ({"kind": "categorical", "restarts": [5]}, "collect.explorer.restarts"),
+        ({"batch": 0}, "collect.explorer.batch"),
+        ({"entropy": 1}, "collect.explorer.entropy"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, cause):
+    with pytest.raises(rhoplan.RhoplanError, match=cause):
+        make_config("compact", {"collect": {"explorer": settings}})
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_released_run_folder_is_carried_on_by_the_same_command(finished, tmp_path):
+    folder = shutil.copytree(FIXTURES / "run-v1", tmp_path / "run")
+    (collected,) = folder.iterdir()
+    if not finished:
+        (collected / "dataset.json").unlink()
+    pipeline = Pipeline("gym:Pendulum-v1", collecting(40, **TINY), folder)
+    assert pipeline.dataset.digest().startswith("39c7c99a5d73f99c")
+    assert [part.item() for part in pipeline._explorer().teach(torch.tensor([[0.0, 1, 2]]))] == pytest.approx(
+        [-0.2798939049243927, 51.20813751220703], rel=1e-5
+    )
+    assert list(folder.iterdir()) == [collected] and pipeline.config.collect.explorer.discount == 0.97
+    asked = Pipeline("gym:Pendulum-v1", collecting(40, **TINY, kind="categorical"), folder)
+    assert asked.dataset.digest() != pipeline.dataset.digest()
+
+
+def test_a_new_value_unit_keeps_the_classic_values_and_a_restart_keeps_only_the_scales():
+    learner, states = ClassicLearner(INTERFACE, ClassicConfig(**SMALL)), torch.randn(5, 1)
+    explorer = learner.explorer
+    before = explorer.teach(states)
+    explorer.change_value_unit(0.01)
+    torch.testing.assert_close(explorer.teach(states), before)
+    learner.restart()
+    assert not torch.equal(explorer.teach(states)[0], before[0]) and explorer.value_unit == pytest.approx(0.01)
+    torch.testing.assert_close(explorer.target.state_dict(), explorer.critic.state_dict())
