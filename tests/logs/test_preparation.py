@@ -129,11 +129,9 @@ def test_an_angle_that_never_wraps_is_pointed_out(read):
     assert read(pendulum(), observation=list("av"), angle=["a"]).warnings == []
 
 
-def test_frames_are_stacked_only_when_velocities_are_missing(read):
-    table = pendulum()
-    assert read(table, observation=list("csv")).interface.frames == 1
-    assert read(table, observation=list("cs")).interface.frames == 2
-    assert read(table, observation=list("cs"), frames=1).interface.frames == 1
+def test_frames_are_stacked_only_when_asked_for(read):
+    assert read(pendulum(), observation=list("cs")).interface.frames == 1
+    assert read(pendulum(), observation=list("cs"), frames=65).interface.frames == 65
 
 
 def counting(length, first=0, terminated=False):

@@ -1,4 +1,4 @@
-"""What the columns' values show: constants, angles that were not declared, and missing velocities."""
+"""What the columns' values show: constants, angles that were not declared, and actions that are a row out of step."""
 
 from collections.abc import Sequence
 
@@ -47,22 +47,6 @@ def _wraps(values: Values, steps: Values, turn: float) -> bool:
     """The values span one turn, and move by a little or by nearly all of it."""
     large = steps[steps > turn / 3]
     return bool(len(large) and large.min() > 2 * turn / 3 and 0.9 * turn < np.ptp(values) < 1.01 * turn)
-
-
-def lacks_velocities(episodes: Sequence[Episode], interface: Interface) -> bool:
-    """Whether most columns' next change is predicted far better once the last change is known.
-
-    The predictor is a regression on random waves of the state. A linear one would find history useful
-    for any nonlinear system, because the last change stands in for the terms that it lacks.
-    """
-    change, history, state = map(_standard, _transitions(episodes, interface))
-    if len(change) < _FEWEST_ROWS:
-        return False
-    change = change[:, change.std(axis=0) > 0.5]
-    waves = _waves(state)
-    without = _unexplained(np.hstack([state, waves]), change)
-    helped = (without > 0.02) & (_unexplained(np.hstack([state, waves, history]), change) < without / 2)
-    return bool(helped.sum() > len(helped) / 2)
 
 
 def actions_lead(episodes: Sequence[Episode], interface: Interface) -> bool:
@@ -133,6 +117,7 @@ def _transitions(episodes: Sequence[Episode], interface: Interface, action_lag: 
 
 
 def _waves(state: Values) -> Values:
+    """Random waves of the state, with which a regression can fit dynamics that are not linear."""
     rng = np.random.default_rng(0)
     directions = rng.normal(size=(state.shape[1], min(_WAVES, len(state) // 20))) / np.sqrt(state.shape[1])
     return np.cos(state @ directions + rng.uniform(0, 2 * np.pi, directions.shape[1]))

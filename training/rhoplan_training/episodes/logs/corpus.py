@@ -10,7 +10,7 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
 from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.episodes.dataset import Dataset
-from rhoplan_training.episodes.logs.columns import actions_lead, column_warnings, lacks_velocities, undeclared_angles
+from rhoplan_training.episodes.logs.columns import actions_lead, column_warnings, undeclared_angles
 from rhoplan_training.episodes.logs.jumps import find_jumps
 from rhoplan_training.episodes.logs.log import Log, Values, pick
 from rhoplan_training.episodes.logs.options import LogOptions
@@ -72,6 +72,7 @@ def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, w
         action_high=high.tolist(),
         action_names=_action_names(logs),
         action_repeat=steps,
+        frames=options.frames or 1,
         period_s=None if period is None else float(f"{period * repeat:.10g}"),
     )
     declared = [*options.angle, *(name for log in logs for name in log.angles)]
@@ -99,14 +100,7 @@ def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, w
             "Each change in the observation fits the next row's action better than its own row's. If observations "
             "were logged after their row's action ran, give --observation-after-action."
         )
-    frames = options.frames or 1
-    if not options.frames and decisions and lacks_velocities(decisions, interface):
-        frames = 2
-        warnings.append(
-            "The observation seems to lack velocities, so the model also sees the one before it, which "
-            "requests give as `history`. --frames changes this."
-        )
-    return Corpus(interface.model_copy(update={"frames": frames}), len(logs), samples, decisions, warnings, period)
+    return Corpus(interface, len(logs), samples, decisions, warnings, period)
 
 
 def _check_alike(logs: Sequence[Log]) -> None:

@@ -31,7 +31,7 @@ DecisionPeriod = Annotated[
 ActionLow = Annotated[list[str] | None, _flag("X,Y", "Lower bounds, or one for all. Default: the log's.")]
 ActionHigh = Annotated[list[str] | None, _flag("X,Y", "Upper bounds, or one for all. Default: the log's.")]
 Frames = Annotated[
-    int | None, _flag("N", "Observations that the model sees. Default: 2 if velocities are missing, else 1.")
+    int | None, _flag("N", "Observations that the model sees. Default: chosen in training; 1 for a latent model.")
 ]
 ObservationAfterAction = Annotated[
     bool | None,
