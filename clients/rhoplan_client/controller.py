@@ -18,7 +18,7 @@ from rhoplan_client.asking import Asker, Planner
 from rhoplan_client.errors import BadSetting, Infeasible, PlanExhausted, Unavailable
 from rhoplan_client.following import LONGEST_HORIZON, Course
 from rhoplan_client.limits import Limits, as_action
-from rhoplan_client.past import LONGEST_HISTORY, Decision, Observation, Past
+from rhoplan_client.past import LONGEST_HISTORY, Decision, Observation, Past, is_finite
 from rhoplan_client.recording import Arrival, Recorder
 from rhoplan_client.results import Plan
 
@@ -136,12 +136,13 @@ class Controller:
             return decided.action.copy()
         finally:
             if decided is None:
-                self._rest = []  # The robot has left the plan, so the rest of it must never be replayed.
+                # The robot has left the plan, so the rest of it must never be replayed.
+                self._rest, self.status = [], None
             self._past.add(observation, decided)
 
     def earned(self, reward: float) -> None:
         """For the recording: the reward since the last `act`."""
-        self._reward = float(reward) if math.isfinite(reward) else math.nan
+        self._reward = float(reward) if is_finite(reward) else math.nan
 
     def finish(self, observation: Observation, *, terminated: bool = False) -> None:
         """Record an episode's last observation, and `reset`. `terminated` means that nothing can follow it."""

@@ -51,8 +51,12 @@ class Past:
 
     def correct(self, action: NDArray[np.float64]) -> None:
         """The caller says that this ran since the last observation, whatever the controller had decided."""
-        if self.running is not None and not self.pending and not np.array_equal(action, self.running.action):
-            self._rows[-1] = self._rows[-1][0], Decision(action, "given")
+        if self.pending or self.newest is None or action.shape != self.newest.action.shape:
+            return
+        if not np.array_equal(action, self.newest.action):
+            self.newest = Decision(action, "given")
+            if self._rows:
+                self._rows[-1] = self._rows[-1][0], self.newest
 
     def forget(self, *, actions_too: bool = False) -> None:
         self._rows.clear()
@@ -66,10 +70,10 @@ class Past:
 
 
 def is_finite(values: Any) -> bool:
-    """Whether these are all finite numbers, flat or keyed."""
+    """Whether these are all finite numbers, flat or keyed. A huge one is a sensor's mark for "missing"."""
     if isinstance(values, Mapping):
         return all(map(is_finite, values.values()))
     try:
-        return bool(np.isfinite(np.asarray(values, dtype=np.float64)).all())
+        return bool((np.abs(np.asarray(values, dtype=np.float64)) < 1e30).all())
     except (TypeError, ValueError, OverflowError):
         return False

@@ -34,6 +34,7 @@ class Compute(Reply):
     exits: dict[int, int]
     field_evaluations: int
     macs: int
+    abandoned: int | None = None
 
     @staticmethod
     def _typed(raw: dict[str, Any]) -> dict[str, Any]:
@@ -56,6 +57,7 @@ class Settings(Reply):
     iterations: int
     threshold: float | None
     cascade_depth: int | None
+    tol: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

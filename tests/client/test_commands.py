@@ -77,10 +77,12 @@ class Plant:
 @pytest.mark.parametrize("delay", [0, 2])
 def test_a_whole_reference_is_tracked_with_no_lag(tmp_path, delay):
     model = rhoplan.load(imported(tmp_path / "plant", linear_graph(tmp_path / "plant.onnx")))
-    path = np.sin(np.arange(1, 80) / 4)  # A row early or late would be wrong by 0.18 RMS.
+    path = np.sin(np.arange(1, 80) / 4)
     reference = [{"x": x} for x in path]
     run = run_episode(model, Plant(), 0, delay=delay, reference=reference, record=tmp_path / "flown")
-    assert np.abs(run.trajectory.observations[1:, 0] - path[:40])[12:].max() < 0.05
+    flown = run.trajectory.observations[21:, 0]  # Once it has caught up.
+    early, on_time, late = (np.abs(flown - path[20 + shift : 40 + shift]).max() for shift in (1, 0, -1))
+    assert on_time < 0.05 and min(early, late) > 0.2
     corpus = read_corpus([tmp_path / "flown"], LogOptions(), None)
     assert (corpus.interface.action_names, corpus.decisions[0].terminated) == (("u",), True)
 

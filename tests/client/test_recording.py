@@ -59,7 +59,8 @@ def test_a_file_that_is_cut_anywhere_in_its_rows_gives_whole_decisions(tmp_path)
         assert len(episode) >= content[:size].count(b"\n") - 3
 
 
-def test_rows_that_do_not_follow_each_other_are_not_joined(tmp_path):
+@pytest.mark.parametrize("wild", [np.nan, 1e38])
+def test_rows_that_do_not_follow_each_other_are_not_joined(tmp_path, wild):
     client, _ = scripted(*[searched(1)] * 2, refused("no"), *[searched(1)] * 2, DOWN, *[searched(1)] * 2)
     with client.controller(record=tmp_path, fallback=[0]) as controller:
         for step in range(8):
@@ -67,7 +68,7 @@ def test_rows_that_do_not_follow_each_other_are_not_joined(tmp_path):
                 with pytest.raises(RequestError):
                     controller.act(seen(step))
             else:
-                controller.act([np.nan] * 3 if step == 5 else seen(step))
+                controller.act([wild] * 3 if step == 5 else seen(step))
     assert [episode.observations[:, 1].tolist() for episode in read(tmp_path).decisions] == [[0, 1, 2], [3, 4], [6, 7]]
 
 

@@ -70,6 +70,7 @@ def test_a_plan_is_not_replayed_after_a_refusal():
     controller.act([0])
     with pytest.raises(RequestError):
         controller.act([0, 0])
+    assert controller.status is None
     assert played(controller, 1) == [(0, "fallback")]
     assert not {"warm_start", "history"} & sent[2].keys()
 
@@ -77,6 +78,11 @@ def test_a_plan_is_not_replayed_after_a_refusal():
 def test_a_replay_keeps_this_decisions_limits():
     controller = scripted(searched(1, 5, 9), DOWN, DOWN)[0].controller(max_action_change=4)
     assert [controller.act([0], action_high=high)[0] for high in (None, 2, None)] == [1, 2, 6]
+
+
+def test_a_replay_counts_its_change_from_what_the_caller_says_ran():
+    controller = scripted(searched(5, 6), DOWN)[0].controller(max_action_change=1)
+    assert [controller.act([0], previous_action=ran)[0] for ran in (None, [0])] == [5, 1]
 
 
 class Flaky:
