@@ -13,6 +13,8 @@ from rhoplan.planning.task import Verdict, Work
 
 # The share of the old spread that an iteration keeps. Few elites underestimate it, and the search would stall.
 _SPREAD_MOMENTUM = 0.3
+# Two elites' mean has this share of one sample's noise. Where a sample is returned in its place, it is drawn so.
+_UNAVERAGED = 0.8
 
 
 class Distribution(NamedTuple):
@@ -38,7 +40,8 @@ class Cem:
         return int(self.elites > 2 or self.trusting)
 
     def start(self, starts: Floats) -> Distribution:
-        return Distribution(starts, np.full((len(starts), 1, starts.shape[2]), self.spread, np.float32))
+        spread = self.spread if self.closing else _UNAVERAGED * self.spread
+        return Distribution(starts, np.full((len(starts), 1, starts.shape[2]), spread, np.float32))
 
     def draw(self, state: Distribution, first: int, count: int, rng: np.random.Generator) -> Floats:
         horizon, centres, size = state.centres.shape
