@@ -75,6 +75,16 @@ def _calibration():
     )
 
 
+def _calibration_on_goals():
+    """Each planner's error over `full`'s is 1.1 on the seeds that chose it, and 1.2 on fresh ones."""
+
+    def rows(ratio):
+        figures = {"error_ratio": ratio, "worst_ratio": 2 * ratio}
+        return tuple(row.model_copy(update=figures) for row in _calibration().rows if row.label != "prior alone")
+
+    return _calibration().model_copy(update={"mode": "offline", "rows": rows(1.1), "checks": rows(1.2)})
+
+
 def _write(folder, source, files=None, **changes):
     manifest = source.manifest.model_copy(update=changes)
     write_bundle(folder, seal(folder.name, manifest, {**source.files, **(files or {})}))
@@ -128,6 +138,7 @@ def site(browser, tmp_path_factory):
     _write(models / Site.world, cartpole, calibration=_calibration())
     _write(models / "uncalibrated", cartpole, calibration=None, twins=())
     _write(models / "useless", cartpole, calibration=_calibration().model_copy(update={"controls": False}))
+    _write(models / "tracker", cartpole, calibration=_calibration_on_goals())
     (models / f"{MARKUP} damaged").mkdir()
     _import_drone(models / "mass", tmp_path_factory.mktemp("graphs"))
     _write_three_feature_flow(models / Site.flow)

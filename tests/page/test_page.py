@@ -87,6 +87,15 @@ def test_the_terms_and_every_preset_are_explained(page, site):
     assert all(text.endswith(".") for text in page.locator("#world .words dd").all_inner_texts())
 
 
+def test_a_model_calibrated_on_goals_shows_errors_with_every_preset_on_the_same_seeds(page):
+    page.get_by_role("button", name="tracker").click()
+    expect(page.locator("#world .panel")).to_contain_text("Error is a planner's distance")
+    rows = [row.locator("td").all_inner_texts() for row in page.locator("#world .panel > .scroll tbody tr").all()]
+    assert [(row[0], *row[2:4]) for row in rows] == [(name, "1.20×", "2.40×") for name in ("full", "router", "auto")]
+    tips = page.locator("#world .chart").last.locator(".dot title").all_text_contents()
+    assert len(tips) == 3 and all("1.10× full's error" in tip for tip in tips)
+
+
 def test_a_model_that_does_not_control_is_marked_and_a_refused_bundle_is_shown(page):
     expect(page.locator("#refused")).to_contain_text("manifest.json: No such file")
     expect(page.locator("#world .heading button", has_text="does not control")).to_have_text(re.compile("^useless"))

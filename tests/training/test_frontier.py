@@ -1,6 +1,12 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from commands import refusal, train
 from rhoplan.bundle.calibration import Planner, Row
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.latent_model import LatentModel
@@ -39,3 +45,37 @@ def test_a_saving_splits_into_search_and_depth():
 
     halved_and_a_third = point(Planner(depth=4, candidates=64), 200)
     assert savings(halved_and_a_third, point(Planner(depth=12), 1200)) == pytest.approx((1 / 2, 1 / 3))
+
+
+def test_the_command_measures_every_planner_on_the_same_seeds_and_times_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("rhoplan_training.frontier.measure._TIMED_PLANS", 2)
+    options = ["cartpole-swingup", "--docs", tmp_path, "--episodes", 2, "--decisions", 3, "--workers", 1, "--json"]
+    points = train("frontier", *options, "--search", "32 x 1")["points"]
+    rows = {(point["family"], point["row"]["label"]): point["row"] for point in points}
+    assert rows["deepest exit", "depth 12, 128 × 3"]["kept"] in (1, None)
+    assert rows["corrected", "corrected from 2, 32 × 1"]["exit_shares"].keys() == {"2", "12"}
+    assert {len(point["returns"]) for point in points} == {2}
+    untimed = {family for (family, _), row in rows.items() if not row["plan_ms"]}
+    assert untimed == {"baseline", "random router", "oracle"}
+    again = train("frontier", *options, "--retime")["points"]
+    assert [point["returns"] for point in again] == [point["returns"] for point in points]
+    written = {path.name for path in tmp_path.glob("*/*")}
+    assert written == {"frontier-cartpole-swingup.json", "frontier-cartpole-swingup.png"}
+
+
+def test_the_released_command_still_draws_a_released_result(tmp_path):
+    (tmp_path / "results").mkdir()
+    stored = Path(__file__).parents[1] / "fixtures/frontier-v1.json"
+    shutil.copy(stored, tmp_path / "results/frontier-cartpole-swingup.json")
+    command = [sys.executable, "-m", "rhoplan_training.frontier", "cartpole-swingup", "--docs", tmp_path, "--redraw"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "| auto | depth 2, 16 × 1 | 865.4 ± 0.4 | 1.000 |  | 100 | 96% | 3% |" in printed
+    assert (tmp_path / "figures/frontier-cartpole-swingup.png").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [(["--search", "32"], "candidates and iterations"), (["--search", "0x3"], "0x3"), (["--redraw"], "frontier-cart")],
+)
+def test_bad_options_are_refused(tmp_path, option, cause):
+    assert cause in refusal("rhoplan-train", "frontier", "cartpole-swingup", "--docs", tmp_path, *option)

@@ -51,7 +51,7 @@ def advise(verdict: Verdict, fault: str | None, calibration: Calibration | None)
     if calibration is None:
         return f"{_BY_REGIME[verdict.regime]}; run `rhoplan-train calibrate` to find what keeps the return."
     if calibration.controls is False:
-        return "In closed loop this model does no better than a random policy, so no saving is worth having."
+        return "In closed loop this model does no better than not planning, so no saving is worth having."
     where = "Offline calibration" if calibration.mode == "offline" else "Closed-loop calibration"
     auto = calibration.auto
     advice = f"{where} chose {auto.planner.label} for `auto`" + ("" if auto.qualified else f" ({auto.reason})")

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.interface import Record
 from rhoplan_training.calibration.trials import Arm, Course, Outcome, Trials, Venue, label
 from rhoplan_training.support.files import replacing
@@ -46,6 +47,7 @@ def runner(
             stack.callback(pool.shutdown, cancel_futures=True)
 
         def run(arm: Arm, seeds: range, course: Course) -> list[Outcome]:
+            course = course if isinstance(arm, Planner) else course._replace(anchor=None)  # Only a search has one.
             names = {seed: f"{label(arm)}, seed {seed}, {course}" for seed in seeds}
             missing = [seed for seed in seeds if names[seed] not in known]
             one = partial(here.run if workers == 1 else _run, arm, course=course)

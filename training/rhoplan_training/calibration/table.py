@@ -11,7 +11,7 @@ from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.presets import full_planner
 from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import make_env
-from rhoplan_training.calibration.anchor import anchors, choose_anchor
+from rhoplan_training.calibration.anchor import choose_anchor
 from rhoplan_training.calibration.ladder import THRESHOLDS, is_guided, ladder
 from rhoplan_training.calibration.presets import AUTO_TARGET, ROUTER_TARGET, Chooser
 from rhoplan_training.calibration.runner import Runner, runner
@@ -51,7 +51,7 @@ def calibrated(
     with runner(venue, config.workers or (1 if brief else None), folder) as run:
         anchor, notes = manifest.search.anchor, []
         if is_guided(manifest) and venue.env and not _anchor_given(manifest):
-            anchor, note = choose_anchor(run, full_planner(manifest), anchors(trials.engine.heldout), config.episodes)
+            anchor, note = choose_anchor(run, full_planner(manifest), config.episodes)
             notes.append(note)
         boards = _boards(venue, run, config, anchor)
         calibration = _calibrate(venue, trials, boards, budget_ms)

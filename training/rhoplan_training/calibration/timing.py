@@ -46,7 +46,8 @@ def plan_times(
         for arm, so_far in times.items():
             if len(so_far) < 2 or min(so_far) <= hopeless_ms:
                 request, started = trials.heldout_request(arm, seed), time.thread_time()
-                trials.engine.plan(request)
+                with trials.allowing_refusals():
+                    trials.engine.plan(request)
                 so_far.append(1000 * (time.thread_time() - started))
     return times
 

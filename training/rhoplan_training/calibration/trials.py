@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -23,6 +23,7 @@ from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_client.drive import Run, run_episode
 from rhoplan_client.envs import Environment, make_env
 from rhoplan_client.episode import Policy, play
+from rhoplan_client.errors import RequestError
 from rhoplan_training.calibration.stand_in import StandIn
 from rhoplan_training.calibration.tasks import StatedTask, Tasks
 
@@ -111,6 +112,10 @@ class Trials:
             fields["goal"] = episode.observations[-1].tolist()
         return PlanRequest.parse({**fields, **fields_of(arm)})
 
+    def allowing_refusals(self) -> AbstractContextManager[None]:
+        """A derivative may be impossible to integrate from some states. No other model has cause to refuse a trial."""
+        return suppress(RequestError) if self._manifest.tol else nullcontext()
+
     def _simulate(self, planner: Local, arm: Arm, seed: int) -> Outcome:
         limit, repeat = self._venue.max_decisions, self._manifest.interface.action_repeat
         if blind := self._blind(arm, seed):
@@ -124,7 +129,9 @@ class Trials:
         start = task.start if task else self._tasks.moment(np.random.default_rng(seed))
         robot = StandIn(self.engine.dynamics(), self._noise, start)
         policy = self._blind(arm, seed) or self._controlled(planner, arm, robot, task, run)
-        score = play(robot, policy, seed, max_decisions=decisions).rewards.sum()
+        score = 0.0
+        with self.allowing_refusals():  # The rest of the episode is then lost.
+            score = play(robot, policy, seed, max_decisions=decisions).rewards.sum()
         if task:
             observed = np.reshape(robot.predicted, (-1, self._manifest.interface.observation_size))
             score = -self._tasks.error(task, observed, decisions)

@@ -19,6 +19,7 @@ def frontier(
         "docs"
     ),
     episodes: Annotated[int, typer.Option(min=2, help="For each planner.")] = 10,
+    decisions: Annotated[int | None, typer.Option(min=1, help="Cut each episode short.")] = None,
     search: Annotated[
         list[str] | None, typer.Option(metavar="32x3", help="Candidates and iterations to try. May be repeated.")
     ] = None,
@@ -42,7 +43,7 @@ def frontier(
         except ValidationError as error:
             raise RhoplanError(f"{results} is not a frontier: {explain(error)}") from None
     else:
-        found = measure(bundle, episodes, workers, results.with_suffix(".run"), searches, brief)
+        found = measure(bundle, episodes, workers, results.with_suffix(".run"), searches, brief, decisions)
     if not redraw:
         found = timed(found, bundle)
         with replacing(results) as partial_file:

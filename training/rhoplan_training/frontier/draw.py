@@ -74,6 +74,7 @@ def plot(frontier: Frontier, path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel(frontier.error or "mean return", parse_math=False)
     episodes = len(frontier.points[0].returns)
-    figure.suptitle(f"{frontier.model}: means and 95% intervals of {episodes} evaluation seeds", parse_math=False)
+    cut = f", {frontier.decisions} decisions each" if frontier.decisions else ""
+    figure.suptitle(f"{frontier.model}: means and 95% intervals of {episodes} evaluation seeds{cut}", parse_math=False)
     figure.legend(*panels[-1].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(path, dpi=110)

@@ -46,6 +46,7 @@ class Frontier(Record):
     version: str
     points: tuple[Point, ...]
     error: str | None = None  # If the returns are minus an error: what that is, with its unit.
+    decisions: int | None = None  # Where episodes were cut short.
 
 
 def families(manifest: WorldModelManifest, searches: Sequence[Size], brief: bool) -> dict[str, list[Planner]]:
@@ -80,12 +81,13 @@ def measure(
     folder: Path,
     searches: Sequence[Size] = (),
     brief: bool = False,
+    decisions: int | None = None,
 ) -> Frontier:
     """On seeds 0 to `episodes` − 1, where calibration's first table was measured. Nothing is chosen from the result."""
     manifest, calibration = bundle.manifest, bundle.manifest.calibration
     if calibration is None:
         raise RhoplanError(f"{bundle.name} is not calibrated: run `rhoplan-train calibrate`")
-    venue, full = Venue(bundle, calibration.env), full_planner(manifest)
+    venue, full = Venue(bundle, calibration.env, decisions), full_planner(manifest)
     course = Course(stated=not venue.env and ("reward" not in manifest.heads or manifest.goal is not None))
     baselines: list[Arm] = [*BASELINES, "prior"] if is_guided(manifest) else [*BASELINES]
     arms: dict[str, Sequence[Arm]] = {"baseline": baselines, **families(manifest, searches, brief)}
@@ -110,7 +112,7 @@ def measure(
         with suppress(OSError):
             spent.rmdir()
     error = "mean error inside the model, in goal units" if course.stated else None
-    return Frontier(model=bundle.name, version=bundle.version, points=tuple(points), error=error)
+    return Frontier(model=bundle.name, version=bundle.version, points=tuple(points), error=error, decisions=decisions)
 
 
 def timed(frontier: Frontier, bundle: Bundle[WorldModelManifest]) -> Frontier:

@@ -18,15 +18,19 @@ export const REGIMES = {
 };
 
 export const KEPT =
-  "Kept is the share of `full`'s gain over random actions that a planner keeps, with both on the same seeds. " +
+  "Kept is the share of `full`'s gain over not planning that a planner keeps, with both on the same seeds. " +
   "At least is its lower confidence bound.";
+
+export const ERROR_RATIO =
+  "Error is a planner's distance from goals and references, as a multiple of `full`'s on the same tasks. " +
+  "Worst kind is the same on the kind of task where it is greatest. These ran inside the model, not on a robot.";
 
 export const SURPRISE =
   "Surprise is the model's error on a robot's last step, over its usual error: about 1 if the robot has not changed.";
 
 export const PRESETS = {
   auto:
-    "The cheapest search that was measured to do 95% as well as `full`, or the best within a time budget. " +
+    "The quickest search that was measured to do nearly as well as `full`, or the best within a time limit. " +
     "Where none was measured, it is `full`.",
   router: "`full`'s search, in which a small network chooses the depth of each step.",
   full: "The deepest model, with 128 candidate plans refined 3 times. Savings are counted against it.",

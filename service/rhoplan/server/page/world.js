@@ -3,13 +3,14 @@
 import { diagnose } from "./api.js";
 import { Chart, exitMix, linearAxis, logAxis, tickAxis } from "./chart.js";
 import { facts, figure, html, note, percent, prose, ratio, rounded, table, warning, whole } from "./dom.js";
-import { BLOCK, KEPT, PRESETS, REGIME, REGIMES, RHO, plannerLabel } from "./words.js";
+import { BLOCK, ERROR_RATIO, KEPT, PRESETS, REGIME, REGIMES, RHO, plannerLabel } from "./words.js";
 
 const STRATEGIES = { fixed: "fixed depth", routed: "routed", cascade: "cascade", corrected: "corrected" };
-const COLUMNS = ["Kept", "At least", "Trials", "Blocks a plan", "ms a plan", "Exit depths"];
+const COSTS = ["Trials", "Blocks a plan", "ms a plan", "Exit depths"];
 const PRIOR = "prior alone"; // The label of `policy` in a calibration.
 
 const strategy = ({ depth }) => (typeof depth === "number" ? "fixed" : depth);
+const tracks = (rows) => rows.some((row) => Number.isFinite(row.error_ratio)); // Of goals, and not of a reward.
 
 export async function worldPanel(model) {
   const found = await diagnose(model.name);
@@ -78,7 +79,7 @@ function depthCurve({ depths }, found) {
 /** For each preset that was measured: `tried`, its row of the table, and `row`, its check on fresh seeds if any. */
 function presetRows(calibration, { depths, presets }) {
   if (!calibration) return [];
-  const { rows, auto, router } = calibration;
+  const { rows, auto, router, checks = [] } = calibration;
   const rowOf = (wanted) =>
     rows.find(({ planner }) => planner && Object.keys(wanted).every((name) => planner[name] === wanted[name]));
   return [
@@ -88,47 +89,57 @@ function presetRows(calibration, { depths, presets }) {
     { name: "policy", tried: rows.find(({ label }) => label === PRIOR) },
   ]
     .filter(({ name, tried }) => tried && presets.includes(name))
+    .map((preset) => ({ ...preset, check: checks.find(({ label }) => label === preset.tried.label) ?? preset.check }))
     .map((preset) => ({ ...preset, row: preset.check ?? preset.tried }));
 }
 
-/** Returns from different seeds cannot be compared, so this plots `kept`, from the very rows of the table below. */
+/** Returns from different seeds cannot be compared, so this plots each against `full`'s on its own seeds. */
 function keptChart(calibration, presets) {
   if (!calibration) return note("Not calibrated.");
-  if (calibration.controls === false) return note("No planner was shown to beat random actions.");
-  const others = calibration.rows.filter((row) => !presets.some(({ tried }) => tried === row));
-  const measured = [...new Set([...others, ...presets.map(({ row }) => row)])].filter((row) => row.kept !== null);
+  if (calibration.controls === false) return note("No planner was shown to beat not planning.");
+  // An older table has rows on different trials anyway, and there a preset's check says most.
+  const shown = presets.map(({ name, tried, row }) => ({ name, tried, row: calibration.checks?.length ? tried : row }));
+  const others = calibration.rows.filter((row) => !shown.some(({ tried }) => tried === row));
+  const tracking = tracks(calibration.rows);
+  const result = (row) => (tracking ? row.error_ratio : row.kept);
+  const measured = [...new Set([...others, ...shown.map(({ row }) => row)])].filter(
+    (row) => result(row) !== null && (row.planner || !tracking), // A baseline's error would squash the chart.
+  );
   const planners = measured.filter((row) => row.planner);
   if (!planners.length) return note("Not measured.");
   const chart = new Chart({
     x: logAxis(planners.map((row) => row.blocks)),
-    y: linearAxis([1.05, ...measured.map((row) => row.kept)]),
+    y: linearAxis([0.95, 1.05, ...measured.map(result)]),
     xTitle: calibration.mode === "offline" ? "blocks a plan (judged by the model, not on a robot)" : "blocks a plan",
-    label: "Share of full's gain that is kept, against blocks a plan",
+    label: `${tracking ? "Error over full's" : "Share of full's gain that is kept"}, against blocks a plan`,
     width: 480,
     gutter: 80,
-    yText: percent,
+    yText: tracking ? (value) => `${ratio(value)}× error` : percent,
   });
   for (const row of measured.filter((row) => !row.planner)) {
     chart.level(row.kept, row.label === PRIOR ? "policy" : row.label);
   }
   for (const row of planners) {
-    const tip = `${row.label}: kept ${percent(row.kept)} over ${row.trials} trials, ${whole(row.blocks)} blocks`;
-    chart.dot(row.blocks, row.kept, strategy(row.planner), tip);
+    const found = tracking ? `${ratio(row.error_ratio)}× full's error` : `kept ${percent(row.kept)}`;
+    const tip = `${row.label}: ${found} over ${row.trials} trials, ${whole(row.blocks)} blocks`;
+    chart.dot(row.blocks, result(row), strategy(row.planner), tip);
   }
-  for (const row of new Set(presets.map((preset) => preset.row))) {
-    const names = presets.filter((preset) => preset.row === row).map((preset) => preset.name);
-    if (planners.includes(row)) chart.mark(row.blocks, row.kept, names.join(", "), names[0] === "router");
+  for (const row of new Set(shown.map((preset) => preset.row))) {
+    const names = shown.filter((preset) => preset.row === row).map((preset) => preset.name);
+    if (planners.includes(row)) chart.mark(row.blocks, result(row), names.join(", "), names[0] === "router");
   }
   const kinds = new Set(planners.map((row) => strategy(row.planner)));
   const keys = [...kinds].sort().map((kind) => html("span", { class: `key ${kind}` }, STRATEGIES[kind]));
   return [html("div", { class: "legend" }, keys), chart.node];
 }
 
-function calibrationTables({ rows, notes, controls }, presets, { depths }) {
+function calibrationTables({ rows, goal_rows: goals = [], notes, controls }, presets, { depths }) {
   const share = (value) => percent(controls === false ? null : value); // There is no gain to keep a share of.
+  const columns = (rows) => [...(tracks(rows) ? ["Error", "Worst kind"] : ["Kept", "At least"]), ...COSTS];
   const cells = (row) => [
-    share(row.kept),
-    share(row.kept_at_least),
+    ...(tracks([row])
+      ? [row.error_ratio, row.worst_ratio].map((value) => `${ratio(value)}×`)
+      : [row.kept, row.kept_at_least].map(share)),
     whole(row.trials),
     whole(row.blocks),
     rounded(row.plan_ms),
@@ -139,19 +150,24 @@ function calibrationTables({ rows, notes, controls }, presets, { depths }) {
     [row.planner ? plannerLabel(row.planner) : "no search", check && html("span", { class: "note" }, " (fresh seeds)")],
     ...cells(row),
   ]);
-  const tried = rows.toSorted((a, b) => b.blocks - a.blocks);
+  const tried = (rows) => {
+    const earned = (row) => (tracks(rows) ? [] : [rounded(row.mean_return)]);
+    return table(
+      ["Planner", ...(tracks(rows) ? [] : ["Return"]), ...columns(rows)],
+      rows.toSorted((a, b) => b.blocks - a.blocks).map((row) => [row.label, ...earned(row), ...cells(row)]),
+    );
+  };
   return [
-    table(["Preset", "Planner", ...COLUMNS], chosen),
-    note(prose(KEPT)),
+    table(["Preset", "Planner", ...columns(rows)], chosen),
+    note(prose(tracks(rows) ? ERROR_RATIO : KEPT)),
     html(
       "details",
       {},
       html("summary", {}, `All ${rows.length} rows that calibration tried`),
-      note("Returns compare only between rows with as many trials, since those share their seeds."),
-      table(
-        ["Planner", "Return", ...COLUMNS],
-        tried.map((row) => [row.label, rounded(row.mean_return), ...cells(row)]),
-      ),
+      rows.some(({ trials }) => trials !== rows[0].trials) &&
+        note("Returns compare only between rows with as many trials, since those share their seeds."),
+      tried(rows),
+      goals.length > 0 && [note(prose(ERROR_RATIO)), tried(goals)],
       notes.map((text) => note(prose(text))),
     ),
   ];
