@@ -1,10 +1,8 @@
 """What the rover and the heater share: a simulated plant, the log that someone might record of it, and tasks."""
 
-import csv
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium
@@ -57,22 +55,6 @@ class Plant(gymnasium.Env[Values, Values]):
         count = len(self.noise)  # The same draws whether or not the hidden columns are seen.
         readings = self.np_random.normal(self.state[:count], self._noise[:count])
         return np.r_[readings, self.state[count : len(self._noise)]]
-
-
-def record(plant: Plant, path: Path, episodes: int, decisions: int, seed: int = 10_000_000) -> None:
-    """Write a log as a CSV file."""
-    rng = np.random.default_rng([seed, 1])
-    with path.open("w", newline="") as file:
-        log = csv.writer(file)
-        log.writerow(["episode", "time", *plant.noise, *plant.actions])
-        for episode in range(episodes):
-            reading, left = plant.reset(seed=seed + episode)[0], 0
-            for decision in range(decisions):
-                if not left:
-                    action, left = plant.excite(reading, rng)
-                    action = np.clip(action, plant.low, plant.high)
-                log.writerow([episode, *(f"{value:.7g}" for value in (decision * plant.dt, *reading, *action))])
-                reading, left = plant.step(action)[0], left - 1
 
 
 @dataclass(frozen=True)

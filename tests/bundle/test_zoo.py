@@ -14,7 +14,7 @@ from commands import serve_side
 from rhoplan.bundle.episodes import load_episodes
 from rhoplan.bundle.store import read_bundle
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan.runtime.latent_model import LatentModel
+from rhoplan.runtime.kinds import open_dynamics
 from rhoplan.runtime.sessions import Sessions
 from rhoplan_client.envs import make_env
 from rhoplan_training.config import Config, make_config, read_toml
@@ -38,7 +38,7 @@ def test_each_exit_runs_under_stock_onnxruntime_and_equals_the_step_graph(folder
     manifest = bundle.manifest
     z = rng.normal(size=(300, manifest.latent_size)).astype(np.float32)
     actions = rng.uniform(-1, 1, (300, manifest.interface.action_size)).astype(np.float32)
-    model, exits = LatentModel(Sessions(bundle, RuntimeOptions())), rng.permutation(300) % len(manifest.depths)
+    model, exits = open_dynamics(Sessions(bundle, RuntimeOptions())), rng.permutation(300) % len(manifest.depths)
     routed = model.step_each(z, actions, exits)
     for index, depth in enumerate(manifest.depths):
         path = folder / f"exit_{depth:02d}.onnx"
@@ -52,8 +52,9 @@ def test_each_exit_runs_under_stock_onnxruntime_and_equals_the_step_graph(folder
 def test_every_preset_plans_within_bounds_and_the_audit_is_reproduced(folder):
     model = rhoplan.load(folder)
     info, observation = model.models()[0], load_episodes(folder / "heldout.npz")[-1].observations[5]
+    task = {} if info.raw["has_reward"] else {"goal": observation}
     for preset in info.presets:
-        actions = model.plan(observation, preset=preset, seed=0).actions
+        actions = model.plan(observation, preset=preset, seed=0, **task).actions
         assert np.all((info.action_low <= actions) & (actions <= info.action_high))
     found = model.diagnose()
     assert found.rho == pytest.approx(info.raw["rho"], rel=1e-3)

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 GUIDE = Path(__file__).parents[2] / "docs/your-robot.md"
+QUICK = "twin = false\n[fit]\nk = 3\nsteps = 500\n[heads]\nsteps = 200\n[calibrate]\nenabled = false\n"
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +19,7 @@ def guide(tmp_path_factory):
     pytest.importorskip("gymnasium")
     folder = tmp_path_factory.mktemp("guide")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    record, inspect, build, serve, control = (
+    record, inspect, build, serve, *control = (
         [sys.executable, "-c", text] if language == "python" else shlex.split(text.replace("\\\n", ""))
         for language, text in re.findall(r"```(sh|python)\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
     )
@@ -29,7 +30,8 @@ def guide(tmp_path_factory):
         return done.stdout
 
     run(record)
-    inspected, built = run(inspect), run([*build, "--profile", "smoke"])
+    (folder / "quick.toml").write_text(QUICK)
+    inspected, built = run(inspect), run([*build, "--recipe", "quick.toml"])
     return SimpleNamespace(
         folder=folder, environment=environment, run=run, inspected=inspected, built=built, serve=serve, control=control
     )

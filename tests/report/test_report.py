@@ -1,4 +1,4 @@
-"""`write_report` on the guide's smoke bundle."""
+"""`write_report` on the guide's bundle."""
 
 import re
 from dataclasses import replace
@@ -32,7 +32,7 @@ def test_errors_are_in_the_users_units_and_names_stay_text(built, tmp_path, caps
     assert report.windows == 90 * len(speeds)
     assert report.rmse[NAME].persistence == pytest.approx(np.sqrt(np.mean(np.square(changes))))
     assert report.mse.linear < report.mse.persistence
-    assert report.mse.model != report.mse.shuffled_actions
+    assert report.mse.model < report.mse.shuffled_actions / 100
     assert "too slow" in report.warnings[-1]
     assert Report.model_validate_json(report.model_dump_json()) == report
 

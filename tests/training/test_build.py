@@ -8,6 +8,8 @@ import pytest
 import rhoplan
 from commands import refusal, serve_side, train
 from rhoplan.server.child import child_server
+from rhoplan_client.drive import run_episode
+from rhoplan_client.envs import make_env
 
 CARTPOLE = "dmc:cartpole-swingup"
 
@@ -18,8 +20,10 @@ def test_a_smoke_build_is_served_on_a_socket_and_drives_dm_control(smoke):
             "drive", "tiny", "--url", running.url, "--fields", '{"candidates": 4}', "--preset", "full", "--json"
         )
     assert driven["plans"] == 250
-    assert driven["compute"]["blocks_per_plan"] == 12 * (4 * 3 * 3 + 2)
-    assert 0 < driven["mean_return"] == driven["returns"][0] < 1000
+    # A smoke model controls nothing. But any slip in units, repeats or seeds on the way would change the return.
+    local = run_episode(rhoplan.load(smoke[0]), make_env(CARTPOLE), 0, candidates=4, preset="full")
+    assert driven["returns"] == [pytest.approx(local.trajectory.rewards.sum(), rel=1e-9)]
+    assert np.ptp(local.trajectory.actions) > 0.1
 
 
 def test_stages_reuse_finished_work_and_an_uncalibrated_auto_is_full(smoke, tmp_path):
@@ -52,16 +56,20 @@ def test_a_model_no_better_than_random_stays_full_and_says_so(tmp_path, monkeypa
     auto = train("calibrate", folder, "--env", "gym:ledge:Unpaid-v0", "--json")["auto"]
     assert (auto["qualified"], auto["reason"]) == (False, "full is no better than random")
     model = rhoplan.load(folder)
-    assert model.plan([0, 1, 0]).compute.blocks == 13848
+    compute = model.plan([0, 1, 0]).compute
+    assert compute.blocks == compute.baseline_blocks
     assert model.models()[0].controls is False
     (line,) = [line for line in serve_side("models", "--models", tmp_path).splitlines() if "idle" in line]
     assert line.split()[-1] == "no"
 
 
-def test_a_users_environment_with_terminations(tmp_path, monkeypatch):
+@pytest.mark.parametrize("dynamics", ["latent", "state"])
+def test_a_users_environment_with_terminations(tmp_path, monkeypatch, dynamics):
     """Every step pays the same, so only a model of termination gives a reason to back away from the edge."""
     monkeypatch.syspath_prepend(Path(__file__).parent)
-    (tmp_path / "recipe.toml").write_text("[collect]\npolicy = 'random'\n[heads]\nsteps = 300\nrate = 0.02\n")
+    (tmp_path / "recipe.toml").write_text(
+        f"dynamics = '{dynamics}'\n[collect]\npolicy = 'random'\n[heads]\nsteps = 300\nrate = 0.02\n"
+    )
     options = ["--profile", "smoke", "--recipe", tmp_path / "recipe.toml", "--horizon", 3, "--no-twin"]
     train("audit", "gym:ledge:Ledge-v0", *options, "--out", tmp_path / "ledge")
     model = rhoplan.load(tmp_path / "ledge")
@@ -69,6 +77,9 @@ def test_a_users_environment_with_terminations(tmp_path, monkeypatch):
     assert model.plan({"x": 0.9}, action_low=14, seed=0).predicted_return < 1.5
     # Most episodes here end at the time limit, far from the edge. That must not look like falling.
     assert model.plan({"x": -0.5}, seed=0).predicted_return > 2.9
+    assert model.models()[0].raw["dynamics"] == dynamics
+    # Random actions push it off in about half of the episodes.
+    assert not any(run_episode(model, make_env("gym:ledge:Ledge-v0"), seed).trajectory.terminated for seed in range(8))
     with pytest.raises(rhoplan.RhoplanError, match="no policy prior"):
         model.plan([0.0], preset="policy")
 
@@ -90,10 +101,28 @@ def test_a_log_without_rewards_plans_by_goal_and_is_calibrated_offline(tmp_path)
     # The short way from 2.8 to -2.8 is forwards, through π.
     assert model.plan({"q": 2.8}, goal={"q": -2.8}, preset="full", seed=0).action[0] > 0.3
     assert model.plan({"q": 2.8 - 6 * np.pi}, goal={"q": 2.0}, preset="full", seed=0).action[0] < -0.3
+    controller, q = model.controller(seed=0), 2.8
+    for _ in range(12):
+        q += 0.5 * controller.act({"q": q}, {"q": -1.0})[0]
+    assert q == pytest.approx(2 * np.pi - 1, abs=0.1)
     assert str(tmp_path) not in (tmp_path / "wheel/manifest.json").read_text()
 
     train("export", tmp_path / "log.csv", *columns, *options, "--goal", json.dumps({"q": 1.0}))
     assert rhoplan.load(tmp_path / "wheel").plan([0.0], seed=0).action[0] > 0.3
+
+
+def test_a_declared_invariant_column_is_reported_and_never_unfamiliar(tmp_path):
+    push = np.random.default_rng(0).uniform(-1, 1, 200)
+    table = np.c_[np.arange(200) * 0.1, np.cumsum(np.r_[0, push[:-1]]), np.r_[0, push[:-1]], push]
+    np.savetxt(tmp_path / "log.csv", table, delimiter=",", header="time,x,v,u", comments="")
+    (tmp_path / "recipe.toml").write_text(
+        "[model]\nfind_invariant = false\n[fit]\nsteps = 2\n[calibrate]\nenabled = false"
+    )
+    options = ["--observation", "x,v", "--action", "u", "--profile", "smoke", "--recipe", tmp_path / "recipe.toml"]
+    report = train("build", tmp_path / "log.csv", *options, "--invariant", "X", "--out", tmp_path / "cart", "--json")
+    assert report["invariant"] == ["x"]
+    plan = rhoplan.load(tmp_path / "cart").plan([500, 50], goal={"x": 0})
+    assert plan.unfamiliar == ["v"]
 
 
 @pytest.mark.parametrize(
@@ -106,6 +135,7 @@ def test_a_log_without_rewards_plans_by_goal_and_is_calibrated_offline(tmp_path)
         ([CARTPOLE, "--goal", "[1, 2]"], "expects 5"),
         ([CARTPOLE, "--goal", "{up"], "not JSON"),
         ([CARTPOLE, "--angle", "q"], "describes a log"),
+        ([CARTPOLE, "--invariant", "x"], "has no 'x'"),
         ([CARTPOLE, "--recipe", "missing.toml"], "missing.toml"),
         ([CARTPOLE, "log.csv"], "not both"),
     ],

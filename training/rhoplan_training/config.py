@@ -1,4 +1,7 @@
-"""Every setting of a build, the three profiles, and recipes that override them. Light to import."""
+"""Every setting of a build, the three profiles, and recipes that override them. Light to import.
+
+The comment after a setting is its entry in docs/recipes.md: after a change, run `python -m rhoplan_training.recipes`.
+"""
 
 import tomllib
 from collections.abc import Mapping
@@ -18,12 +21,15 @@ def _added(default: Any, **limits: Any) -> Any:
 
 
 class ModelConfig(Record):
-    width: PositiveInt | None = None  # None: by the number of features, as in `sized`.
-    latent: PositiveInt | None = None
-    encoder_width: PositiveInt = 128
-    action_embedding: PositiveInt = 32
-    exits: Literal["change", "whole"] = _added("change")  # What an exit predicts: a change in the latent, or all of it.
-    standardise: bool = _added(True)  # False gives the encoder observations in the robot's own units.
+    """The size and form of the network."""
+
+    width: PositiveInt | None = None  # Of the blocks. None: chosen from the data.
+    find_invariant: bool = _added(True)  # State only. False leaves just the columns given to `--invariant`.
+    latent: PositiveInt | None = None  # Latent only: numbers in the latent. None: 32 or 64, by the inputs.
+    encoder_width: PositiveInt = 128  # Latent only.
+    action_embedding: PositiveInt = 32  # Latent only: numbers that an action becomes.
+    exits: Literal["change", "whole"] = _added("change")  # Latent only: what an exit predicts of the latent.
+    standardise: bool = _added(True)  # Latent only. False feeds the encoder the robot's own units.
 
     def sized(self, features: int) -> Self:
         width, latent = (64, 32) if features <= 12 else (128, 64)
@@ -31,42 +37,46 @@ class ModelConfig(Record):
 
 
 class FitConfig(Record):
-    k: PositiveInt = 4  # Steps of latent overshooting.
-    deep_sup_first_step_only: bool = False
-    steps: PositiveInt = 4000
-    batch: int = Field(96, ge=2)
-    rate: PositiveFloat = 2e-3
-    warmup: NonNegativeInt = 200
+    """How the dynamics are trained."""
+
+    k: PositiveInt = 4  # Decisions that a training rollout runs on the model's own predictions.
+    deep_sup_first_step_only: bool = False  # Latent only: shallow exits learn from the first of them alone.
+    steps: PositiveInt = 4000  # Of the optimiser. A state model takes more, up to 6,000, on over 30,000 decisions.
+    batch: int = Field(96, ge=2)  # Rollouts in a step.
+    rate: PositiveFloat = 2e-3  # AdamW's. A state model wider than 32 takes less.
+    warmup: NonNegativeInt = 200  # Steps over which the rate rises.
     anneal: bool = True  # A cosine to zero after the warm-up, or else a constant rate.
-    weight_decay: NonNegativeFloat = 1e-4
-    target_momentum: float = Field(0.99, ge=0, lt=1)
-    distillation_weight: NonNegativeFloat = 0.5
-    checkpoints: int = _added(1, ge=1, le=20)  # Weights are kept at so many last steps, 2% of the run apart.
-    shallow_losses: Literal["mean", "sum"] = _added("mean")  # Over the five shallow exits.
-    variance_weight: NonNegativeFloat = 0.1
-    covariance_weight: NonNegativeFloat = 0.001
-    decoder_weight: NonNegativeFloat = 1.0
-    reward_weight: NonNegativeFloat = 0.5
-    bfloat16: bool = False  # For the blocks' matrix products. Many times slower on a CPU that lacks it.
+    weight_decay: NonNegativeFloat = 1e-4  # AdamW's.
+    target_momentum: float = Field(0.99, ge=0, lt=1)  # Latent only: of the slow copy of the encoder.
+    distillation_weight: NonNegativeFloat = 0.5  # Latent only: of pulling shallow exits towards the deepest.
+    checkpoints: int = _added(1, ge=1, le=20)  # Latent only: last weights that are kept, 2% of the run apart.
+    shallow_losses: Literal["mean", "sum"] = _added("mean")  # Latent only: over the five shallow exits.
+    variance_weight: NonNegativeFloat = 0.1  # Latent only: of keeping the latent's numbers from collapsing.
+    covariance_weight: NonNegativeFloat = 0.001  # Latent only: of keeping them uncorrelated.
+    decoder_weight: NonNegativeFloat = 1.0  # Latent only: of keeping the observation readable from the latent.
+    reward_weight: NonNegativeFloat = 0.5  # Latent only: likewise for the reward.
+    bfloat16: bool = False  # Latent only. It pays at a width of 256, on hardware that has it.
 
 
 class HeadsConfig(Record):
-    steps: PositiveInt = 3000
-    batch: PositiveInt = 256
-    rate: PositiveFloat = 3e-3
+    """The small networks beside the dynamics: reward, termination, value, prior and router."""
+
+    steps: PositiveInt = 3000  # For each head, and for the report's small MLP.
+    batch: PositiveInt = 256  # Rows in a step.
+    rate: PositiveFloat = 3e-3  # Adam's, falling to zero.
     width: PositiveInt = 128  # Of the value and the prior. Heads that run at every step have half of it.
-    reward: Literal["mlp", "ridge"] = "mlp"
+    reward: Literal["mlp", "ridge"] = "mlp"  # A small network, or a linear fit.
 
 
 class SearchConfig(Record):
-    """None: chosen by whether the model has a value and a prior, or must find its own way."""
+    """What the bundle plans with, unless a request says otherwise."""
 
-    horizon: PositiveInt | None = None
-    spread: PositiveFloat | None = None
-    correlation: float | None = Field(None, ge=0, lt=1)
-    anchor: NonNegativeFloat | None = None
-    smoothing: NonNegativeFloat | None = _added(None)
-    caution: NonNegativeFloat | None = _added(None)
+    horizon: PositiveInt | None = None  # Decisions in a plan. None: 3 with a value, else 20 past any dead time.
+    spread: PositiveFloat | None = None  # Of the first candidates, where the bounds are ±1. None: 0.15 or 0.6.
+    correlation: float | None = Field(None, ge=0, lt=1)  # Of noise from one decision to the next.
+    anchor: NonNegativeFloat | None = None  # The charge for straying from the prior's plan. None: 0.
+    smoothing: NonNegativeFloat | None = _added(None)  # For changing the action. None: 0, or 0.05 in a state model.
+    caution: NonNegativeFloat | None = _added(None)  # For leaving the data. None: 0, or 30 in a state model.
 
 
 class CalibrateConfig(Record):
@@ -79,9 +89,9 @@ class CalibrateConfig(Record):
 
 
 class Config(Record):
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(0, ge=0, lt=2**31)  # Fixes the data and the weights.
     seeds: PositiveInt = 1  # Pairs of twins.
-    twin: bool = True
+    twin: bool = True  # Whether to train the models at K=1 and K=4 that the regime compares.
     dynamics: Literal["state", "latent"] | None = _added(None)  # None: state for logs, and latent for an environment.
     action_repeat: PositiveInt | None = None  # None: 4 on dm_control, 1 on Gymnasium, by the period for logs.
     collect: CollectConfig = CollectConfig()
@@ -91,13 +101,14 @@ class Config(Record):
     search: SearchConfig = SearchConfig()
     calibrate: CalibrateConfig = CalibrateConfig()
 
-    def for_state_model(self) -> Self:
-        """With that model's defaults, for whatever no profile, recipe or flag has set."""
-        unset = {name: value for name, value in STATE_FIT.items() if name not in self.fit.model_fields_set}
+    def for_state_model(self, decisions: int = 0) -> Self:
+        """With that model's defaults, for whatever no profile, recipe or flag has set. More data get more steps."""
+        defaults = STATE_FIT | {"steps": min(max(STATE_FIT["steps"], decisions // 20), 6000)}
+        unset = {name: value for name, value in defaults.items() if name not in self.fit.model_fields_set}
         return self.model_copy(update={"dynamics": "state", "fit": self.fit.model_copy(update=unset)})
 
 
-STATE_FIT = {"k": 8, "steps": 1500, "batch": 128, "rate": 8e-3, "warmup": 50, "weight_decay": 0.01}
+STATE_FIT = {"k": 8, "steps": 1500, "batch": 128, "rate": 8e-3, "warmup": 50, "weight_decay": 0.1}
 
 
 PROFILES: dict[str, dict[str, Any]] = {

@@ -91,7 +91,9 @@ def _affine(graph: GraphBuilder, model: StateModel, state: str, weights: Tensor,
 
 def _blocks(graph: GraphBuilder, model: StateModel, blocks: range, hidden: str) -> str:
     for index in blocks:
-        expanded = graph.op("Relu", graph.layer(model.expand[index], hidden))
+        expanded = graph.op(
+            "Relu", graph.op("Gemm", hidden, graph.weight(model.expand[index]), graph.weight(model.bias[index]))
+        )
         hidden = graph.op("Gemm", expanded, graph.weight(model.shrink[index]), hidden)
     return hidden
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from rhoplan.errors import RhoplanError
 from rhoplan_training.config import FitConfig
@@ -24,9 +25,11 @@ _HIDDEN_WEIGHT, _RECALL_WEIGHT = 0.25, 0.1
 _OWN_SHARE = 0.5  # Of windows, which go on from a shallow exit's prediction, as a shallow plan does.
 _EXIT_WEIGHTS = (0.5,) * (len(DEPTHS) - 1) + (1.0,)
 _FLOOR = 1e-4  # Of a column's mean square change in a decision. Below it, a smaller error earns little.
+_USUAL_WIDTH = 32  # Nothing is normalised, so a step of the optimiser moves a wider network's output further.
 
 _CHECKS, _CHECKED_WINDOWS, _CHECKED_DECISIONS = 10, 1024, 10
-_CLEARLY_BETTER = 0.9  # Checks are noisy, so an earlier model is preferred only with this much of the later's error.
+_AVERAGED = 0.04  # Of the run. Weights are averaged over about so long, or only the last check would see settled ones.
+_CLEARLY_BETTER = 0.98  # Checks are noisy, so an earlier model is preferred only with this much of the later's error.
 
 
 class Batch(NamedTuple):
@@ -41,6 +44,7 @@ class Batch(NamedTuple):
 class Fitted(NamedTuple):
     model: StateModel
     error: float  # On the part kept back, as a share of the error of predicting no change.
+    shallow_error: float  # The same, of the shallowest exit.
 
 
 def rollout_errors(model: StateModel, z: Tensor, batch: Batch) -> Tensor:
@@ -102,11 +106,11 @@ class Windows:
         return self._cut(rows, k, np.where(whole, history, frames), np.where(whole, history, actions), exits)
 
     @torch.no_grad()
-    def check(self, model: StateModel) -> float:
-        """The deepest exit's error over that of predicting no change: a geometric mean over the columns."""
-        history, deepest = (np.full(len(self._checked), each) for each in (self._layout.history, len(DEPTHS) - 1))
-        batch = self._cut(self._checked, _CHECKED_DECISIONS, history, history, deepest)
-        errors = rollout_errors(model, model.encoder(batch.known), batch)[-1]
+    def check(self, model: StateModel, exit_index: int = len(DEPTHS) - 1) -> float:
+        """An exit's error over that of predicting no change: a geometric mean over the columns."""
+        history, exits = (np.full(len(self._checked), each) for each in (self._layout.history, exit_index))
+        batch = self._cut(self._checked, _CHECKED_DECISIONS, history, history, exits)
+        errors = rollout_errors(model, model.encoder(batch.known), batch)[exit_index]
         still = (batch.frames - batch.known[:, : model.frame_size]).square()
         missed, moved = ((each * batch.valid[..., None]).mean(dim=(0, 1)) + self.floor for each in (errors, still))
         ratios = (missed / moved)[model.unit > 0]
@@ -130,30 +134,32 @@ def fit(
     start: StateModel, tape: Tape, config: FitConfig, seed: int, checkpoint: Path, weights: Values | None = None
 ) -> Fitted:
     """A copy of `start`, trained further. The work is kept in `checkpoint`, and goes on from there if it exists."""
-    model, best = copy.deepcopy(start).requires_grad_(True), copy.deepcopy(start).requires_grad_(False)
+    model, average, best = (copy.deepcopy(start).requires_grad_(each) for each in (True, False, False))
+    follow = get_ema_multi_avg_fn(max(0, 1 - 1 / (_AVERAGED * config.steps)))
     windows = Windows(tape, model, weights)
     optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.99), weight_decay=config.weight_decay, fused=True)
-    parts: Parts = {"model": model, "best": best, "optimiser": optimiser}
+    parts: Parts = {"model": model, "average": average, "best": best, "optimiser": optimiser}
     done, timer = resume(checkpoint, parts, "step")
     least, kept = (load_checkpoint(checkpoint, {})[key] for key in ("least", "kept")) if done else (math.inf, math.inf)
     with progress(f"fit (K={config.k}, width {model.width}, seed {seed})", config.steps) as report:
         for step in range(done, config.steps):
             terms = loss_terms(model, windows.batch(seed, step, config.batch, config.k), windows.floor)
-            optimiser.param_groups[0]["lr"] = learning_rate(step, config)
+            optimiser.param_groups[0]["lr"] = learning_rate(step, config) * min(1, _USUAL_WIDTH / model.width) ** 0.5
             optimiser.zero_grad()
             torch.stack(list(terms.values())).sum().backward()
             if not nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True).isfinite():
                 raise RhoplanError(f"training diverged at step {step}: lower fit.rate in a recipe")
             optimiser.step()
+            follow(list(average.parameters()), list(model.parameters()), step)
             if (config.steps - step - 1) % math.ceil(config.steps / _CHECKS) == 0:
-                error = windows.check(model)
+                error = windows.check(average)
                 least = min(least, error)
                 if _CLEARLY_BETTER * error <= least:
-                    best.load_state_dict(model.state_dict())
+                    best.load_state_dict(average.state_dict())
                     kept = error
             report(step + 1, f"error over persistence's {kept:.2g}" if math.isfinite(kept) else "")
             if timer.due() or step + 1 == config.steps:
                 save_checkpoint(
                     checkpoint, parts, {"step": step + 1, "cpu_s": timer.cpu_s, "least": least, "kept": kept}
                 )
-    return Fitted(best, kept)
+    return Fitted(best, kept, windows.check(best, 0))

@@ -6,9 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from rhoplan.bundle.state import StateLayout
+from rhoplan_training.state_model.blocks import run_blocks
 from rhoplan_training.world_model.network import DEPTHS
 
 _RECALL_WIDTH = 64
+_RIDGE = 1e-4  # Of a standardised input's variance.
+_LEAST_UNIT = 0.05  # Of a change's spread.
 
 
 class StateModel(nn.Module):
@@ -33,9 +36,10 @@ class StateModel(nn.Module):
         self.frame_size, self.latent = len(layout.centre), layout.size(action_size)
         frame, inputs = self.frame_size, self.latent + action_size
         self.enter = nn.Linear(inputs, width)
-        # No normalisation, and no second bias: each block then runs as two nodes of a graph.
-        self.expand = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(DEPTHS[-1]))
-        self.shrink = nn.ParameterList(torch.zeros(2 * width, width) for _ in range(DEPTHS[-1]))
+        blocks, bound = DEPTHS[-1], width**-0.5
+        self.expand = nn.Parameter(torch.empty(blocks, width, 2 * width).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(blocks, 2 * width).uniform_(-bound, bound))
+        self.shrink = nn.Parameter(torch.zeros(blocks, 2 * width, width))
         # Exits start at nothing, so an untrained model is the least-squares one.
         self.exits = nn.Parameter(torch.zeros(len(DEPTHS), width, frame))
         self.linear = nn.Parameter(torch.zeros(inputs + 1, frame))
@@ -73,14 +77,10 @@ class StateModel(nn.Module):
     def changes(self, z: Tensor, action: Tensor) -> Tensor:
         """Every exit's prediction of the frame's change, in strides: (exits, rows, frame)."""
         hidden = self.enter(self._standard(torch.cat([z.clamp(-1, 1), action], dim=1)))
-        leaving = []
-        for depth, (expand, shrink) in enumerate(zip(self.expand, self.shrink, strict=True), start=1):
-            hidden = torch.addmm(hidden, expand(hidden).relu_(), shrink)
-            if depth in DEPTHS:
-                leaving.append(hidden)
+        leaving = run_blocks(hidden, self.expand, self.bias, self.shrink)[DEPTHS[0] :: DEPTHS[0]]
         weights = self.linear_path()
         linear = torch.addmm(weights[-1], self._standard(torch.cat([z, action], dim=1)), weights[:-1])
-        return torch.baddbmm(linear, torch.stack(leaving), self.exits * self.unit)
+        return torch.baddbmm(linear, leaving, self.exits * self.unit)
 
     def advance(self, z: Tensor, action: Tensor, change: Tensor) -> Tensor:
         return torch.cat([z, action], dim=1) @ self.carry + change @ self.write
@@ -107,10 +107,6 @@ class StateModel(nn.Module):
     def _standard(self, inputs: Tensor) -> Tensor:
         size = inputs.shape[1]
         return (inputs - self.mean[:size]) * self.gain[:size]
-
-
-_RIDGE = 1e-4  # Of a standardised input's variance.
-_LEAST_UNIT = 0.05
 
 
 def _shift(layout: StateLayout, action_size: int) -> tuple[Tensor, Tensor]:

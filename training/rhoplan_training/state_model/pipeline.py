@@ -43,7 +43,8 @@ class StatePipeline(Stages):
         frames: int | None = None,
     ) -> None:
         """`frames` fixes how many observations the state draws on, the newest included."""
-        super().__init__(source, config.for_state_model(), folder, logs, invariant)
+        decisions = sum(map(len, logs.train)) if logs else config.collect.decisions
+        super().__init__(source, config.for_state_model(decisions), folder, logs, invariant)
         self._history = None if frames is None else frames - 1
 
     @cached_property
@@ -57,7 +58,8 @@ class StatePipeline(Stages):
         longest = int(np.median([len(each) for each in self.dataset.heldout])) // 2
         if self._history is not None and not len(self._tape.starts(self._history, 1)):
             raise RhoplanError(f"--frames {self._history + 1} is longer than every episode")
-        return find_structure(self._tape, self.interface, longest, self._history, self._invariant)
+        search = self.config.model.find_invariant
+        return find_structure(self._tape, longest, self._history, self._invariant, search)
 
     def fitted(self, k: int, seed: int) -> StateModel:
         if (k, seed) == self.twins[0]:
@@ -87,6 +89,10 @@ class StatePipeline(Stages):
     ) -> Bundle[WorldModelManifest]:
         files = model_files(model, self.heads, self.config.heads, self._windows)
         horizon = _HORIZON + dead_time(model, *self._windows.samples())
+        # A fixed charge would outweigh a reward that is counted in thousandths.
+        rewards = self._windows.rewards[self._windows.starts]
+        spread = float(rewards.max() - rewards.min()) if goal is None else 0
+        smoothing = _SMOOTHING * min(1, spread or 1)
         return self._sealed(
             name,
             goal,
@@ -96,7 +102,7 @@ class StatePipeline(Stages):
             interface=self.interface,
             normalisation=Normalisation.of(self._tape.frames),
             latent_size=model.latent,
-            search=self._search(goal, horizon=horizon, smoothing=_SMOOTHING, caution=_CAUTION),
+            search=self._search(goal, horizon=horizon, smoothing=smoothing, caution=_CAUTION),
             goal_units=_goal_units(self._tape, horizon),
             extent=Extent.of(self.dataset.train, self.interface, self.structure.invariant),
             twins=twins,
@@ -129,14 +135,15 @@ def dead_time(model: StateModel, known: Tensor, actions: Tensor) -> int:
     rows, size = actions.shape
     nudges = 0.5 * torch.cat([torch.zeros(1, size), torch.eye(size)]).to(actions.device)
     held = (actions - nudges[:, None] * actions.sign()).flatten(0, 1)
-    z, effects = model.encoder(known).repeat(size + 1, 1), []
-    for _ in range(model.layout.actions + 1):
+    z, changes = model.encoder(known).repeat(size + 1, 1), []
+    for _ in range(2 * model.layout.actions + 1):
         change = model.changes(z, held)[-1]
         z = model.advance(z, held, change)
-        left, *nudged = change.split(rows)
-        effects.append(torch.stack([(each - left).abs().mean(dim=0).max() for each in nudged]))
-    effect = torch.stack(effects)  # (decisions, actions)
-    return int((effect >= 0.2 * effect.amax(dim=0)).int().argmax(dim=0).max())
+        changes.append(change.unflatten(0, (size + 1, rows)))
+    # Summed over time, since one decision's change is no larger than what a network makes of a sensor's noise.
+    moved = torch.stack(changes).cumsum(dim=0)
+    effect = (moved[:, 1:] - moved[:, :1]).abs().mean(dim=2).amax(dim=2)  # (decisions, actions)
+    return min(int((effect >= 0.1 * effect.amax(dim=0)).int().argmax(dim=0).max()), model.layout.actions)
 
 
 def _goal_units(tape: Tape, horizon: int) -> tuple[float, ...]:

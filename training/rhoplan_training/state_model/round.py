@@ -17,7 +17,7 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan_training.config import Config, FitConfig
 from rhoplan_training.explorer.agent import Teacher
-from rhoplan_training.state_model.fit import fit
+from rhoplan_training.state_model.fit import Fitted, fit
 from rhoplan_training.state_model.network import StateModel
 from rhoplan_training.state_model.structure import Structure
 from rhoplan_training.state_model.tape import Tape
@@ -30,6 +30,7 @@ _LEAST_SQUARES_ROWS = 50_000
 _WIDEST = 128
 _WORTH_WIDENING = 0.8  # Twice the width takes up to four times as long to plan, so it must cut the error to this.
 _GOOD_ENOUGH = 0.01  # Of the error of predicting no change.
+_DEPTH_HELPS = 0.9  # The deepest exit's error over the shallowest's.
 
 
 @dataclass(frozen=True)
@@ -50,18 +51,18 @@ class Round:
         """At the recipe's width, or else the narrowest that twice the width does not clearly beat."""
         config, size = self.config, len(structure.layout.centre) + self.interface.action_size
         width = config.model.width or (32 if size <= 24 else 64)
-        model, error = self._fit(self.untrained(structure, width, config.seed), config.fit, config.seed)
-        while not config.model.width and error > _GOOD_ENOUGH and model.width < _WIDEST:
-            wider = self._fit(self.untrained(structure, 2 * model.width, config.seed), config.fit, config.seed)
-            if wider[1] > _WORTH_WIDENING * error:
+        found = self._fit(self.untrained(structure, width, config.seed), config.fit, config.seed)
+        while not config.model.width and found.model.width < _WIDEST and _wants_room(found):
+            wider = self._fit(self.untrained(structure, 2 * found.model.width, config.seed), config.fit, config.seed)
+            if wider.error > _WORTH_WIDENING * found.error:
                 break
-            model, error = wider
-        return model
+            found = wider
+        return found.model
 
     def further(self, model: StateModel, k: int | None = None, seed: int | None = None) -> StateModel:
         """A copy of `model`, trained on. A twin has its own `k` or `seed`."""
         settings = self.config.fit.model_copy(update={"k": k or self.config.fit.k})
-        return self._fit(model, settings, self.config.seed if seed is None else seed)[0]
+        return self._fit(model, settings, self.config.seed if seed is None else seed).model
 
     def untrained(self, structure: Structure, width: int, seed: int) -> StateModel:
         """The least-squares linear model, with blocks that add nothing yet."""
@@ -104,8 +105,14 @@ class Round:
     def _tape(self) -> Tape:
         return Tape(self.episodes, self.interface)
 
-    def _fit(self, model: StateModel, settings: FitConfig, seed: int) -> tuple[StateModel, float]:
+    def _fit(self, model: StateModel, settings: FitConfig, seed: int) -> Fitted:
         checkpoint = self.folder / f"fit-k{settings.k}-width{model.width}-seed{seed}-{stage_key(settings)}.safetensors"
         weights = None if self.weights is None else np.array(self.weights, float)
         self._used.add(checkpoint)
         return fit(model, self._tape, settings, seed, checkpoint, weights)
+
+
+def _wants_room(found: Fitted) -> bool:
+    """Where ten more blocks gain nothing, what is left is noise, unless the width is a bottleneck for the columns."""
+    narrow = found.model.width < 2 * found.model.frame_size
+    return found.error > _GOOD_ENOUGH and (narrow or found.error < _DEPTH_HELPS * found.shallow_error)

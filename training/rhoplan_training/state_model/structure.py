@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve
 
-from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.state import StateLayout
 from rhoplan_training.state_model.tape import Rows, Tape, Values
 
@@ -36,15 +35,22 @@ class Structure:
 
 
 def find_structure(
-    tape: Tape, interface: Interface, longest: int, history: int | None = None, declared: Sequence[int] = ()
+    tape: Tape,
+    longest: int,
+    history: int | None = None,
+    declared: Sequence[int] = (),
+    search: bool = True,
 ) -> Structure:
-    """`longest` limits the memory, and `history` fixes it, in decisions. `declared` columns are invariant untested."""
+    """`longest` limits the memory, and `history` fixes it, in decisions.
+
+    The `declared` columns are invariant untested. Without `search`, no others are.
+    """
     reach = _reach(tape)
     if history is None:
         changes, actions = _memory(tape, reach, longest)
     else:
         changes = actions = history
-    found = _invariant(tape, interface, reach, min(actions, longest), declared)
+    found = _invariant(tape, reach, min(actions, longest), declared) if search else []
     low, high = tape.frames.min(axis=0), tape.frames.max(axis=0)
     varies = varying(tape)
     # A constant's radius is arbitrary. A small one would turn a slightly different reading into a huge number.
@@ -93,12 +99,14 @@ def _memory(tape: Tape, reach: int, longest: int) -> tuple[int, int]:
     most_actions = max(lag for lag in lags if lag <= 1 or lag * action_size <= _MOST_ACTIONS)
     rows = tape.starts(max(most_changes, most_actions), reach, _ROWS)
     frames, actions = tape.past(rows, max(most_changes, most_actions))
-    changes = np.diff(frames, axis=1)[:, ::-1][:, :most_changes].reshape(len(rows), -1)
+    changes = tape.moved(frames[:, 1:], frames[:, :-1])[:, ::-1][:, :most_changes].reshape(len(rows), -1)
     actions = actions[:, ::-1][:, :most_actions].reshape(len(rows), -1)
     regression = _Regression(tape, rows, reach, tape.frames[rows], np.hstack([changes, actions]))
 
     def score(kept_changes: int, kept_actions: int) -> float:
-        kept = np.r_[: kept_changes * frame_size, changes.shape[1] + np.arange(kept_actions * action_size)]
+        kept = np.r_[
+            : kept_changes * tape.interface.observation_size, changes.shape[1] + np.arange(kept_actions * action_size)
+        ]
         return float(np.log(regression.errors(kept) + _FLOOR).mean())
 
     def fewest(scores: dict[int, float], slack: float) -> int:
@@ -112,7 +120,7 @@ def _memory(tape: Tape, reach: int, longest: int) -> tuple[int, int]:
     return kept_changes, max(fewest(by_actions, _ACTIONS_SLACK), min(kept_changes, most_actions, 2))
 
 
-def _invariant(tape: Tape, interface: Interface, reach: int, past_actions: int, declared: Sequence[int]) -> list[int]:
+def _invariant(tape: Tape, reach: int, past_actions: int, declared: Sequence[int]) -> list[int]:
     """The columns that can be swapped for their values at other times, with no loss of accuracy on any column.
 
     A wrong yes would hide a dangerous state, so the test gives a column little to hide behind: of past changes, only
@@ -124,8 +132,8 @@ def _invariant(tape: Tape, interface: Interface, reach: int, past_actions: int, 
         return []
     frames, actions = tape.past(rows, max(1, past_actions))
     present, found = frames[:, -1], []
-    for place, column in enumerate(np.flatnonzero(varying(tape)[: interface.observation_size]).tolist()):
-        if column in (*interface.angles, *declared) or not _wanders(frames, column):
+    for place, column in enumerate(np.flatnonzero(varying(tape)[: tape.interface.observation_size]).tolist()):
+        if column in (*tape.interface.angles, *declared) or not _wanders(frames, column):
             continue
         past = np.column_stack([present[:, column] - frames[:, -2, column], actions.reshape(len(rows), -1)])
         shifted = present.copy()
@@ -133,7 +141,7 @@ def _invariant(tape: Tape, interface: Interface, reach: int, past_actions: int, 
         seen, hidden = (
             _Regression(tape, rows, ahead, each, past).errors(np.arange(past.shape[1])) for each in (present, shifted)
         )
-        if seen[-1, place] < _PREDICTABLE and (hidden <= (1 + _LEVEL_SLACK) * seen + _FLOOR / 4).all():
+        if seen[:, place].min() < _PREDICTABLE and (hidden <= (1 + _LEVEL_SLACK) * seen + _FLOOR / 4).all():
             found.append(column)
     return found
 
@@ -156,7 +164,7 @@ class _Regression:
         actions, frames, _ = tape.future(rows, ahead)
         now = _standard(np.hstack([present, actions[0]]))
         later = actions[1:].swapaxes(0, 1).reshape(len(rows), -1)
-        changes = (frames[[0, -1]] - tape.frames[rows])[..., varying(tape)]
+        changes = tape.moved(frames[[0, -1]], tape.frames[rows])[..., varying(tape)[: tape.interface.observation_size]]
         parts = [now, _random_features(now, min(_RANDOM_FEATURES, len(rows) // 20)), later, past, *changes]
         bounds = np.cumsum([1, *(part.shape[1] for part in parts)])
         table = np.column_stack([np.ones(len(rows)), _standard(np.hstack(parts))])

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from rhoplan.bundle.episodes import Episode, Floats
 from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.state import StateLayout
+from rhoplan_training.episodes.logs.resample import wrap
 
 Rows = NDArray[np.intp]
 Values = NDArray[np.float64]
@@ -17,6 +18,7 @@ class Tape:
     """One row an observation. The last row of an episode has no action, and holds zeros in its place."""
 
     def __init__(self, episodes: Sequence[Episode], interface: Interface) -> None:
+        self.interface = interface
         self.frames = np.concatenate([interface.frame(each.observations) for each in episodes])
         self.actions = np.concatenate(
             [np.pad(interface.unit_actions(each.actions), ((0, 1), (0, 0))) for each in episodes]
@@ -38,6 +40,12 @@ class Tape:
         back = np.arange(decisions, -1, -1)
         at, real = np.maximum(rows[:, None] - back, 0), (back <= self.age[rows, None])[..., None]
         return np.where(real, self.frames[at], np.nan), np.where(real, self.actions[at], np.nan)[:, :-1]
+
+    def moved(self, later: Values, earlier: Values) -> Values:
+        """The change between frames, as one of the observation. An angle goes the short way round."""
+        change = self.interface.unframe(later) - self.interface.unframe(earlier)
+        change[..., self.interface.angles] = wrap(change[..., self.interface.angles])
+        return change
 
     def states(self, rows: Rows, layout: StateLayout) -> Floats:
         return layout.states(*self.past(rows, layout.history))

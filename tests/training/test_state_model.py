@@ -1,0 +1,222 @@
+"""The state model: what it finds in a log, its graphs, and rounds of training. The plants' answers are known."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rhoplan
+from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.interface import Entry, Interface
+from rhoplan.bundle.state import StateLayout
+from rhoplan.bundle.store import read_bundle, write_bundle
+from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan.runtime.kinds import open_dynamics
+from rhoplan.runtime.sessions import Sessions
+from rhoplan_training.config import make_config
+from rhoplan_training.episodes.dataset import Dataset
+from rhoplan_training.episodes.logs.split import hold_out
+from rhoplan_training.state_model import fit as fitting
+from rhoplan_training.state_model.blocks import run_blocks
+from rhoplan_training.state_model.network import StateModel
+from rhoplan_training.state_model.pipeline import StatePipeline
+from rhoplan_training.state_model.round import Round
+from rhoplan_training.state_model.stored import model_files, recover
+from rhoplan_training.state_model.structure import find_structure
+from rhoplan_training.state_model.tape import Tape
+from rhoplan_training.support.checkpoint import SaveTimer
+
+DEAD_TIME = 7
+
+
+def logged(advance, state, observed, noise=0.0, decisions=3000, seed=0, **fields):
+    """A data set of one run under random held actions. `advance` takes the state and all the actions so far."""
+    rng = np.random.default_rng(seed)
+    actions = np.repeat(rng.uniform(-1, 1, decisions), rng.integers(1, 12, decisions))[:decisions]
+    states = [state]
+    for at in range(decisions):
+        states.append(advance(states[-1], np.r_[np.zeros(30), actions[max(0, at - 30) : at + 1]]))
+    seen = np.array(states, float)[:, : len(observed)] + noise * rng.normal(size=(decisions + 1, len(observed)))
+    interface = Interface(
+        observation=[Entry(name=name) for name in observed], action_low=[-1], action_high=[1], **fields
+    )
+    return Dataset(interface, *hold_out([Episode(seen, actions[:, None])], 1))
+
+
+def cart(state, actions, gain=0.3):
+    """Free to roll, with a drag that is not linear. Its command arrives late."""
+    x, v = state
+    v += gain * actions[-1 - DEAD_TIME] - 0.1 * v - 0.1 * v * abs(v)
+    return x + 0.1 * v, v
+
+
+def pendulum(state, actions):
+    angle, speed = state
+    speed += 0.3 * actions[-1] - 0.2 * np.sin(angle) - 0.02 * speed
+    return angle + 0.1 * speed, speed
+
+
+def tank(state, actions):
+    return (0.96 * state[0] + 0.1 * actions[-1 - 18],)
+
+
+def structure_of(dataset):
+    return find_structure(Tape(dataset.train, dataset.interface), 48)
+
+
+def test_a_state_that_is_observed_whole_needs_no_past():
+    found = structure_of(logged(pendulum, (0, 0), ["angle", "speed"], angles=[0]))
+    assert (found.layout.history, found.invariant) == (0, ())
+
+
+def test_a_speed_that_is_not_observed_needs_past_changes():
+    assert structure_of(logged(pendulum, (0, 0), ["angle"], angles=[0])).layout.changes >= 1
+
+
+def test_a_long_dead_time_is_found_through_noise_and_a_level_that_drains_is_not_invariant():
+    found = structure_of(logged(tank, (0,), ["level"], noise=0.05))
+    assert 18 <= found.layout.actions <= 24 and found.layout.changes >= 1 and found.invariant == ()
+
+
+def test_a_position_is_invariant_but_not_its_speed_a_constant_or_one_of_two_copies():
+    assert structure_of(logged(cart, (0, 0), ["x", "v"], noise=0.002)).invariant == (0,)
+    copied = logged(lambda state, actions: (*tank(state, actions) * 2, 5), (0, 0, 5), ["level", "again", "constant"])
+    assert structure_of(copied).invariant == ()
+
+
+@given(changes=st.integers(0, 3), actions=st.integers(0, 3), size=st.integers(1, 3), action_size=st.integers(1, 2))
+def test_a_step_moves_the_memory_as_the_next_state_has_it(changes, actions, size, action_size):
+    rng = np.random.default_rng(0)
+    centre, radius, stride = rng.uniform(0.5, 2, (3, size)).tolist()
+    layout = StateLayout(changes=changes, actions=actions, centre=centre, radius=radius, stride=stride)
+    frames, taken = (
+        rng.normal(size=(2, layout.history + 2, size)),
+        rng.normal(size=(2, layout.history + 1, action_size)),
+    )
+    before, after = layout.states(frames[:, :-1], taken[:, :-1]), layout.states(frames[:, 1:], taken[:, 1:])
+    parts = before, taken[:, -1], (frames[:, -1] - frames[:, -2]) / stride
+    moved = StateModel(layout, action_size, 4).advance(*(torch.tensor(part, dtype=torch.float32) for part in parts))
+    np.testing.assert_allclose(moved, after, atol=1e-5)
+
+
+def test_the_written_out_gradient_is_the_numerical_one():
+    torch.manual_seed(0)
+    shapes = (3, 2), (3, 2, 4), (3, 4), (3, 4, 2)
+    assert torch.autograd.gradcheck(
+        run_blocks, [torch.randn(each, dtype=torch.float64).requires_grad_() for each in shapes]
+    )
+
+
+def config(**fit):
+    settings = {"k": 3, "steps": 200, "batch": 64, "rate": 8e-3} | fit
+    return make_config("smoke", {"twin": False, "fit": settings}).for_state_model()
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("state")
+    pipeline = StatePipeline("cart", config(), folder / "run", logged(cart, (0, 0), ["x", "v"], noise=0.002))
+    write_bundle(folder / "cart", pipeline.bundle("cart"))
+    return folder / "cart", pipeline
+
+
+def drive(folder, start, goal, decisions=70, **fields):
+    controller, state, actions = rhoplan.load(folder).controller(seed=0, depth=2, **fields), (start, 0), [0.0] * 30
+    for _ in range(decisions):
+        actions.append(controller.act(state, {"x": goal})[0])
+        state = cart(state, actions)
+    return state, controller.last_plan
+
+
+def test_it_plans_past_the_dead_time_and_settles_far_outside_the_log(built):
+    assert read_bundle(built[0]).manifest.search.horizon - 20 in range(DEAD_TIME, DEAD_TIME + 3)
+    (x, v), plan = drive(built[0], 1000, 1002)
+    assert abs(x - 1002) < 0.05 and abs(v) < 0.05 and plan.unfamiliar == []
+    assert rhoplan.load(built[0]).plan([1000, 30], goal={"x": 0}).unfamiliar == ["v"]
+
+
+def test_the_served_graphs_are_the_recovered_network_whatever_is_known_of_the_past(built):
+    bundle = read_bundle(built[0])
+    (model, _), served = recover(bundle), open_dynamics(Sessions(bundle, RuntimeOptions()))
+    episode = built[1].heldout[0]
+    actions = episode.actions.astype(np.float32)
+    actions[20:25] = np.nan
+    tape = Tape([replace(episode, actions=actions)], bundle.manifest.interface)
+    z = served.encode(episode.observations, actions)
+    expected = model.encoder(torch.from_numpy(tape.states(np.arange(len(z)), model.layout)))
+    np.testing.assert_allclose(z, expected, atol=1e-5)
+    np.testing.assert_allclose(served.observe(z), episode.observations, atol=1e-4)
+    z, actions = z * np.linspace(1, 5, len(z), dtype=np.float32)[:, None], np.ones((len(z), 1), np.float32)
+    for depth, predicted in zip(
+        served.depths, model.predictor(torch.from_numpy(z), torch.from_numpy(actions)), strict=True
+    ):
+        np.testing.assert_allclose(served.step(z, actions, depth), predicted, atol=1e-4)
+    assert len(onnx.load(built[0] / "exit_02.onnx").graph.node) <= 16
+
+
+def test_a_missing_past_is_filled_in_better_than_by_zeros(built):
+    model = built[1].fitted(3, 0)
+    tape = Tape(built[1].heldout, built[1].interface)
+    whole = torch.from_numpy(tape.states(tape.starts(model.layout.history, 1), model.layout))
+    known = whole.clone()
+    known[:, 1 - model.layout.actions :] = torch.nan  # All but the last action.
+    assert (model.encoder(known) - whole).square().mean() < 0.7 * (known.nan_to_num() - whole).square().mean()
+
+
+def test_a_round_from_the_bundle_alone_follows_the_episodes_that_weigh_most(built, tmp_path):
+    bundle = read_bundle(built[0])
+    (model, heads), interface, old = recover(bundle), bundle.manifest.interface, built[1].dataset.train
+    changed = logged(lambda state, actions: cart(state, actions, 0.15), (0, 0), ["x", "v"], 0.002, 800, seed=1)
+    weights = [0.01] * len(old) + [1.0] * len(changed.train)
+    later = Round([*old, *changed.train], interface, config(steps=100), tmp_path, weights)
+    new, judge = later.further(model), fitting.Windows(Tape(changed.heldout, interface), model, None)
+    assert judge.check(new) < 0.1 * judge.check(model)
+    assert torch.equal(new.gain, model.gain) and new.layout == model.layout
+    assert model_files(model, heads, config().heads, later.windows(model)).items() <= bundle.files.items()
+
+
+def test_a_killed_fit_resumes_to_the_same_weights(built, tmp_path, monkeypatch):
+    start, tape = built[1].fitted(3, 0), Tape(built[1].dataset.train, built[1].interface)
+    settings, batch = config(steps=12).fit, fitting.Windows.batch
+    unbroken = fitting.fit(start, tape, settings, 0, tmp_path / "unbroken")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(SaveTimer, "due", lambda self: True)
+        patch.setattr(
+            fitting.Windows, "batch", lambda self, seed, step, *rest: 1 / (step - 7) and batch(self, seed, step, *rest)
+        )
+        fitting.fit(start, tape, settings, 0, tmp_path / "broken")
+    resumed = fitting.fit(start, tape, settings, 0, tmp_path / "broken")
+    assert resumed.error == unbroken.error
+    torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("errors", "width"),
+    [([0.005], 32), ([0.95], 32), ([0.1, 0.09], 32), ([0.1, 0.05, 0.05], 64), ([0.8, 0.5, 0.1], 128)],
+)
+def test_the_width_doubles_only_while_that_clearly_pays(built, tmp_path, monkeypatch, errors, width):
+    errors = list(errors)
+    monkeypatch.setattr(Round, "_fit", lambda self, model, *_: fitting.Fitted(model, errors.pop(0), 1.0))
+    trial = Round(built[1].dataset.train, built[1].interface, make_config("compact").for_state_model(), tmp_path)
+    assert trial.first_model(built[1].structure).width == width and not errors
+
+
+@pytest.mark.parametrize("decisions", [45, 300])
+@pytest.mark.parametrize("advance", [lambda state, actions: (7, 0), lambda state, actions: (7, state[1] + actions[-1])])
+def test_short_logs_and_constant_columns_build_and_stay_constant(tmp_path, advance, decisions):
+    dataset = logged(advance, (7, 0), ["constant", "x"], decisions=decisions)
+    write_bundle(tmp_path / "m", StatePipeline("log", config(steps=5), tmp_path / "run", dataset).bundle("m"))
+    plan = rhoplan.load(tmp_path / "m").plan([7, 0], goal={"x": 1}, predict=True, seed=0)
+    assert np.isfinite(plan.actions).all()
+    np.testing.assert_allclose(plan.predicted_observations[:, 0], 7, atol=1e-5)
+
+
+def test_the_stored_fixture_still_plans_and_can_be_trained_further():
+    folder = Path(__file__).parents[1] / "fixtures/world-model-v2-state"
+    assert abs(drive(folder, 0, 2)[0][0] - 2) < 0.05
+    assert recover(read_bundle(folder))[0].layout.actions >= DEAD_TIME
