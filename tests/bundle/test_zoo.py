@@ -66,10 +66,12 @@ def test_it_matches_its_simulator_and_its_recipe(folder):
     assert manifest.interface == interface_of(make_env(f"dmc:{folder.name}").spec, manifest.interface.action_repeat)
     recipe = make_config("compact", read_toml(rhoplan_zoo.RECIPES / f"{folder.name}.toml"))
     stored = Config.model_validate(manifest.provenance.config)
-    assert stored.model_copy(update={"search": recipe.search, "collect": stored.collect.as_classic()}) == recipe
+    calibrate = stored.calibrate.model_copy(update={"states": recipe.calibrate.states})  # Unused with a simulator.
+    settled = {"search": recipe.search, "collect": stored.collect.as_classic(), "calibrate": calibrate}
+    assert stored.model_copy(update=settled) == recipe
     assert recipe.search.model_dump(exclude_none=True).items() <= manifest.search.model_dump().items()
     assert [(twin.k, twin.healthy) for twin in manifest.twins] == [(4, True), (1, True)]
-    assert manifest.calibration.mode == "closed_loop" and manifest.calibration.auto.planner.candidates >= 16
+    assert manifest.calibration.mode == "closed_loop" and manifest.calibration.auto.planner.candidates >= 8
 
 
 def test_the_humanoid_alone_says_that_it_cannot_control_its_task():

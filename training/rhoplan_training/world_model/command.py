@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 STAGES = {
     "collect": "Gather a data set with the explorer or a random policy, or read it from logs.",
-    "fit": "Train the encoder and predictor, and their twins.",
-    "heads": "Train the reward, value, prior, decoder and router.",
+    "fit": "Train the dynamics, and their twins.",
+    "heads": "Train the router, and the reward, value and prior where the data allow.",
     "export": "Write a bundle that is neither audited nor calibrated.",
     "audit": "Write a bundle with its twins' error tables, not yet calibrated.",
 }
