@@ -1,4 +1,4 @@
-"""A server on one core under load: five times its capacity, 100,000 requests, and SIGTERM.
+"""A server on one core under load: five times its capacity, 50,000 requests, and SIGTERM.
 
     python benchmarks/bench_server_load.py [--only overload] [--out docs/results/server.json]
 
@@ -9,12 +9,15 @@ import asyncio
 import itertools
 import json
 import re
+import socket
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 from bench_server_rig import Rig, Wire, main
@@ -46,7 +49,7 @@ async def _flood(server: ChildServer, bodies: list[bytes], rate: float, seconds:
     async def send(body: bytes) -> None:
         try:
             reader, writer = idle.pop() if idle else await asyncio.open_connection(host, int(port))
-            writer.write(b"POST /plan HTTP/1.1\r\nHost: bench\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+            writer.write(_posting("/plan", body))
             head = await reader.readuntil(b"\r\n\r\n")
             await reader.readexactly(int(re.findall(rb"content-length: (\d+)", head)[0]))
         except (OSError, EOFError) as error:
@@ -74,7 +77,7 @@ def _every(period_s: float, seconds: float, measure: Callable[[], float]) -> lis
 
 
 def overload(rig: Rig) -> dict[str, Any]:
-    return _overload(rig, "full", rig.scaled(60))
+    return _overload(rig, "full", rig.scaled(20))
 
 
 def overload_auto(rig: Rig) -> dict[str, Any]:
@@ -86,7 +89,7 @@ def _overload(rig: Rig, preset: str, seconds: int) -> dict[str, Any]:
     """Capacity is measured before and after, because a shared machine's speed drifts."""
     bodies = [rig.plan(index, preset=preset) for index in range(200)]
     with rig.server() as server, ThreadPoolExecutor(2) as watchers:
-        before, probe = _capacity(server, bodies, seconds / 10), Wire(server)
+        before, probe = _capacity(server, bodies, seconds / 6), Wire(server)
 
         def health_ms() -> float:
             reply = probe("/healthz")
@@ -98,7 +101,7 @@ def _overload(rig: Rig, preset: str, seconds: int) -> dict[str, Any]:
         started = time.perf_counter()
         outcomes = asyncio.run(_flood(server, bodies, 5 * before, seconds))
         goodput = outcomes["200"] / (time.perf_counter() - started)
-        after = _capacity(server, bodies, seconds / 10)
+        after = _capacity(server, bodies, seconds / 6)
     return {
         "preset": preset,
         "seconds": seconds,
@@ -127,7 +130,7 @@ def memory(rig: Rig) -> dict[str, Any]:
                 body, status = rig.plan(index, model=f"unknown-{index}"), 404
             assert wire(path, body).status == status
 
-    marks, readings = [rig.scaled(count) for count in (1000, 10_000, 25_000, 50_000, 75_000, 100_000)], {}
+    marks, readings = [rig.scaled(count) for count in (1000, 10_000, 25_000, 50_000)], {}
     with rig.server() as server, ThreadPoolExecutor(8) as clients:
         for start, end in itertools.pairwise((0, *marks)):
             list(clients.map(send, (range(first, min(first + 100, end)) for first in range(start, end, 100))))
@@ -155,6 +158,29 @@ def sigterm(rig: Rig) -> dict[str, Any]:
     return {"workers": results}
 
 
+def stubborn(rig: Rig) -> dict[str, Any]:
+    """Seconds from SIGTERM to the end, beside a stalled upload and an unread reply, and then an endless plan too."""
+    traced = json.dumps({"model": "moons", "inputs": [[0.1, 0.4]] * 100, "steps": 200, "trace": True}).encode()
+    endless = rig.plan(0, preset="full", candidates=2000, horizon=200, iterations=100)
+    idle = [_posting("/infer", traced), _posting("/plan", endless)[:-1]]
+    results = {}
+    for name, requests in {"idle": idle, "computing": [*idle, _posting("/plan", endless)]}.items():
+        with rig.server(["--max-predictor-calls", str(10**8)]) as server, ExitStack() as clients:
+            for request in requests:
+                client = clients.enter_context(socket.create_connection(("127.0.0.1", urlsplit(server.url).port)))
+                client.sendall(request)
+            while not Wire(server).metric("rhoplan_field_evaluations_total"):
+                time.sleep(0.1)
+            server.process.terminate()
+            started, exit_status = time.perf_counter(), server.process.wait()
+            results[name] = {"stop_s": time.perf_counter() - started, "exit_status": exit_status}
+    return results
+
+
+def _posting(path: str, body: bytes) -> bytes:
+    return b"POST %s HTTP/1.1\r\nHost: bench\r\nContent-Length: %d\r\n\r\n%s" % (path.encode(), len(body), body)
+
+
 def _until_refused(wire: Wire, body: bytes) -> Counter[str]:
     outcomes: Counter[str] = Counter()
     try:
@@ -166,4 +192,4 @@ def _until_refused(wire: Wire, body: bytes) -> Counter[str]:
 
 
 if __name__ == "__main__":
-    main(__doc__, [overload, overload_auto, memory, sigterm])
+    main(__doc__, [overload, overload_auto, memory, sigterm, stubborn])

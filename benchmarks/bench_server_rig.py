@@ -1,4 +1,4 @@
-"""What the two server benchmarks share: a server on one core, a client on another, and one results file."""
+"""What the server benchmarks share: a server on one core, a client on another, and one results file."""
 
 import argparse
 import io

@@ -21,6 +21,8 @@ _STYLE = """body { font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; marg
 img { width: 100% } table { border-collapse: collapse; margin-bottom: 2em }
 th, td { padding: 3px 12px; border-bottom: 1px solid #ddd; text-align: right }
 th:first-child, td:first-child { text-align: left }"""
+_PLANS = {"plan": "/plan on {model}", "follow": "/plan on {model}, following a reference"}
+_PARTS = {**_PLANS, "infer": "/infer on {model}"}
 _COLOURS = ("#8a979f", "#3d74c9", "#0b7a6b", "#c26f08")
 
 
@@ -66,20 +68,23 @@ def best_rate(row: Row, p99_ms: float) -> float:
 
 def _findings(results: Row) -> list[str]:
     findings = []
-    if plan := results.get("plan"):
+    for plan in (results[part] for part in _PLANS if part in results):
         full, *others = plan["rows"]
         p99_ms = full["saturated"]["p99_ms"] or 0
         if baseline := best_rate(full, p99_ms):
             rates = (f"{row['name']} {(rate := best_rate(row, p99_ms)):.0f} ({rate / baseline:.2f}×)" for row in others)
             findings.append(
-                f"Plans a second within full's p99 of {p99_ms:.0f} ms: full {baseline:.0f}, {', '.join(rates)}."
+                f"{plan['model']}: plans a second within full's p99 of {p99_ms:.0f} ms: "
+                f"full {baseline:.0f}, {', '.join(rates)}."
             )
         if plan["period_s"]:
             held = ", ".join(f"{row['name']} {row['robots_held']}" for row in plan["rows"])
-            findings.append(f"Robots held at {1 / plan['period_s']:.3g} decisions a second: {held}.")
-        if not all(row["settings"]["calibrated"] for row in others):
-            findings.append("This model is not calibrated, so auto is full and the router's threshold is a guess.")
-    levels = [row["saturated"] for route in ("plan", "infer") if route in results for row in results[route]["rows"]]
+            findings.append(f"{plan['model']}: robots held at {1 / plan['period_s']:.3g} decisions a second: {held}.")
+        if not plan["calibrated"]:
+            findings.append(
+                f"{plan['model']} is not calibrated, so auto is full and the router's threshold is a guess."
+            )
+    levels = [row["saturated"] for part in _PARTS if part in results for row in results[part]["rows"]]
     if any(level["failures"] for level in levels):
         findings.append("Some saturating requests failed. If they were 503s, use fewer --clients.")
     if any(level["work"] is None for level in levels):
@@ -92,8 +97,9 @@ def _findings(results: Row) -> list[str]:
 
 def _tables(results: Row) -> list[Table]:
     tables, seen = [], ["p50 ms", "p99 ms", "Failed"]
-    if plan := results.get("plan"):
-        title = f"/plan on {plan['model']}, saturated by {results['clients']} clients"
+    for part in (part for part in _PLANS if part in results):
+        plan = results[part]
+        title = f"{_PARTS[part].format(**plan)}, saturated by {results['clients']} clients"
         rows = [
             [row["name"], _planner(row), *_seen(row["saturated"]), *_spent(row["saturated"])] for row in plan["rows"]
         ]
@@ -136,15 +142,15 @@ def _number(value: float | None, scale: float = 1) -> str:
 
 
 def _plot(results: Row) -> Figure:
-    routes = [route for route in ("plan", "infer") if route in results]
+    routes = [route for route in _PARTS if route in results]
     figure = Figure(figsize=(13, 3.3 * len(routes)), layout="constrained")
     for route, band in zip(routes, figure.subfigures(len(routes), squeeze=False).flat, strict=True):
         part = results[route]
-        band.suptitle(f"/{route} on {part['model']}", x=0.01, ha="left", weight="bold", parse_math=False)
+        band.suptitle(_PARTS[route].format(**part), x=0.01, ha="left", weight="bold", parse_math=False)
         axes = band.subplots(1, 4, width_ratios=[1, 1, 1, 1.5])
-        rows, unit = part["rows"], "plan" if route == "plan" else "request"
+        rows, unit = part["rows"], "plan" if route in _PLANS else "request"
         _bars(axes[0], rows, f"{unit}s a second", "per_s", 1)
-        if route == "plan":
+        if route in _PLANS:
             _bars(axes[1], rows, "blocks a plan", "work", 1)
             _latency_against_rate(axes[3], rows, part["period_s"])
         else:

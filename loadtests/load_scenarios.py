@@ -1,6 +1,7 @@
 """What the load test sends: the requests of each scenario, encoded once so that sending them is cheap."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,23 +32,36 @@ class Scenario:
     facts: dict[str, Any]  # For the report: what this scenario is, and how good its answers are.
 
 
-def plan_scenarios(client: Client, info: ModelInfo, folder: Path) -> list[Scenario]:
-    """Held-out observations in a seeded order, each with the warm start and history that a controller adds."""
-    if not isinstance(read_bundle(folder).manifest, WorldModelManifest):
-        raise RhoplanError(f"{folder} is not a world model, so it has no observations to replay")
-    episodes = load_episodes(folder / HELDOUT_FILE)
-    moments = [(episode, step) for episode in episodes for step in range(len(episode))]
+def plan_scenarios(client: Client, info: ModelInfo, folder: Path, follow: Sequence[str] = ()) -> list[Scenario]:
+    """Held-out observations in a seeded order, each with the warm start and history that a controller adds.
+
+    `follow` names parts of the observation. Their recorded future is then sent as the `reference`.
+    """
+    manifest = read_bundle(folder).manifest
+    if not isinstance(manifest, WorldModelManifest) or HELDOUT_FILE not in manifest.files:
+        raise RhoplanError(f"{folder} is not a world model with data, so it has no observations to replay")
+    parts = [entry.name for entry in manifest.interface.observation]
+    if not (follow or info.raw["has_reward"] or info.raw["goal"]):
+        follow = parts  # It has no task of its own.
+    if unknown := set(follow) - set(parts):
+        raise RhoplanError(f"{info.name} has no observation {min(unknown)!r} to follow; it has {', '.join(parts)}")
+    followed = [entry.name in follow for entry in manifest.interface.observation for _ in range(entry.size)]
+    horizon, past = info.raw["horizon"], info.raw["history"] + 1  # The extra row gives a surprise.
+    moments = [(episode, step) for episode in load_episodes(folder / HELDOUT_FILE) for step in range(len(episode))]
     requests = []
     for index in np.random.default_rng(0).permutation(len(moments))[:_PLAN_BODIES]:
         episode, step = moments[index]
         fields = {
             "observation": episode.observations[step],
-            "warm_start": episode.actions[step : step + info.raw["horizon"] - 1],
-            "history": episode.observations[max(0, step - info.raw["history"]) : step],
+            "warm_start": episode.actions[step : step + horizon - 1],
+            "history": episode.observations[max(0, step - past) : step],
+            "past_actions": episode.actions[max(0, step - past) : step],
         }
+        if follow:
+            fields["reference"] = np.where(followed, episode.observations[step + 1 :][:horizon], None)
         requests.append({name: values.tolist() for name, values in fields.items() if len(values)})
     scenarios = []
-    for preset in PRESETS:
+    for preset in (preset for preset in PRESETS if preset in info.raw["presets"]):
         settings = client.plan(model=info.name, preset=preset, **requests[0]).raw["settings"]
         bodies = [_encoded(model=info.name, preset=preset, **request) for request in requests]
         scenarios.append(Scenario(preset, "/plan", info.name, bodies, {"settings": settings}))

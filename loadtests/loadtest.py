@@ -32,6 +32,7 @@ from rhoplan_client import Client, ModelInfo
 ROUNDS = 3  # Scenarios take turns, so that a slow spell on the machine falls on all of them.
 ROBOT_LOADS = (0.5, 0.7, 0.85, 0.95)  # Shares of a preset's saturated rate.
 WARM_UP_S = 0.3
+FOLLOWER, FOLLOWED = "drone", ("x", "z")  # The zoo's model that is given a reference, and for which observations.
 OUT = Path(__file__).with_name("out")
 
 app = terminal.make_app("")
@@ -42,7 +43,7 @@ def main(
     url: Annotated[str | None, typer.Option(help="A running server. Its key is read from RHOPLAN_API_KEY.")] = None,
     model: Annotated[str, typer.Option(help="A zoo name or a bundle's folder, for its observations.")] = "walker-walk",
     flow_model: Annotated[str, typer.Option(help="The name of a served flow network.")] = "spirals",
-    only: Annotated[Literal["plan", "infer"] | None, typer.Option(help="Load one route alone.")] = None,
+    only: Annotated[Literal["plan", "follow", "infer"] | None, typer.Option(help="Run one part alone.")] = None,
     clients: Annotated[int, typer.Option(min=1, help="That saturate it: use two for each server core.")] = 2,
     seconds: Annotated[float, typer.Option(min=0.1, max=600, help="Of each scenario at each load.")] = 9.0,
     tol: Annotated[float, typer.Option(help="Of the adaptive render.")] = 0.03,
@@ -50,7 +51,7 @@ def main(
 ) -> None:
     logging.getLogger("locust").setLevel(logging.ERROR)  # It warns of starting over 100 users at once.
     out.mkdir(parents=True, exist_ok=True)
-    folder = Path(os.path.abspath(locate(model))) if only != "infer" else None  # noqa: PTH100 (a link keeps its name)
+    folder = Path(os.path.abspath(locate(model))) if only in (None, "plan") else None  # noqa: PTH100 (keeps a link's name)
     results: dict[str, Any] = {
         "format_version": 1,
         "server": "given by --url" if url else "started for this test, with one worker and one planning thread",
@@ -62,18 +63,23 @@ def main(
     with nullcontext(url) if url else one_core_server(folder) as address, Client(address) as client:
         target = Target(address, os.environ.get("RHOPLAN_API_KEY"))
         # Both are prepared first, so that a wrong name is found before minutes of load.
+        worlds = {}
         if folder:
             world = served(client, folder.name, "world_model")
-            plans = plan_scenarios(client, world, folder)
-        if only != "plan":
+            worlds["plan"] = world, plan_scenarios(client, world, folder)
+        if only == "follow" or (only is None and any(each.name == FOLLOWER for each in client.models())):
+            world = served(client, FOLLOWER, "world_model")
+            worlds["follow"] = world, plan_scenarios(client, world, locate(FOLLOWER), FOLLOWED)
+        if only in (None, "infer"):
             flow = served(client, flow_model, "flow")
             renders = infer_scenarios(client, flow, tol)
-        if folder:
+        for part, (world, plans) in worlds.items():
             rows = saturate(target, plans, clients, seconds)
             if world.period_s:
                 add_robots(target, plans, rows, world.period_s, seconds)
-            results["plan"] = {"model": world.name, "version": world.version, "period_s": world.period_s, "rows": rows}
-        if only != "plan":
+            about = {"model": world.name, "version": world.version, "calibrated": world.raw["calibrated"]}
+            results[part] = {**about, "period_s": world.period_s, "rows": rows}
+        if only in (None, "infer"):
             rows = saturate(target, renders, clients, seconds / 2)
             results["infer"] = {"model": flow.name, "version": flow.version, "inputs": INPUTS_A_REQUEST, "rows": rows}
     write_report(results, out)

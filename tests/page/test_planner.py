@@ -27,6 +27,7 @@ def replan(page):
     with page.expect_response("**/plan") as sent:
         page.get_by_role("button", name="Plan", exact=True).dispatch_event("click")
     expect(page.locator("#plan .figures")).to_have_attribute("aria-busy", "false")
+    assert "x-rhoplan-trial" in sent.value.request.headers
     return sent.value.request.post_data_json, sent.value.json()
 
 

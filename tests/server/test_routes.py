@@ -105,6 +105,7 @@ def test_a_plan_that_should_not_be_trusted_is_counted_and_logged(server, http):
     doubtful = {"observation": [40.0, *HANGING[1:]], "constraints": {"fine": "pi > 3", "impossible": "action[0] > 2"}}
     for fields in (doubtful, {"observation": HANGING, "constraints": {"fine": "pi > 3"}}):
         http.post("/plan", json={**fields, "candidates": 8}).raise_for_status()
+    http.post("/plan", json={**doubtful, "candidates": 8}, headers={"X-Rhoplan-Trial": "1"}).raise_for_status()
     after = Scrape(http)
     for name in ("rhoplan_unfamiliar_total", "rhoplan_infeasible_total"):
         assert after(name, model=MODEL) - before(name, model=MODEL) == 1

@@ -3,20 +3,24 @@
 import asyncio
 import codecs
 import gc
+from collections.abc import Generator
 from typing import Any, TypeVar
 
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
 from rhoplan.engine import messages
+from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.errors import InvalidRequest, TooLarge
-from rhoplan.server.lanes import Lane
+from rhoplan.server.lanes import Lane, Outlook
 from rhoplan.server.problems import Busy, ClientGone
 from rhoplan.server.settings import MAX_BODY_BYTES
 from rhoplan_client import RequestError
 
 R = TypeVar("R", bound=messages.Request)
 
+_PARSE_S_A_BYTE = 1e-7  # At worst, which is a body of tiny lists.
+_QUICK_BYTES = 32 * 1024  # So this many take about one slice.
 _MARKS = {"values": b",", "lists": b"[", "objects": b"{", "keys": b":"}
 
 
@@ -96,6 +100,15 @@ def parse_object(body: bytes, size_limit: int) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise InvalidRequest("the body should be a JSON object, with the request's fields as its keys")
     return fields
+
+
+def parse_plan(body: bytes, size_limit: int) -> Generator[Outlook, None, PlanRequest]:
+    """A request is parsed before anything is computed. A large one gives way to deadlines before each stage."""
+    pauses = [Outlook(len(body) * _PARSE_S_A_BYTE)] if len(body) > _QUICK_BYTES else []
+    yield from pauses
+    fields = parse_object(body, size_limit)
+    yield from pauses
+    return PlanRequest.parse(fields)
 
 
 def parse_in_stages(kind: type[R], body: bytes, size_limit: int, plans: Lane) -> R:

@@ -38,6 +38,7 @@ class Gate:
         route = "websocket" if not http else None if is_open else _route(path)
         link = scope["state"].get("link") or Link(asyncio.Transport())  # Only our own protocols give one.
         visit = scope["state"]["visit"] = Visit(request_id(headers.get("x-request-id", "")), route, link)
+        visit.trial = "x-rhoplan-trial" in headers
         status, unread = None, http
 
         async def read() -> Message:

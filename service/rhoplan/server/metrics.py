@@ -106,7 +106,7 @@ class Metrics:
             self._request_s.labels(route).observe(seconds)
             self._count_cpu()
 
-    def count_compute(self, reply: PlanReply | InferReply, missed: bool) -> None:
+    def count_compute(self, reply: PlanReply | InferReply) -> None:
         model, compute = reply.model, reply.compute
         self._queue_s.labels(model).observe(reply.timing.queue_ms / 1000)
         self._compute_s.labels(model).observe(reply.timing.compute_ms / 1000)
@@ -116,17 +116,20 @@ class Metrics:
             self._request_blocks.labels(model).observe(compute.blocks)
             for depth, calls in compute.exits.items():
                 self._exits.labels(model, depth).inc(calls)
-            if missed:
-                self._misses.labels(model).inc()
-            if reply.feasible is False:
-                self._infeasible.labels(model).inc()
-            if reply.unfamiliar:
-                self._unfamiliar.labels(model).inc()
-            if reply.surprise is not None:
-                self._surprise.labels(model).observe(reply.surprise)
         if compute.field_evaluations or isinstance(reply, InferReply):
             self._forces.labels(model).inc(compute.field_evaluations)
             self._request_forces.labels(model).observe(compute.field_evaluations)
+
+    def count_doubts(self, reply: PlanReply, missed: bool) -> None:
+        """The reasons not to trust a robot's plan."""
+        if missed:
+            self._misses.labels(reply.model).inc()
+        if reply.feasible is False:
+            self._infeasible.labels(reply.model).inc()
+        if reply.unfamiliar:
+            self._unfamiliar.labels(reply.model).inc()
+        if reply.surprise is not None:
+            self._surprise.labels(reply.model).observe(reply.surprise)
 
     def sample_process(self) -> None:
         """Memory is read from /proc, so it is 0 on anything but Linux."""

@@ -11,7 +11,7 @@ from rhoplan.engine.flow import FlowInfo, InferReply, InferRequest
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
 from rhoplan.errors import InvalidRequest, explain
 from rhoplan.server import metrics
-from rhoplan.server.bodies import R, Uploads, parse_in_stages, parse_object
+from rhoplan.server.bodies import R, Uploads, parse_in_stages, parse_object, parse_plan
 from rhoplan.server.lanes import Reply, Slices, whole
 from rhoplan.server.openapi import DIAGNOSE_QUERY, refusals, takes
 from rhoplan.server.problems import Busy
@@ -49,8 +49,7 @@ def add_work(app: FastAPI, service: Service) -> Callable[[Request], Awaitable[Re
         return _json(await uploads.lane.run(whole(job), visit.link))
 
     def planned(body: bytes, visit: Visit) -> Slices:
-        yield from service.put_off_parsing(len(body))
-        asked = PlanRequest.parse(parse_object(body, plans.limit))
+        asked = yield from parse_plan(body, plans.limit)
         reply = yield from service.plan(asked.model, asked, visit)
         return reply.model_dump_json()
 

@@ -8,7 +8,7 @@ import re
 import secrets
 import signal
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,8 +27,6 @@ from rhoplan.server.settings import Settings
 from rhoplan_client import RequestError
 
 _TICK_S = 1.0
-_QUICK_BYTES = 32 * 1024  # A plan's body of this size is parsed within about a slice.
-_PARSE_S_A_BYTE = 1e-7
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
 _log = logging.getLogger(__name__)
@@ -46,6 +44,7 @@ class Visit:
     reply: PlanReply | InferReply | None = None
     detail: str = ""  # Of a refusal.
     deadline: float = math.inf  # On the clock of `arrived`.
+    trial: bool = False  # Its observation is not a real robot's.
 
     def missed(self, seconds: float) -> bool:
         """Whether a plan that was answered after `seconds` was late, or on time only because its search was cut."""
@@ -88,11 +87,6 @@ class Service:
         self.lanes = Lanes(plans, *(Lane(name, 1, queue, depth, plans) for name in Lanes._fields[1:]))
         self.websockets = 0
 
-    def put_off_parsing(self, size: int) -> Iterator[Outlook]:
-        """Requests are parsed before anything is computed, but a large one waits behind the pressing deadlines."""
-        if size > _QUICK_BYTES:
-            yield Outlook(size * _PARSE_S_A_BYTE)
-
     def plan(self, model: str | None, asked: PlanRequest, visit: Visit) -> Generator[Outlook, None, PlanReply]:
         """For the plan lane's threads."""
         engine = self.catalog.world_model(model)
@@ -134,7 +128,9 @@ class Service:
         if visit.route:
             self.metrics.count_request(visit.model, visit.route, status, seconds)
             if visit.reply and status == 200:
-                self.metrics.count_compute(visit.reply, visit.missed(seconds))
+                self.metrics.count_compute(visit.reply)
+                if isinstance(visit.reply, PlanReply) and not visit.trial:
+                    self.metrics.count_doubts(visit.reply, visit.missed(seconds))
 
     def _log(self, visit: Visit, status: int, seconds: float, fields: dict[str, Any]) -> None:
         # A line for each 503 would take the core from the plans just when they are short of it.

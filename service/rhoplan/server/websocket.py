@@ -41,7 +41,7 @@ async def _converse(service: Service, socket: WebSocket, model: str) -> None:
         message = await socket.receive()
         if message["type"] == "websocket.disconnect" or opening.link.gone.done():  # What it sent ahead is dropped.
             return
-        visit = Visit(f"{opening.id}.{number}", "websocket", opening.link, model=model)
+        visit = Visit(f"{opening.id}.{number}", "websocket", opening.link, model=model, trial=opening.trial)
         status, reply = await _answer(service, message.get("bytes"), visit)
         if status != CLIENT_GONE:
             await (socket.send_bytes(reply) if isinstance(reply, bytes) else socket.send_text(reply))

@@ -26,7 +26,8 @@ async function send(path, timeoutMs, fields) {
   const options = { headers, cache: "no-store", signal: AbortSignal.timeout(timeoutMs) };
   if (fields) {
     Object.assign(options, { method: "POST", body: JSON.stringify(fields) });
-    headers["Content-Type"] = "application/json";
+    // A made-up state is no news of any robot, and must not raise an alert or hide one.
+    Object.assign(headers, { "Content-Type": "application/json", "X-Rhoplan-Trial": "1" });
   }
   let response, text;
   try {

@@ -1,12 +1,12 @@
 // A reply of /plan: whether to trust it, its predicted path, and its figures.
 
 import { trace } from "./chart.js";
-import { facts, html, note, percent, prose, ratio, rounded, warning, whole } from "./dom.js";
+import { facts, html, note, percent, rounded, warning, whole } from "./dom.js";
 import { columnsOf } from "./task.js";
 import { plannerLabel } from "./words.js";
 
 const CHARGES = {
-  _smoothing: "changing the action",
+  _smoothing: "action changes",
   _caution: "leaving the data",
   _anchor: "leaving the policy",
 };
@@ -63,7 +63,6 @@ export function figures(model, reply) {
     ["Time", `${rounded(timing.compute_ms)} ms`],
     ["Blocks", `${whole(compute.blocks)}, ${percent(compute.blocks / compute.baseline_blocks)} of full's`],
     ...(compute.field_evaluations ? [["Field evaluations", whole(compute.field_evaluations)]] : []),
-    ...(Number.isFinite(reply.surprise) ? [["Surprise", ratio(reply.surprise)]] : []),
   ];
   const measured = settings.calibrated ? "Calibration measured it on this task." : "Not measured on this task.";
   return [
@@ -72,7 +71,7 @@ export function figures(model, reply) {
       reply.action.map((value, index) => [actionName(model, index), rounded(value)]),
     ),
     group("Margins", margins, margins.length > 0 && note("The least room that the model predicts. Negative is broken.")),
-    group("Costs", [...costs, ["Score (higher is better)", rounded(reply.predicted_return)]]),
-    group("Compute", work, note(prose(settings.depth ? `${plannerLabel(settings)}. ${measured}` : "No search."))),
+    group("Costs", [...costs, ["Score", rounded(reply.predicted_return)]], note("The search seeks the highest.")),
+    group("Compute", work, note(settings.depth ? `Search: ${plannerLabel(settings)}. ${measured}` : "No search.")),
   ];
 }
