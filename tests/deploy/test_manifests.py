@@ -1,6 +1,7 @@
 """The deployment files agree with each other and with the server. Nothing here needs a container engine."""
 
 import re
+import runpy
 from pathlib import Path
 
 import yaml
@@ -28,3 +29,20 @@ def test_compose_mounts_files_that_exist_and_publishes_only_on_loopback():
     assert job["authorization"]["credentials_file"] == f"/run/secrets/{secret}"
     host, port = job["static_configs"][0]["targets"][0].split(":")
     assert compose["services"][host]["ports"][0].endswith(f":{port}")
+
+
+def test_an_orchestrator_waits_longer_than_the_servers_grace_period():
+    grace_s = Settings.model_fields["grace_s"].default
+    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+    assert int(compose["services"]["rhoplan"]["stop_grace_period"].removesuffix("s")) > grace_s
+    pod = next(yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text()))["spec"]["template"]["spec"]
+    _, sleep_s = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    assert pod["terminationGracePeriodSeconds"] > int(sleep_s) + grace_s
+
+
+def test_the_docs_list_every_setting_and_alert_and_follow_from_the_results():
+    docs = {path.stem: path.read_text(encoding="utf-8") for path in (DEPLOY.parent / "docs").glob("*.md")}
+    assert [name for name in Settings.model_fields if f"--{name.replace('_', '-')}`" not in docs["api"]] == ["api_key"]
+    alerts = re.findall(r"alert: (\w+)", (DEPLOY / "prometheus" / "alerts.yml").read_text())
+    assert sorted(alerts) == sorted(re.findall(r"^\| `(Rhoplan\w+)`", docs["deploy"], re.MULTILINE))
+    assert runpy.run_path(str(DEPLOY.parent / "benchmarks/server_page.py"))["page"]() == docs["server-speed"]

@@ -65,6 +65,13 @@ def test_a_full_queue_refuses_plans_and_nothing_else(small, http):
         await_waiting(http, 2)
         with raw(small, head(100)) as unsent:
             assert unsent.recv(4096).startswith(b"HTTP/1.1 503")  # Its body was never sent, so never read.
+        before = Scrape(http)("rhoplan_requests_total", route="/plan", status=503)
+        for closing_header in ({}, {}, {"Connection": "close"}):  # The first two take a short cut.
+            refused = http.post("/plan", json=QUICK, headers={"X-Request-ID": "mine", **closing_header})
+            assert (refused.headers["x-request-id"], refused.headers["retry-after"]) == ("mine", "1")
+            assert (refused.headers["content-type"], refused.json()["status"]) == ("application/problem+json", 503)
+        assert Scrape(http)("rhoplan_requests_total", route="/plan", status=503) - before == 3
+        assert http.post("/plan", json=QUICK, headers={"Authorization": "Bearer wrong"}).status_code == 401
         with Client(small.url, api_key="s3cret") as client, pytest.raises(Unavailable, match="queue is full") as full:
             client.plan(HANGING)
         assert full.value.retry_after_s == 1
@@ -149,7 +156,7 @@ def test_stalled_uploads_that_fill_that_memory_give_way_to_a_robot(small):
 @pytest.mark.parametrize("protocol", ["http", "websocket"])
 def test_a_client_that_sends_ahead_and_leaves_is_cancelled(small, http, protocol):
     def left():
-        return Scrape(http)("rhoplan_requests_total", status=499)
+        return Scrape(http)("rhoplan_requests_total", model="cartpole-swingup", status=499)
 
     before, body = left(), json.dumps(ENDLESS)
     with start(small, ENDLESS):

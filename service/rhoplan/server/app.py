@@ -39,7 +39,8 @@ def create_app(settings: Settings) -> ASGIApp:
         gc.freeze()  # Or each full collection would walk every module and model, with the GIL held.
         housekeeping = asyncio.create_task(service.keep_house())
         logs.announce("ready", models={name: engine.version for name, engine in service.catalog.engines.items()})
-        yield {"connections": Connections(settings.read_timeout_s, settings.grace_s, service.drop_work)}
+        connections = Connections(settings.read_timeout_s, settings.grace_s, service.drop_work)
+        yield {"connections": connections, "shed": gate.shed}  # For the protocols.
         housekeeping.cancel()
         for lane in service.lanes:
             lane.close()
@@ -81,4 +82,5 @@ def create_app(settings: Settings) -> ASGIApp:
     async def failed(_: Request, error: Exception) -> Response:
         raise error  # For the gate to answer, in place of Starlette's plain text.
 
-    return Gate(app, service, plan)
+    gate = Gate(app, service, plan)
+    return gate

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rhoplan.server.connections import Link
 from rhoplan.server.metrics import ROUTES
+from rhoplan.server.problems import problem
 from rhoplan.server.service import Service, Visit, request_id
 from rhoplan_client import RequestError
 
@@ -29,6 +30,29 @@ class Gate:
     def __init__(self, app: ASGIApp, service: Service, plan: Callable[[Request], Awaitable[Response]]) -> None:
         self._app, self._service, self._plan = app, service, plan
         self._key = os.fsencode(service.settings.api_key.get_secret_value())
+        self._busy = service.lanes.plan.busy()
+        refusal = problem(self._busy.status, self._busy.detail)
+        lines = [b"HTTP/1.1 503 Service Unavailable", *(b"%s: %s" % header for header in refusal.raw_headers)]
+        self._busy_head, self._busy_body = b"\r\n".join(lines), bytes(refusal.body)
+
+    def shed(self, scope: Scope) -> bytes | None:
+        """The whole 503 for a plan that finds the queue full, for the protocol to write without starting a task.
+
+        Under overload there are several of these for every plan, and the usual way costs a tenth of a cheap plan each.
+        """
+        if not self._service.lanes.plan.full or (scope["method"], scope["path"]) != ("POST", "/plan"):
+            return None
+        headers = dict(reversed(scope["headers"]))
+        try:
+            if self._key:
+                _check_key(headers.get(b"authorization", b"").decode("latin-1"), self._key)
+        except RequestError:
+            return None
+        name = request_id(headers.get(b"x-request-id", b"").decode("latin-1"))
+        self._service.finish(
+            Visit(name, "/plan", scope["state"]["link"], detail=self._busy.detail), 503, "POST", "/plan"
+        )
+        return b"%s\r\nx-request-id: %s\r\n\r\n%s" % (self._busy_head, name.encode(), self._busy_body)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":

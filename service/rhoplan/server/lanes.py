@@ -82,9 +82,16 @@ class Lane:
         for worker in self._workers:
             worker.start()
 
+    @property
+    def full(self) -> bool:
+        return len(self._held) >= self.capacity
+
+    def busy(self) -> Busy:
+        return Busy(f"the {self._name} queue is full, with {self.capacity} running or waiting; try again shortly")
+
     def check_room(self) -> None:
-        if len(self._held) >= self.capacity:
-            raise Busy(f"the {self._name} queue is full, with {len(self._held)} running or waiting; try again shortly")
+        if self.full:
+            raise self.busy()
 
     async def run(self, slices: Slices, link: Link) -> Reply:
         """The reply, from the lane's threads. If the client leaves, the work stops at its next graph call."""

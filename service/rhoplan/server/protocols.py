@@ -99,8 +99,14 @@ class HttpProtocol(HttpToolsProtocol):
             super().on_message_complete()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._running = cycle
-        super()._start_asgi_task(cycle, app)
+        # The usual case alone: the connection stays open, its body follows unasked, and its replies are being read.
+        unusual = cycle.waiting_for_100_continue or self.flow.write_paused or self._shared.stopping
+        if cycle.keep_alive and cycle.more_body and not unusual and (refusal := self.app_state["shed"](cycle.scope)):
+            self.transport.write(refusal)
+            cycle.response_started = cycle.response_complete = True
+        else:
+            self._running = cycle
+            super()._start_asgi_task(cycle, app)
 
     def resume_writing(self) -> None:
         super().resume_writing()
