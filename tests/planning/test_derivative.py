@@ -16,6 +16,8 @@ from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.errors import InvalidRequest, TooLarge
 from rhoplan.runtime.graph import Graph, RuntimeOptions
+from rhoplan.server.child import child_server
+from servers import Scrape, connect
 
 PERIOD = 0.05
 # The force on a unit mass, beside the action: ONNX that makes f from x, v and a constant k.
@@ -203,6 +205,26 @@ def test_the_limit_is_never_passed_and_a_plan_that_it_cut_says_so(whole, runs, d
             assert f"{limit:,}" in str(error)
         assert sum(runs) <= limit
     assert (outcomes[0], *outcomes[-2:]) == ("refused", "evaluations", "done")
+
+
+def test_a_server_counts_the_evaluations_and_keeps_its_limit(wall):
+    arguments = [
+        "--workers",
+        "1",
+        "--no-zoo",
+        "--default-model",
+        "wall",
+        "--models",
+        str(wall.parent),
+        "--max-field-evaluations",
+        "50000",
+    ]
+    with child_server(args=arguments, env={"RHOPLAN_API_KEY": ""}) as server, connect(server) as http:
+        counted = http.post("/plan", json=ASK | SMALL).json()["compute"]["field_evaluations"]
+        assert http.post("/plan", json=ASK).status_code == 413
+        lost = http.post("/plan", json=ASK | SMALL | {"observation": [-3e4, -3e4]})
+        assert lost.status_code == 422 and "no plan could be integrated" in lost.json()["detail"]
+        assert Scrape(http)("rhoplan_field_evaluations_total", model="wall") == counted > 0
 
 
 def test_the_limit_binds_a_diagnosis_too(wall):
