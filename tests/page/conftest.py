@@ -71,6 +71,7 @@ def _calibration():
             row(routed, 4000, 720, 0.9),
             row(Planner(depth=12), 10_000, 800, 1),
         ),
+        checks=(row(cheap, 100, 900, 0.8),),
         notes=(MARKUP,),
     )
 

@@ -63,7 +63,8 @@ export class Arena {
         grip = pointer(event).map((value, axis) => this.#places.get(handle)[axis] - value);
       },
       pointermove: (event) => {
-        if (handle.hasPointerCapture(event.pointerId)) moveTo(...pointer(event).map((value, axis) => value + grip[axis]));
+        if (!handle.hasPointerCapture(event.pointerId)) return;
+        moveTo(...pointer(event).map((value, axis) => value + grip[axis]));
       },
       keydown: onArrows((right, down) => {
         const [x, z] = this.#places.get(handle);

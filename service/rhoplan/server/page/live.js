@@ -34,7 +34,12 @@ function medianSurprise(model, before, now) {
 }
 
 const tile = (id, name, value, detail, picture) =>
-  html("div", { id, class: "card tile" }, html("h3", {}, prose(name)), html("strong", {}, value), picture, note(prose(detail)));
+  html("div", { id, class: "card tile" }, [
+    html("h3", {}, prose(name)),
+    html("strong", {}, value),
+    picture,
+    note(prose(detail)),
+  ]);
 
 /** Every figure of a row is over the same plans: all of that model's. */
 function byModel(before, samples, models) {

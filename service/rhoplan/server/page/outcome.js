@@ -20,6 +20,7 @@ export function cautions(reply) {
       warning(`No plan was found that keeps ${broken.map(([name]) => name).join(", ")}. This one breaks it least.`),
     reply.unfamiliar.length > 0 &&
       warning(`The model has seen nothing like this ${reply.unfamiliar.join(", ")}, so do not trust its prediction.`),
+    reply.stopped === "evaluations" && warning("The search was cut short by the limit on field evaluations."),
     reply.source === "search" && reply.predicted_return === null && warning("This plan's score is not finite."),
   ];
 }
@@ -34,11 +35,12 @@ export function paths(model, now, goal, { predicted_observations: predicted, act
       html("span", { class: "note" }, `${rounded(values[0])} → ${rounded(values.at(-1))}`),
       trace(values, level),
     );
+  const path = (index) => [now, ...predicted].map((row) => row[index]);
   const columns = predicted ? columnsOf(model).map(({ name }, index) => ({ name, index })) : [];
   return [
     columns
       .toSorted((a, b) => (goal[a.index] === null) - (goal[b.index] === null))
-      .map(({ name, index }) => chart("accent", name, [now[index], ...predicted.map((row) => row[index])], goal[index])),
+      .map(({ name, index }) => chart("accent", name, path(index), goal[index])),
     actions[0].map((_, index) =>
       chart(
         "fixed",
@@ -70,7 +72,7 @@ export function figures(model, reply) {
       "Action to take now",
       reply.action.map((value, index) => [actionName(model, index), rounded(value)]),
     ),
-    group("Margins", margins, margins.length > 0 && note("The least room that the model predicts. Negative is broken.")),
+    group("Margins", margins, margins.length > 0 && note("The least predicted room. Negative is broken.")),
     group("Costs", [...costs, ["Score", rounded(reply.predicted_return)]], note("The search seeks the highest.")),
     group("Compute", work, note(settings.depth ? `Search: ${plannerLabel(settings)}. ${measured}` : "No search.")),
   ];

@@ -79,8 +79,9 @@ const panelOf = (id) => byId(id).querySelector(".panel");
 const live = new Live(panelOf("live"));
 // A new version of a model must not wipe a task that is being typed.
 const layout = ({ name, observation, presets, controls }) => [name, observation, presets, controls];
+const worldSlots = [new Slot(byId("plan"), planPanel, layout), new Slot(panelOf("world"), worldPanel)];
 const shelves = [
-  new Shelf("world", "world_model", [new Slot(byId("plan"), planPanel, layout), new Slot(panelOf("world"), worldPanel)]),
+  new Shelf("world", "world_model", worldSlots),
   new Shelf("flow", "flow", [new Slot(panelOf("flow"), flowPanel)]),
 ];
 let known = { models: [] };

@@ -8,7 +8,7 @@ import { Snippets } from "./snippets.js";
 import { TaskForm } from "./task.js";
 
 const DOES_NOT_CONTROL =
-  "This model does not control its task: in its simulator, its plans were not shown to beat random actions.";
+  "This model does not control its task: in its simulator, its plans were not shown to beat not planning.";
 const IN_FLIGHT =
   "Drag the goal or the mast. The green line is the plan. The drone moves as its model predicts, " +
   "so this shows the planner, and not how right the model is. A square is 1 m.";

@@ -24,10 +24,11 @@ export async function worldPanel(model) {
       { class: "columns" },
       summary(model, found),
       figure("Prediction error at each depth, over the deepest's", depthCurve(model, found)),
-      figure("Result against compute", keptChart(calibration, presets)),
+      figure(tracks(calibration?.rows ?? []) ? "Error, over full's" : "Share kept", keptChart(calibration, presets)),
     ),
     html("p", { class: "advice" }, prose(found.advice)),
     calibration?.outdated && warning("These figures were measured with an older search. Calibrate the model again."),
+    calibration?.fits_period === false && warning("Where it was calibrated, auto's plans took longer than a decision."),
     calibration && calibrationTables(calibration, presets, model),
     facts(model.presets.map((name) => [html("code", {}, name), prose(PRESETS[name])]), "words"),
   ];
@@ -97,12 +98,11 @@ function presetRows(calibration, { depths, presets }) {
 function keptChart(calibration, presets) {
   if (!calibration) return note("Not calibrated.");
   if (calibration.controls === false) return note("No planner was shown to beat not planning.");
-  // An older table has rows on different trials anyway, and there a preset's check says most.
-  const shown = presets.map(({ name, tried, row }) => ({ name, tried, row: calibration.checks?.length ? tried : row }));
-  const others = calibration.rows.filter((row) => !shown.some(({ tried }) => tried === row));
+  // A preset is drawn from its very row of the table below, or the two could rank the presets differently.
+  const others = calibration.rows.filter((row) => !presets.some(({ tried }) => tried === row));
   const tracking = tracks(calibration.rows);
   const result = (row) => (tracking ? row.error_ratio : row.kept);
-  const measured = [...new Set([...others, ...shown.map(({ row }) => row)])].filter(
+  const measured = [...new Set([...others, ...presets.map(({ row }) => row)])].filter(
     (row) => result(row) !== null && (row.planner || !tracking), // A baseline's error would squash the chart.
   );
   const planners = measured.filter((row) => row.planner);
@@ -114,7 +114,7 @@ function keptChart(calibration, presets) {
     label: `${tracking ? "Error over full's" : "Share of full's gain that is kept"}, against blocks a plan`,
     width: 480,
     gutter: 80,
-    yText: tracking ? (value) => `${ratio(value)}× error` : percent,
+    yText: tracking ? (value) => `${ratio(value)}×` : percent,
   });
   for (const row of measured.filter((row) => !row.planner)) {
     chart.level(row.kept, row.label === PRIOR ? "policy" : row.label);
@@ -124,8 +124,8 @@ function keptChart(calibration, presets) {
     const tip = `${row.label}: ${found} over ${row.trials} trials, ${whole(row.blocks)} blocks`;
     chart.dot(row.blocks, result(row), strategy(row.planner), tip);
   }
-  for (const row of new Set(shown.map((preset) => preset.row))) {
-    const names = shown.filter((preset) => preset.row === row).map((preset) => preset.name);
+  for (const row of new Set(presets.map((preset) => preset.row))) {
+    const names = presets.filter((preset) => preset.row === row).map((preset) => preset.name);
     if (planners.includes(row)) chart.mark(row.blocks, result(row), names.join(", "), names[0] === "router");
   }
   const kinds = new Set(planners.map((row) => strategy(row.planner)));
