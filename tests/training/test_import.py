@@ -87,5 +87,5 @@ def test_with_data_its_levels_are_diagnosed_and_calibrated(tmp_path):
     found = model.diagnose()
     assert found.healthy and found.rho > 10 and found.best_depth == 2 and found.calibration
     assert model.plan([50, 0], goal=[0, 0]).raw["unfamiliar"] == ["x"]
-    wrong = import_arguments(tmp_path / "other", *graphs, data=tmp_path / "log.csv", period=0.45)
-    assert "0.45" in refusal("rhoplan-train", *wrong)
+    wrong = import_arguments(tmp_path / "other", *graphs, data=tmp_path / "log.csv", period=0.1)
+    assert "0.1 s" in refusal("rhoplan-train", *wrong)
