@@ -59,7 +59,7 @@ class Planning:
         self.searching, state = True, search.start(starts)
         best: Scored | None = None
         while self.iterations < iterations:
-            if meter.exhausted or not deadline.allows_iteration():
+            if (meter.exhausted and self.scored) or not deadline.allows_iteration():
                 return
             if self._fidelity.truth:
                 yield from self._correct(self._fidelity.truth, best, starts[:, :1])
