@@ -15,6 +15,7 @@ def main() -> None:
     from rhoplan_training.flow.command import flow
     from rhoplan_training.frontier.command import frontier
     from rhoplan_training.importing.command import import_dynamics
+    from rhoplan_training.improve.command import improve
     from rhoplan_training.study.command import redraw, study
     from rhoplan_training.world_model.command import STAGES, stage_command
 
@@ -23,7 +24,7 @@ def main() -> None:
         stage_command(None)
     )
     app.command("import")(import_dynamics)
-    for command in (inspect, calibrate, frontier, flow, study, redraw):
+    for command in (inspect, improve, calibrate, frontier, flow, study, redraw):
         app.command()(command)
     for stage, summary in STAGES.items():
         app.command(stage, help=summary, rich_help_panel="The stages of build")(stage_command(stage))

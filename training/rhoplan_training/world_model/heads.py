@@ -89,6 +89,15 @@ def train_heads(
     return trainer.heads
 
 
+def new_router(model: Predicting, windows: Windows, heads: Heads, config: HeadsConfig) -> nn.Sequential:
+    """For a model whose other `heads` are trained already."""
+    head = new_head("router", model, windows.frame_size, config).to(windows.features.device)
+    trainer = _Trainer(model, windows, None, config)
+    trainer.heads.update(heads)
+    trainer.router(head)
+    return head.requires_grad_(False)
+
+
 def ridge_probe(model: WorldModel, windows: Windows) -> nn.Sequential:
     head = nn.Sequential(nn.Linear(model.latent, windows.frame_size)).to(windows.features.device)
     _Trainer(model, windows, None, HeadsConfig()).probe(head)

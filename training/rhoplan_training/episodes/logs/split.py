@@ -39,10 +39,10 @@ def hold_out(episodes: Sequence[Episode], frames: int) -> tuple[list[Episode], l
     for at, episode in enumerate(episodes):
         free = 0
         for start, stop in held[at]:
-            train.append(_cut(episode, free, start - 1))
-            heldout.append(_cut(episode, start, stop))
+            train.append(cut(episode, free, start - 1))
+            heldout.append(cut(episode, start, stop))
             free = stop + 1
-        train.append(_cut(episode, free, len(episode)))
+        train.append(cut(episode, free, len(episode)))
     return [episode for episode in train if len(episode)], heldout
 
 
@@ -62,7 +62,7 @@ def _pieces(lengths: np.ndarray, shortest: int) -> list[tuple[int, int, int]]:
     return pieces
 
 
-def _cut(episode: Episode, start: int, stop: int) -> Episode:
+def cut(episode: Episode, start: int, stop: int) -> Episode:
     stop = max(start, stop)
     return Episode(
         episode.observations[start : stop + 1],

@@ -1,0 +1,101 @@
+"""`improve` in an environment, and on the latent models that the first release wrote."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import rhoplan
+from commands import refusal, train
+from kills import Killed
+from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.store import read_bundle
+from rhoplan.runtime.graph import Graph, RuntimeOptions
+from rhoplan_training.calibration.command import read_world_model
+from rhoplan_training.improve import work
+from rhoplan_training.improve.comparison import Comparison, Errors, Returns
+from rhoplan_training.improve.graphs import layers_of, predictor_of
+from rhoplan_training.improve.heads import lambda_returns
+from rhoplan_training.improve.ledger import Ledger
+
+RELEASED = Path(__file__).parents[1] / "fixtures/world-model-v1"
+COMMAND = ["gym:Pendulum-v1", "--rounds", 2, "--decisions", 20, "--json"]
+
+
+@pytest.fixture
+def always_better(monkeypatch):
+    monkeypatch.setattr(Comparison, "objection", lambda _: None)  # A smoke model's returns are chance.
+
+
+def test_a_zoo_models_networks_are_read_back_from_its_graphs():
+    bundle = read_world_model("cartpole-swingup")
+    predictor, shape = predictor_of(bundle)
+    z, action = torch.randn(5, shape.latent), torch.rand(5, 1)
+    graphs = {name: Graph(bundle.files, name, RuntimeOptions()) for name in ("exit_12", "prior")}
+    stepped = predictor(z, action)[-1].detach()
+    np.testing.assert_allclose(stepped, graphs["exit_12"](z.numpy(), action.numpy()), atol=1e-3)
+    np.testing.assert_allclose(layers_of(bundle.files, "prior")(z), graphs["prior"](z.numpy()), atol=1e-4)
+
+
+def test_rounds_refit_a_released_bundle_and_resume_without_running_an_episode_twice(
+    tmp_path, monkeypatch, always_better
+):
+    old, seeds, real = read_bundle(RELEASED), [], work.run_episode
+
+    def counted(planner, env, seed, **options):
+        seeds.append(seed)
+        if len(seeds) == 7:
+            raise Killed
+        return real(planner, env, seed, **options)
+
+    monkeypatch.setattr(work, "run_episode", counted)
+    folder = shutil.copytree(RELEASED, tmp_path / "pendulum")
+    with pytest.raises(Killed):
+        train("improve", folder, *COMMAND, "--out", folder)
+    assert read_bundle(folder).version == old.version
+    result = train("improve", folder, *COMMAND, "--out", folder)
+    first = seeds[0]
+    assert [seed - first for seed in seeds] == [0, 1, 2, 3, 4, 5, 6, 6, 7, 0, 1, 2, 3] and first > 10_000_000
+    assert result["returns"]["decisions"] == 12 * 20 and result["new_heldout"]["ratio"] < 0.97
+
+    new, z = read_bundle(folder), np.random.default_rng(0).normal(size=(4, old.manifest.latent_size)).astype("f")
+    for name in ("value", "prior", "decoder"):
+        before, after = (Graph(each.files, name, RuntimeOptions())(z) for each in (old, new))
+        assert not np.allclose(before, after)
+    assert new.manifest.calibration.outdated and new.manifest.goal_units == old.manifest.goal_units
+    assert not rhoplan.load(folder).plan([1, 0, 0]).settings.calibrated
+    assert Ledger.of(new).collected == 8  # So the next command starts from other states.
+
+
+def test_an_environment_that_does_not_fit_is_refused(built, tmp_path):
+    out = ["--out", tmp_path / "new"]
+    assert "(5 numbers), but the model" in refusal("rhoplan-train", "improve", RELEASED, "dmc:cartpole-swingup", *out)
+    assert "nothing to pursue" in refusal("rhoplan-train", "improve", built, "gym:MountainCarContinuous-v0", *out)
+
+
+@pytest.mark.parametrize(("terminated", "expected"), [(False, 10.0), (True, None)])
+def test_the_values_that_it_teaches_leave_a_true_value_as_it_is(terminated, expected):
+    path = Episode(np.zeros((7, 1)), np.zeros((6, 1)), np.ones(6), terminated)
+    truth = np.full(7, expected) if expected else 10 * (1 - 0.9 ** np.arange(6, -1, -1))
+    later = np.append(truth[1:-1], 99.0 if terminated else truth[-1])
+    np.testing.assert_allclose(lambda_returns(path, later, 0.9), truth[:-1])
+
+
+@pytest.mark.parametrize(
+    ("ratio", "gains", "objection"),
+    [
+        (0.5, [5, -5, 4, -4], None),
+        (0.5, [-5, -6, -4, -5], "no better in closed loop"),
+        (1.0, [5, 6, 4, 5], None),
+        (1.0, [5, -5, 4, -4], "no better on the new held-out"),
+        (1.0, [0, 0, 0, 0], "no better on the new held-out"),
+        (None, [5, 6, 4, 5], "diverge"),
+    ],
+)
+def test_better_forecasts_do_not_excuse_a_clear_loss_of_return(ratio, gains, objection):
+    errors = Errors(decisions=1, old_model={}, new_model={}, ratio=ratio)
+    returns = Returns(by_round=[[0, 0, 0, 0], gains], decisions=1)
+    found = Comparison(training_decisions=1, changed=False, new_heldout=errors, old_heldout=errors, returns=returns)
+    assert found.objection() is None if objection is None else objection in found.objection()

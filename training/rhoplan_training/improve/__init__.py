@@ -1,0 +1,1 @@
+"""`rhoplan-train improve`: a bundle and new episodes give a better bundle, or nothing."""
