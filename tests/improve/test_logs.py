@@ -160,7 +160,7 @@ def test_a_recording_of_another_robot_is_refused_with_the_difference(built, tmp_
     header = ",".join([*about["observation"], *about["action_names"], *header.split(",")[3:]])
     file.write_text(f"{mark}{json.dumps(about)}\n{header}\n{rows}")
     said = refusal("rhoplan-train", "improve", built, file.parent, "--out", tmp_path / "new")
-    assert message in said.replace("'", "") and file.name in said
+    assert message.replace("'", "") in said.replace("'", "") and file.name in said
 
 
 @pytest.mark.parametrize(
