@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import rhoplan
+from rhoplan.bundle.episodes import load_episodes
 from rhoplan.bundle.interface import Entry, Interface, Normalisation
 from rhoplan.bundle.store import read_bundle, seal, write_bundle
 from rhoplan.errors import BadBundle
@@ -89,3 +90,25 @@ def test_angles_wrap_and_earlier_frames_enter_as_differences():
 def test_a_constant_column_is_not_blown_up():
     scaling = Normalisation.of(np.full((1000, 1), 0.1))
     assert scaling.apply(np.array([[0.2]])) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(("kind", "following"), [("graph", [1.65, 2.2]), ("derivative", [1.645, 2.3])])
+def test_a_version_2_import_opens_whole(kind, following):
+    model = rhoplan.load(FIXTURES / f"imported-v2-{kind}")
+    plan = model.plan([1, 2], goal=[0, 0], action_low=1, action_high=1, predict=True)
+    assert plan.predicted_observations[0] == pytest.approx(following, abs=1e-4)
+
+
+def test_format_1_is_migrated_in_memory_with_the_goal_units_that_it_had(folder):
+    before = (folder / "manifest.json").read_bytes()
+    manifest, heldout = read_bundle(folder).manifest, load_episodes(folder / "heldout.npz")
+    standard = manifest.normalisation.apply(np.concatenate([episode.observations for episode in heldout]))
+    units = np.maximum(np.ptp(standard, axis=0) / 2, 1) * manifest.normalisation.scale
+    assert (manifest.format_version, manifest.search.smoothing, manifest.search.caution) == (2, 0, 0)
+    assert manifest.goal_units == pytest.approx(units, rel=1e-5) and not manifest.calibration.outdated
+    assert (folder / "manifest.json").read_bytes() == before
+
+
+def test_a_format_1_calibration_without_a_prior_is_not_claimed(folder):
+    edit(heads=["reward"])(folder)
+    assert not rhoplan.load(folder).plan([0, 1, 0, 0, 0]).settings.calibrated

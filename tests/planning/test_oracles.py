@@ -117,11 +117,12 @@ def test_discounting_and_the_terminal_value_match_a_hand_computation(cartpole, p
     assert plan.predicted_return == pytest.approx(expected, rel=1e-4)
 
 
-def test_no_plan_scores_under_its_own_start(cartpole):
+@pytest.mark.parametrize("depth", [12, "cascade"])
+def test_no_plan_scores_under_its_own_start(cartpole, depth):
     engine = cartpole._catalog.world_model(None)
-    for seed, observation in enumerate(engine.heldout[-1].observations[::8]):
+    for seed, observation in enumerate(engine.heldout[-1].observations[::12]):
         start = cartpole.plan(observation, preset="full", iterations=8, seed=seed)
-        again = cartpole.plan(observation, preset="full", warm_start=start.actions, seed=seed + 1)
+        again = cartpole.plan(observation, preset="full", depth=depth, warm_start=start.actions, seed=seed + 1)
         assert again.predicted_return >= start.predicted_return - 1e-4
 
 

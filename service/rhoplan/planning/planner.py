@@ -64,7 +64,7 @@ class Planning:
             if self._fidelity.truth:
                 yield from self._correct(self._fidelity.truth, best, starts[:, :1])
                 best = None  # Its score was of another correction.
-            elites, watched = yield from self._iterate(state, rng)
+            elites, watched = yield from self._iterate(state, rng, 1 if self.iterations else starts.shape[1])
             if meter.exhausted and self.scored:
                 return
             best = better(best, elites.leader)
@@ -109,8 +109,11 @@ class Planning:
         low, high, action = self._problem.limits.low, self._problem.limits.high, self._model.prior(z)
         return np.minimum(np.maximum(np.where(action == action, action, self._middle), low), high)
 
-    def _iterate(self, state: Any, rng: np.random.Generator) -> Work[tuple[Elites, list[Verdict]]]:
-        """Draws and scores one population, a part at a time. Gives its elites, and the first verdicts."""
+    def _iterate(self, state: Any, rng: np.random.Generator, centres: int) -> Work[tuple[Elites, list[Verdict]]]:
+        """Draws and scores one population, a part at a time. Gives its elites, and the first verdicts.
+
+        A cascade always scores the first `centres` candidates in earnest, or its plan could be worse than its start.
+        """
         search, fidelity, rows = self._search, self._fidelity, self._budget.draw_rows
         elites: Elites | None = None
         watched: list[Verdict] = []
@@ -121,7 +124,7 @@ class Planning:
             if fidelity.sketch:
                 share = rescored(search.candidates)
                 again = share * (first + count) // search.candidates - share * first // search.candidates
-                candidates = yield from self._shortlist(fidelity.sketch, candidates, again)
+                candidates = yield from self._shortlist(fidelity.sketch, candidates, again, 0 if first else centres)
             verdicts = yield from self._judge(fidelity.level, candidates)
             for verdict in verdicts:
                 if sum(len(each.scores) for each in watched) < search.watched:
@@ -130,12 +133,13 @@ class Planning:
         assert elites is not None
         return elites, watched
 
-    def _shortlist(self, sketch: Fixed, candidates: Floats, count: int) -> Work[Floats]:
-        """The `count` best by the sketch. Its scores are not comparable with the deepest exit's, and go no further."""
+    def _shortlist(self, sketch: Fixed, candidates: Floats, count: int, kept: int) -> Work[Floats]:
+        """The first `kept`, and then the best by the sketch, `count` in all. The sketch's scores go no further."""
         verdicts = yield from self._judge(sketch, candidates)
         scores, violations = (
             np.concatenate(parts) for parts in zip(*((v.scores, v.violations) for v in verdicts), strict=True)
         )
+        scores[:kept], violations[:kept] = 0, -1
         return candidates.take(np.lexsort((-scores, violations))[:count], axis=1)
 
     def _judge(self, level: Fixed, candidates: Floats) -> Work[list[Verdict]]:

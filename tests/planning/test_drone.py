@@ -1,0 +1,43 @@
+"""The example drone's true dynamics, from a torch module to closed-loop flight."""
+
+from dataclasses import replace
+
+import pytest
+from examples.drone_graph import export
+from examples.drone_tasks import TASKS, figures, fly
+
+import rhoplan
+from plants import imported
+
+
+@pytest.fixture(scope="module")
+def drone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drone")
+    with pytest.warns(DeprecationWarning):
+        export(str(folder / "drone.onnx"))
+    names = {"observation": "x,z,pitch,vx,vz,q,thrust", "action": "throttle,pitch_cmd"}
+    bounds = {"action_low": "0,-0.6", "action_high": "1,0.6", "period": 0.05}
+    return rhoplan.load(imported(folder / "true", folder / "drone.onnx", **names, **bounds))
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds", "most"),
+    [
+        ("eight", 4, {"rms_error": 0.02}),
+        ("slow", 5.5, {"final_error": 0.06, "fastest_vx": 1.05}),
+        ("hover", 2, {"final_error": 0.02, "jitter": 0.03}),
+    ],
+)
+def test_it_flies_with_default_settings(drone, name, seconds, most):
+    task = replace(TASKS[name], seconds=seconds)
+    found = figures(task, fly(drone, "true", task, 4_000_000))
+    assert all(found[figure] < bar for figure, bar in most.items()), found
+
+
+def test_it_goes_round_a_mast_that_it_would_otherwise_hit(drone):
+    task = replace(TASKS["mast"], seconds=4)
+    gentle = {"costs": {"tilt": "20 * pitch**2"}}
+    kept, ignored = (
+        figures(task, fly(drone, "true", task, 4_000_000, **gentle, **more)) for more in ({}, {"constraints": None})
+    )
+    assert ignored["nearest_mast"] < 0.4 and kept["nearest_mast"] > 0.57 and kept["final_error"] < 0.1
