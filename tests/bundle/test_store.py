@@ -110,5 +110,6 @@ def test_format_1_is_migrated_in_memory_with_the_goal_units_that_it_had(folder):
 
 
 def test_a_format_1_calibration_without_a_prior_is_not_claimed(folder):
+    assert rhoplan.load(folder).plan([1, 0, 0]).settings.calibrated
     edit(heads=["reward"])(folder)
-    assert not rhoplan.load(folder).plan([0, 1, 0, 0, 0]).settings.calibrated
+    assert not rhoplan.load(folder).plan([1, 0, 0]).settings.calibrated

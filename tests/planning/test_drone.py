@@ -36,8 +36,8 @@ def test_it_flies_with_default_settings(drone, name, seconds, most):
 
 def test_it_goes_round_a_mast_that_it_would_otherwise_hit(drone):
     task = replace(TASKS["mast"], seconds=4)
-    gentle = {"costs": {"tilt": "20 * pitch**2"}}
+    level = {"goal_weights": {"x": 1, "z": 10}}  # Left to itself, it would climb over the mast to gain speed.
     kept, ignored = (
-        figures(task, fly(drone, "true", task, 4_000_000, **gentle, **more)) for more in ({}, {"constraints": None})
+        figures(task, fly(drone, "true", task, 4_000_000, **level, **more)) for more in ({}, {"constraints": None})
     )
     assert ignored["nearest_mast"] < 0.4 and kept["nearest_mast"] > 0.57 and kept["final_error"] < 0.1

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import Floats
 from rhoplan.planning.task import Work
-from rhoplan.runtime.derivative_model import DerivativeModel
-from rhoplan.runtime.dynamics import Dynamics
+from rhoplan.runtime.dynamics import Dynamics, stepwise
 from rhoplan.runtime.early_exit import EarlyExit
 
 
@@ -21,12 +20,13 @@ class Fixed:
     depth: int
     bias: Floats | None
 
-    def step(self, z: Floats, actions: Floats) -> Floats:
-        after = self._step(z, actions)
-        return after if self.bias is None else after + self.bias
+    def roll_out(self, z: Floats, actions: Floats, offsets: Floats | None = None) -> Work[Floats]:
+        """See `Dynamics.roll_out`."""
+        return self.model.roll_out(z, actions, self.depth, self.bias, offsets)
 
-    def _step(self, z: Floats, actions: Floats) -> Floats:
-        return self.model.step(z, actions, self.depth)
+    def step(self, z: Floats, actions: Floats) -> Work[Floats]:
+        """One decision of each row."""
+        return (yield from self.roll_out(z, actions[None]))[1]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class Routed(Fixed):
     model: EarlyExit
     threshold: float
 
-    def _step(self, z: Floats, actions: Floats) -> Floats:
+    def roll_out(self, z: Floats, actions: Floats, offsets: Floats | None = None) -> Work[Floats]:
+        return stepwise(self._route, z, actions, self.bias, offsets)
+
+    def _route(self, z: Floats, actions: Floats) -> Floats:
         return self.model.step_each(z, actions, exits_under(self.model.difficulty(z, actions), self.threshold))
 
 
@@ -65,29 +68,6 @@ def make_fidelity(model: Dynamics, planner: Planner, bias: Floats | None = None)
         case Planner(depth="routed", threshold=float(threshold)) if isinstance(model, EarlyExit):
             return Fidelity(Routed(model, deepest.depth, bias, threshold))
     raise ValueError(f"incomplete planner: {planner}")
-
-
-def roll_out(level: Fixed, z: Floats, actions: Floats, offsets: Floats | None = None) -> Work[Floats]:
-    """From one state (1, size) and actions (horizon, candidates, size) to (horizon + 1, candidates, size).
-
-    `offsets`, (horizon, size), are added to the result of each step.
-    """
-    if isinstance(level.model, DerivativeModel):  # Its rows keep their own clocks, so it takes the rollout whole.
-        return (yield from level.model.roll_out(z, actions, level.depth, level.bias, offsets))
-    states = np.empty((len(actions) + 1, actions.shape[1], z.shape[1]), np.float32)
-    states[0] = z
-    for index, action in enumerate(actions):
-        yield
-        if offsets is None:
-            states[index + 1] = level.step(states[index], action)
-        else:
-            np.add(level.step(states[index], action), offsets[index], out=states[index + 1])
-    return states
-
-
-def step_once(level: Fixed, z: Floats, actions: Floats) -> Work[Floats]:
-    """`level.step`, in slices."""
-    return (yield from roll_out(level, z, actions[None]))[1]
 
 
 def exits_under(difficulty: Floats, threshold: float) -> NDArray[np.intp]:

@@ -8,7 +8,7 @@ import numpy as np
 from rhoplan.bundle.episodes import Floats
 from rhoplan.planning.budget import Budget
 from rhoplan.planning.deadline import Deadline
-from rhoplan.planning.fidelity import Fidelity, Fixed, rescored, roll_out, step_once
+from rhoplan.planning.fidelity import Fidelity, Fixed, rescored
 from rhoplan.planning.limits import ActionLimits
 from rhoplan.planning.ranking import Elites, Scored, better
 from rhoplan.planning.rollout import Rollout
@@ -91,13 +91,13 @@ class Planning:
         """Rolls through the pending actions, and gives the plans that the search starts from."""
         problem, level = self._problem, self._fidelity.level
         for action in problem.pending:
-            self._z = yield from step_once(self._fidelity.truth or level, self._z, action[None])
+            self._z = yield from (self._fidelity.truth or level).step(self._z, action[None])
         starts = [] if problem.use_prior and problem.warm_start is None else [self.actions]
         if problem.use_prior:
             self.hold_prior()
             z = self._z
             for index in range(1, problem.horizon):
-                z = yield from step_once(level, z, self.actions[index - 1 : index])
+                z = yield from level.step(z, self.actions[index - 1 : index])
                 self.actions[index:] = self._prior(z)
             starts.append(self.actions)
             if problem.anchor:
@@ -146,7 +146,7 @@ class Planning:
         verdicts, rows = [], self._budget.rollout_rows
         for first in range(0, candidates.shape[1], rows):
             actions = np.ascontiguousarray(candidates[:, first : first + rows])
-            states = yield from roll_out(level, self._z, actions, self._offsets)
+            states = yield from level.roll_out(self._z, actions, self._offsets)
             verdicts.append(
                 (yield from self._task.judge(Rollout(self._model, states, actions, self._problem.previous)))
             )
@@ -164,14 +164,14 @@ class Planning:
         level, rows = self._fidelity.level, self._budget.rows_at(truth.depth)
         if best is None:
             actions = self._problem.limits.enforce(start)[:, 0]
-            path = (yield from roll_out(level, self._z, actions[:, None]))[:, 0]
+            path = (yield from level.roll_out(self._z, actions[:, None]))[:, 0]
         else:
             actions, path = best.actions.copy(), best.verdict.rollout.states[:, best.candidate].copy()
         defects = []
         for first in range(0, len(actions), rows):
             part = slice(first, first + rows)
-            cheap = path[1:][part] if best is None else (yield from step_once(level, path[:-1][part], actions[part]))
-            defects.append((yield from step_once(truth, path[:-1][part], actions[part])) - cheap)
+            cheap = path[1:][part] if best is None else (yield from level.step(path[:-1][part], actions[part]))
+            defects.append((yield from truth.step(path[:-1][part], actions[part])) - cheap)
         joined = np.concatenate(defects)
         self._offsets = np.where(np.isfinite(joined), joined, np.float32(0))
 

@@ -60,10 +60,7 @@ class DerivativeModel(GraphModel):
     def roll_out(
         self, z: Floats, actions: Floats, depth: int, *offsets: Floats | None
     ) -> Generator[None, None, Floats]:
-        """From z and actions (horizon, rows, size) to (horizon + 1, rows, size), yielding before each run of a graph.
-
-        Each of `offsets`, (size,) or (horizon, size), is added to the result of every decision.
-        """
+        """Each row keeps its own clock, so a hard decision of one does not hold up the others."""
         name, meter = self._sessions.exit_names[depth], self.meter
 
         def field(states: Floats, held: Floats) -> Floats:

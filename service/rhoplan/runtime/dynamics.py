@@ -1,7 +1,7 @@
 """What planning, ρ and calibration know of a model, whatever its kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,21 @@ from rhoplan.runtime.meter import Meter
 from rhoplan.runtime.sessions import Sessions
 
 Reals = NDArray[np.float64]
+
+
+def stepwise(
+    step: Callable[[Floats, Floats], Floats], z: Floats, actions: Floats, *offsets: Floats | None
+) -> Generator[None, None, Floats]:
+    """`Dynamics.roll_out`, by one call of `step` for each decision."""
+    states = np.empty((len(actions) + 1, actions.shape[1], z.shape[1]), np.float32)
+    states[0] = z
+    given = [each for each in offsets if each is not None]
+    added = sum(given, np.zeros((len(actions), z.shape[1]), np.float32)) if given else None
+    for index, action in enumerate(actions):
+        yield
+        after = step(states[index], action)
+        states[index + 1] = after if added is None else after + added[index]
+    return states
 
 
 class Dynamics(ABC):
@@ -56,6 +71,15 @@ class Dynamics(ABC):
 
     def vouch(self, states: Floats) -> None:  # noqa: B027
         """Before a reply that rests on these z: raises if the kind knows that it failed to work them out."""
+
+    def roll_out(
+        self, z: Floats, actions: Floats, depth: int, *offsets: Floats | None
+    ) -> Generator[None, None, Floats]:
+        """From z and actions (horizon, rows, size) to (horizon + 1, rows, size), yielding before each run of a graph.
+
+        z has one row, or one for each. Each of `offsets`, (size,) or (horizon, size), is added to every step's result.
+        """
+        return stepwise(lambda states, held: self.step(states, held, depth), z, actions, *offsets)
 
     def reward(self, z: Floats, actions: Floats, next_z: Floats) -> Floats:
         return self._run("reward", z, actions, next_z)[:, 0]
