@@ -1,4 +1,4 @@
-"""A server on one core under load: five times its capacity, 50,000 requests, and SIGTERM.
+"""A server on one core under load: five times its capacity, 20,000 requests, and SIGTERM.
 
     python benchmarks/bench_server_load.py [--only overload] [--out docs/results/server.json]
 
@@ -130,7 +130,7 @@ def memory(rig: Rig) -> dict[str, Any]:
                 body, status = rig.plan(index, model=f"unknown-{index}"), 404
             assert wire(path, body).status == status
 
-    marks, readings = [rig.scaled(count) for count in (1000, 10_000, 25_000, 50_000)], {}
+    marks, readings = [rig.scaled(count) for count in (1000, 5000, 10_000, 20_000)], {}
     with rig.server() as server, ThreadPoolExecutor(8) as clients:
         for start, end in itertools.pairwise((0, *marks)):
             list(clients.map(send, (range(first, min(first + 100, end)) for first in range(start, end, 100))))

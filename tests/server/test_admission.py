@@ -2,6 +2,7 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
@@ -121,6 +122,18 @@ def test_a_plan_that_cannot_finish_is_answered_at_its_deadline_and_counted_as_a_
     assert Scrape(http)("rhoplan_deadline_misses_total") - before == 2
     (line,) = until(lambda: [line for line in logged(small) if line.get("request_id") == "cut"])
     assert line["missed"] is True
+
+
+def test_infer_is_not_starved_while_deadlines_keep_the_planner_busy(small, http):
+    def robot():
+        while not inferred.done():
+            http.post("/plan", json={**ENDLESS, "deadline_ms": 100}).raise_for_status()
+
+    with ThreadPoolExecutor(3) as pool:
+        inferred = pool.submit(http.post, "/infer", json={"model": "moons", "inputs": [[0, 0]], "steps": 2000})
+        for each in [pool.submit(robot), pool.submit(robot)]:
+            each.result()
+    assert inferred.result().json()["compute"]["field_evaluations"] == 2001
 
 
 def test_slow_senders_hold_no_place_and_are_sent_away(small, http):

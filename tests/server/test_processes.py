@@ -215,6 +215,13 @@ def test_a_server_that_cannot_work_says_why(args, cause, monkeypatch):
     assert cause in str(result.exception)
 
 
+def test_a_log_that_nobody_reads_holds_up_neither_work_nor_the_exit():
+    script = "from rhoplan.server import logs; logs.configure('info'); [logs.announce('x') for _ in range(12_000)]"
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as process:
+        assert process.wait(60) == 0
+        assert 0 < len([json.loads(line) for line in process.stderr]) < 12_000
+
+
 def test_an_option_wins_over_its_variable_and_a_bad_variable_is_named(monkeypatch):
     started = []
     monkeypatch.setattr("rhoplan.server.run.run", started.append)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rhoplan.server.schedule import SHARE, Job, Schedule
+from rhoplan.server.schedule import SHARE, Job, Pace, Schedule
 
 SLICE_S, PARSE_S = 0.002, 0.0002
 
@@ -99,3 +99,13 @@ def test_searches_that_use_all_their_time_share_it_evenly():
     greedy = [Plan(0, 1.0, 0.05) for _ in range(4)]
     simulate(greedy)
     assert min(plan.got_s for plan in greedy) >= 0.01
+
+
+@pytest.mark.parametrize("slowness", [0.3, 4])
+def test_the_pace_of_a_machine_is_learned_and_one_pause_hardly_moves_it(slowness):
+    pace = Pace()
+    for _ in range(30):
+        pace.learn(0.01, 0.01 * slowness)
+    assert pace.factor == pytest.approx(slowness, rel=0.02)
+    pace.learn(0.01, 10.0)
+    assert pace.factor < 1.2 * slowness

@@ -12,7 +12,7 @@ from prometheus_client import Gauge
 from rhoplan.runtime.graph import interrupt
 from rhoplan.server.connections import Link
 from rhoplan.server.problems import Busy, ClientGone
-from rhoplan.server.schedule import PATIENCE_S, SHARE, Job, Schedule
+from rhoplan.server.schedule import MARGIN_S, PATIENCE_S, SHARE, Job, Schedule
 from rhoplan_client import RequestError
 
 _POLL_S = 0.003
@@ -174,7 +174,7 @@ class Lane:
             return None if self._closed else self._schedule.take(time.perf_counter())
 
     def _defer(self, plans: "Lane") -> None:
-        """Leave the cores to plans with deadlines, but for `SHARE` of the time. Else the system would halve them."""
+        """Leave the cores to near deadlines, but for `SHARE` of the time. The system would share them evenly."""
         now = time.perf_counter()
         self._may_wait_s = min(self._may_wait_s + (now - self._resumed) * (1 / SHARE - 1), PATIENCE_S)
         give_up = now + self._may_wait_s
@@ -184,7 +184,8 @@ class Lane:
         self._may_wait_s = give_up - self._resumed
 
     def _is_pressed(self) -> bool:
-        return sum(task.deadline < math.inf for task in self._held.copy()) >= self._threads
+        soon = time.perf_counter() + MARGIN_S
+        return sum(task.deadline < soon for task in self._held.copy()) >= self._threads
 
     def _report(self, held_before: int) -> None:
         if max(len(self._held), held_before) > self._threads:

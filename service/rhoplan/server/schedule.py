@@ -74,3 +74,14 @@ class Schedule(Generic[J]):
         job.spent_s += now - started
         job.last_ran = now
         self._owed_s += self._terms.pop(job) * (now - started)
+
+
+class Pace:
+    """How long one kind of plan really takes on this machine, as a multiple of its time on a nominal core."""
+
+    def __init__(self) -> None:
+        self.factor = 1.0
+
+    def learn(self, nominal_s: float, taken_s: float) -> None:
+        # A pause of the whole process says nothing of the next plan, so no one reading may move it far.
+        self.factor *= min(max(taken_s / (nominal_s * self.factor), 0.5), 2.0) ** 0.2

@@ -8,6 +8,7 @@ import re
 import secrets
 import signal
 import time
+from collections import defaultdict
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from rhoplan.server.connections import Link
 from rhoplan.server.lanes import Lane, Outlook
 from rhoplan.server.metrics import Metrics
 from rhoplan.server.problems import problem
+from rhoplan.server.schedule import Pace
 from rhoplan.server.settings import Settings
 from rhoplan_client import RequestError
 
@@ -86,16 +88,20 @@ class Service:
         # More threads for the other queues would mostly fight each other, and the plans, for the GIL.
         self.lanes = Lanes(plans, *(Lane(name, 1, queue, depth, plans) for name in Lanes._fields[1:]))
         self.websockets = 0
+        self._paces: defaultdict[object, Pace] = defaultdict(Pace)
 
     def plan(self, model: str | None, asked: PlanRequest, visit: Visit) -> Generator[Outlook, None, PlanReply]:
         """For the plan lane's threads."""
         engine = self.catalog.world_model(model)
         visit.model = engine.name
         job = engine.start(asked, visit.arrived)
-        outlook, visit.deadline, reply = Outlook(job.predicted_s, job.deadline), job.deadline, None
+        nominal_s, pace = job.predicted_s, self._paces[engine.name, asked.preset, asked.depth]
+        outlook, visit.deadline, reply = Outlook(pace.factor * nominal_s, job.deadline), job.deadline, None
         while reply is None:
             yield outlook
             reply = job.advance()
+        if reply.stopped == "done" and nominal_s > 0:
+            pace.learn(nominal_s, reply.timing.compute_ms / 1000)
         visit.reply = reply
         return reply
 

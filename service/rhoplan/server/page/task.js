@@ -35,7 +35,8 @@ function named(area, title) {
 
 function parameter(line) {
   const [, name, text] = /^(.+?)\s*[:=]\s*\[?(.+?)\]?$/.exec(line) ?? [];
-  const numbers = text?.split(/,\s+/).map(Number); // A bare comma could be a decimal one.
+  // A comma without a space could be a decimal one.
+  const numbers = text?.split(/,\s+/).map(Number);
   if (!numbers?.every(Number.isFinite)) throw new Error(`“${line}” should be like “a = 0.5”, or “a = 0.5, 0.6”.`);
   return [name, numbers.length > 1 ? numbers : numbers[0]];
 }
