@@ -66,7 +66,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The model's errors are well above its usual ones, so the robot has changed. Adapt or improve it.
+          summary: The model's errors are well above its usual ones, so the robot has changed. Run rhoplan-train improve.
 
       - alert: RhoplanBundleRefused
         expr: rhoplan_refused_bundles > 0

@@ -66,6 +66,7 @@ export class Arena {
         if (!handle.hasPointerCapture(event.pointerId)) return;
         moveTo(...pointer(event).map((value, axis) => value + grip[axis]));
       },
+      touchstart: (event) => event.preventDefault(), // Or a finger would scroll the page.
       keydown: onArrows((right, down) => {
         const [x, z] = this.#places.get(handle);
         moveTo(x + KEY_STEP * right, z - KEY_STEP * down);
