@@ -3,7 +3,7 @@
 python -m benchmarks.bench_auto drone drone             # The plant, and a zoo name or a bundle's folder.
 python -m benchmarks.bench_auto rover models/rover --retime   # Keep the stored errors, and time the plans again.
 
-It writes docs/results/frontier-PLANT.json and its figure. Errors do not depend on the machine; times want a quiet core.
+It writes docs/results/auto-PLANT.json and its figure. Errors do not depend on the machine; times want a quiet core.
 """
 
 import argparse
@@ -129,7 +129,7 @@ def main() -> None:
     options = parser.parse_args()
     logging.getLogger("rhoplan_client").setLevel(logging.ERROR)
     plant, engine = PLANTS[options.plant], Trials(Venue(read_world_model(options.model), None)).engine
-    results, full = options.docs / f"results/frontier-{options.plant}.json", full_planner(engine.bundle.manifest)
+    results, full = options.docs / f"results/auto-{options.plant}.json", full_planner(engine.bundle.manifest)
 
     errors: dict[Planner | None, Any] = {}
     if options.retime:
@@ -155,7 +155,7 @@ def main() -> None:
     points = tuple(point(*arm) for arm in arms(engine))
     frontier = Frontier(model=options.plant, version=engine.version, points=points, error=plant.error)
     results.write_text(frontier.model_dump_json() + "\n")
-    plot(frontier, options.docs / f"figures/frontier-{options.plant}.png")
+    plot(frontier, options.docs / f"figures/auto-{options.plant}.png")
     print(table(frontier), verdict(frontier, full), sep="\n")
 
 
