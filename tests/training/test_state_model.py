@@ -180,6 +180,12 @@ def test_a_round_from_the_bundle_alone_follows_the_episodes_that_weigh_most(buil
     assert model_files(model, heads, config().heads, later.windows(model)).items() <= bundle.files.items()
 
 
+def test_training_stops_early_for_a_loss_on_every_stretch_but_not_on_one():
+    assert fitting.clearly_worse([0.1, 0.2] * 4, [0] * 8)
+    assert not fitting.clearly_worse([3] + [0] * 7, [0] * 8)
+    assert not fitting.clearly_worse([0.01] * 8, [0] * 8)
+
+
 def test_a_killed_fit_resumes_to_the_same_weights(built, tmp_path, monkeypatch):
     start, tape = built[1].fitted(3, 0), Tape(built[1].dataset.train, built[1].interface)
     settings, batch = config(steps=12).fit, fitting.Windows.batch

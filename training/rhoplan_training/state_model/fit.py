@@ -29,7 +29,7 @@ _USUAL_WIDTH = 32  # Nothing is normalised, so a step of the optimiser moves a w
 
 _CHECKS, _CHECKED_WINDOWS, _CHECKED_DECISIONS = 10, 1024, 10
 _AVERAGED = 0.04  # Of the run. Weights are averaged over about so long, or only the last check would see settled ones.
-_CLEARLY_BETTER = 0.98  # Checks are noisy, so an earlier model is preferred only with this much of the later's error.
+_HOPELESS = 50.0  # The logarithm of an error that is not finite.
 
 
 class Batch(NamedTuple):
@@ -105,16 +105,23 @@ class Windows:
         exits = np.where(rng.random(size) < _OWN_SHARE, rng.integers(len(DEPTHS) - 1, size=size), len(DEPTHS) - 1)
         return self._cut(rows, k, np.where(whole, history, frames), np.where(whole, history, actions), exits)
 
-    @torch.no_grad()
     def check(self, model: StateModel, exit_index: int = len(DEPTHS) - 1) -> float:
         """An exit's error over that of predicting no change: a geometric mean over the columns."""
+        return math.exp(self.log_errors(model, exit_index, 1)[0])
+
+    @torch.no_grad()
+    def log_errors(self, model: StateModel, exit_index: int = len(DEPTHS) - 1, stretches: int = 8) -> list[float]:
+        """The logarithm of the same, for each stretch of the part kept back."""
         history, exits = (np.full(len(self._checked), each) for each in (self._layout.history, exit_index))
         batch = self._cut(self._checked, _CHECKED_DECISIONS, history, history, exits)
         errors = rollout_errors(model, model.encoder(batch.known), batch)[exit_index]
         still = (batch.frames - batch.known[:, : model.frame_size]).square()
-        missed, moved = ((each * batch.valid[..., None]).mean(dim=(0, 1)) + self.floor for each in (errors, still))
-        ratios = (missed / moved)[model.unit > 0]
-        return float(ratios.log().mean().exp().nan_to_num(nan=1e30, posinf=1e30)) if len(ratios) else 1.0
+        missed, moved = (
+            (each * batch.valid[..., None]).unflatten(1, (stretches, -1)).mean(dim=(0, 2)) + self.floor
+            for each in (errors, still)
+        )
+        logs = (missed / moved)[:, model.unit > 0].log().nan_to_num(nan=_HOPELESS, posinf=_HOPELESS)
+        return (logs.sum(dim=1) / max(1, logs.shape[1])).tolist()
 
     def _cut(self, rows: Rows, steps: int, known_frames: Rows, known_actions: Rows, exits: Rows) -> Batch:
         """Of each window's past, only so many earlier frames and actions are known."""
@@ -140,7 +147,7 @@ def fit(
     optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.99), weight_decay=config.weight_decay, fused=True)
     parts: Parts = {"model": model, "average": average, "best": best, "optimiser": optimiser}
     done, timer = resume(checkpoint, parts, "step")
-    least, kept = (load_checkpoint(checkpoint, {})[key] for key in ("least", "kept")) if done else (math.inf, math.inf)
+    least = load_checkpoint(checkpoint, {})["least"] if done else []
     with progress(f"fit (K={config.k}, width {model.width}, seed {seed})", config.steps) as report:
         for step in range(done, config.steps):
             terms = loss_terms(model, windows.batch(seed, step, config.batch, config.k), windows.floor)
@@ -152,14 +159,19 @@ def fit(
             optimiser.step()
             follow(list(average.parameters()), list(model.parameters()), step)
             if (config.steps - step - 1) % math.ceil(config.steps / _CHECKS) == 0:
-                error = windows.check(average)
-                least = min(least, error)
-                if _CLEARLY_BETTER * error <= least:
+                errors = windows.log_errors(average)
+                least = min(least or errors, errors, key=sum)
+                if not clearly_worse(errors, least):
                     best.load_state_dict(average.state_dict())
-                    kept = error
-            report(step + 1, f"error over persistence's {kept:.2g}" if math.isfinite(kept) else "")
+            report(step + 1, f"error over persistence's {math.exp(np.mean(least)):.2g}" if least else "")
             if timer.due() or step + 1 == config.steps:
-                save_checkpoint(
-                    checkpoint, parts, {"step": step + 1, "cpu_s": timer.cpu_s, "least": least, "kept": kept}
-                )
-    return Fitted(best, kept, windows.check(best, 0))
+                save_checkpoint(checkpoint, parts, {"step": step + 1, "cpu_s": timer.cpu_s, "least": least})
+    return Fitted(best, windows.check(best), windows.check(best, 0))
+
+
+def clearly_worse(log_errors: list[float], others: list[float]) -> bool:
+    """By over 2%, and by two standard errors over the stretches. In a short log, one rare event can be most of the
+    error, and stopping for its sake would leave the rest unlearned.
+    """
+    gaps = np.subtract(log_errors, others)
+    return bool(gaps.mean() > max(0.02, 2 * gaps.std(ddof=1) / math.sqrt(len(gaps))))
