@@ -160,7 +160,8 @@ def page() -> str:
 # The zoo
 
 World models for {len(zoo)} of dm_control's tasks, each from one training seed. There are also three
-[flow networks](flow.md). `python benchmarks/zoo_page.py` writes this page from the bundles and
+[flow networks](flow.md), and `drone`, which is [built from a log](other-robots.md#a-drone).
+`python benchmarks/zoo_page.py` writes this page from the bundles and
 [stored results](results). To rebuild a model from its
 [recipe](../model_zoo/rhoplan_zoo/recipes), which says how long that takes:
 

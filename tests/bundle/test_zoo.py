@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from examples.drone import Drone
+from examples.drone_tasks import TASKS, figures, fly
 
 import rhoplan
 import rhoplan_zoo
@@ -24,11 +26,11 @@ from rhoplan_training.study.claims import NINE
 ZOO = sorted(path.parent for path in rhoplan_zoo.BUNDLES.glob("*/step.onnx"))
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("world-model-v*"))
 every_bundle = pytest.mark.parametrize("folder", ZOO + FIXTURES, ids=lambda path: path.name)
-the_zoo = pytest.mark.parametrize("folder", ZOO, ids=lambda path: path.name)
+the_zoo = pytest.mark.parametrize("folder", [path for path in ZOO if path.name in NINE], ids=lambda path: path.name)
 
 
 def test_nothing_is_missing():
-    assert {path.name for path in ZOO} == set(NINE) and FIXTURES
+    assert {path.name for path in ZOO} == {*NINE, "drone"} and FIXTURES
     assert sum(path.stat().st_size for path in rhoplan_zoo.BUNDLES.rglob("*")) < 40e6
 
 
@@ -72,6 +74,27 @@ def test_it_matches_its_simulator_and_its_recipe(folder):
     assert recipe.search.model_dump(exclude_none=True).items() <= manifest.search.model_dump().items()
     assert [(twin.k, twin.healthy) for twin in manifest.twins] == [(4, True), (1, True)]
     assert manifest.calibration.mode == "closed_loop" and manifest.calibration.auto.planner.candidates >= 8
+
+
+@pytest.mark.parametrize(
+    ("task", "figure", "least", "most"),
+    [("far", "final_error", 0, 0.06), ("eight", "rms_error", 0, 0.05), ("mast", "nearest_mast", 0.55, 1)],
+)
+def test_the_drone_flies_its_tasks(task, figure, least, most):
+    assert least < figures(TASKS[task], fly(rhoplan.load("drone"), "drone", TASKS[task], seed=0))[figure] < most
+
+
+def test_the_drone_holds_a_goal_when_sent_nothing_but_its_observation():
+    model, drone = rhoplan.load("drone"), Drone()
+    observation = drone.reset(seed=0)[0]
+    for step in range(100):
+        observation = drone.step(model.plan(observation, goal={"x": -2, "z": 1}, seed=step).action)[0]
+    assert drone.state[:2] == pytest.approx([-2, 1], abs=0.1)
+
+
+def test_the_drone_is_lost_at_speed_but_not_far_away():
+    plan = rhoplan.load("drone").plan([50, 80, 0, 30, 0, 0], goal={"x": 0})
+    assert plan.unfamiliar == ["vx"] and not plan.settings.calibrated
 
 
 def test_the_humanoid_alone_says_that_it_cannot_control_its_task():

@@ -134,7 +134,7 @@ def drive(folder, start, goal, decisions=70, **fields):
 
 
 def test_it_plans_past_the_dead_time_and_settles_far_outside_the_log(built):
-    assert read_bundle(built[0]).manifest.search.horizon - 20 in range(DEAD_TIME, DEAD_TIME + 3)
+    assert read_bundle(built[0]).manifest.search.horizon - 20 in range(DEAD_TIME - 1, DEAD_TIME + 2)
     (x, v), plan = drive(built[0], 1000, 1002)
     assert abs(x - 1002) < 0.05 and abs(v) < 0.05 and plan.unfamiliar == []
     assert rhoplan.load(built[0]).plan([1000, 30], goal={"x": 0}).unfamiliar == ["v"]

@@ -140,10 +140,13 @@ def dead_time(model: StateModel, known: Tensor, actions: Tensor) -> int:
         change = model.changes(z, held)[-1]
         z = model.advance(z, held, change)
         changes.append(change.unflatten(0, (size + 1, rows)))
-    # Summed over time, since one decision's change is no larger than what a network makes of a sensor's noise.
     moved = torch.stack(changes).cumsum(dim=0)
-    effect = (moved[:, 1:] - moved[:, :1]).abs().mean(dim=2).amax(dim=2)  # (decisions, actions)
-    return min(int((effect >= 0.1 * effect.amax(dim=0)).int().argmax(dim=0).max()), model.layout.actions)
+    effect = (moved[:, 1:] - moved[:, :1]).abs().mean(dim=2)  # (decisions, actions, frame)
+    # As from a step test by hand: where the response's steepest tangent meets zero. Early noise hardly moves that.
+    slope, steepest = effect.diff(dim=0, prepend=torch.zeros_like(effect[:1])).max(dim=0)
+    onset = steepest + 1 - effect.gather(0, steepest[None])[0] / slope.clamp(min=1e-12)
+    answers = slope >= 0.2 * slope.amax(dim=1, keepdim=True)
+    return int(onset.where(answers, torch.inf).amin(dim=1).max().round().clamp(0, model.layout.actions))
 
 
 def _goal_units(tape: Tape, horizon: int) -> tuple[float, ...]:
