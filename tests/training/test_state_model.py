@@ -80,6 +80,7 @@ def test_a_speed_that_is_not_observed_needs_past_changes():
 
 def test_a_long_dead_time_is_found_through_noise_and_a_level_that_drains_is_not_invariant():
     found = structure_of(logged(tank, (0,), ["level"], noise=0.05))
+    assert found.layout.dead in ((17,), (18,))
     assert 18 <= found.layout.actions <= 24 and found.layout.changes >= 1 and found.invariant == ()
 
 
@@ -138,6 +139,16 @@ def test_it_plans_past_the_dead_time_and_settles_far_outside_the_log(built):
     (x, v), plan = drive(built[0], 1000, 1002)
     assert abs(x - 1002) < 0.05 and abs(v) < 0.05 and plan.unfamiliar == []
     assert rhoplan.load(built[0]).plan([1000, 30], goal={"x": 0}).unfamiliar == ["v"]
+
+
+def test_no_action_shows_in_a_prediction_before_its_dead_time(built):
+    model = rhoplan.load(built[0])
+    low, high = (
+        model.plan([0, 0], goal={"x": 0}, action_low=held, action_high=held, predict=True).predicted_observations
+        for held in (-1, 1)
+    )
+    np.testing.assert_allclose(low[: DEAD_TIME - 1], high[: DEAD_TIME - 1], atol=1e-6)
+    assert high[DEAD_TIME, 1] - low[DEAD_TIME, 1] == pytest.approx(0.6, abs=0.1)
 
 
 def test_the_served_graphs_are_the_recovered_network_whatever_is_known_of_the_past(built):

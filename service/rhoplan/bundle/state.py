@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from rhoplan.bundle.episodes import Floats
 from rhoplan.bundle.interface import FEATURE_LIMIT, Interface, Record
@@ -20,6 +20,8 @@ class StateLayout(Record):
     centre: tuple[float, ...]  # Of each number of a frame, in the robot's units.
     radius: tuple[PositiveFloat, ...]  # What 1 stands for in a frame.
     stride: tuple[PositiveFloat, ...]  # What 1 stands for in a change.
+    # For each action, how many of its newest values, the present one included, cannot have had an effect yet.
+    dead: tuple[NonNegativeInt, ...] = Field((), exclude_if=lambda dead: not dead)
 
     def check(self, interface: Interface, size: int) -> None:
         if not len(self.centre) == len(self.radius) == len(self.stride) == interface.frame_size:

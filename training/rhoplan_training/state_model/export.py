@@ -71,14 +71,14 @@ def _step_graph(graph: GraphBuilder, model: StateModel) -> None:
 
 
 def _enter(graph: GraphBuilder, model: StateModel) -> str:
-    weights = model.gain[:, None] * model.enter.weight.T
+    weights = (model.gain * model.heeded)[:, None] * model.enter.weight.T
     return _affine(graph, model, _clamped(graph, "z"), weights, model.enter.bias - model.mean @ weights)
 
 
 def _linear_path(graph: GraphBuilder, model: StateModel) -> str:
     """The next state, but for what an exit adds."""
     path = model.linear_path()
-    weights = model.gain[:, None] * path[:-1]
+    weights = (model.gain * model.heeded)[:, None] * path[:-1]
     bias = (path[-1] - model.mean @ weights) @ model.write
     return _affine(graph, model, "z", model.carry + weights @ model.write, bias)
 

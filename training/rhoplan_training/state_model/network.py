@@ -27,6 +27,7 @@ class StateModel(nn.Module):
     gain: Tensor  # One over its spread; 0 for a constant or blind one.
     unit: Tensor  # For each number of a frame, what an output of 1 adds to it, in strides.
     fitted: Tensor  # (inputs + 1, frame): least squares from standardised inputs and a 1 to the change, in strides.
+    heeded: Tensor  # 0 for an action within its dead time, and otherwise 1.
     carry: Tensor  # (inputs, size): from a state and action to the next state, if nothing changed.
     write: Tensor  # (frame, size): where a change goes in the next state.
 
@@ -49,6 +50,13 @@ class StateModel(nn.Module):
         ) if past else None  # fmt: skip
         for name, shape in {"mean": [inputs], "gain": [inputs], "unit": [frame], "fitted": [inputs + 1, frame]}.items():
             self.register_buffer(name, torch.zeros(shape))
+        self.register_buffer("heeded", torch.ones(inputs), persistent=False)
+        for action, dead in enumerate(layout.dead):
+            newest_first = [
+                self.latent + action,
+                *range(frame * (1 + layout.changes) + action, self.latent, action_size),
+            ]
+            self.heeded[newest_first[:dead]] = 0
         for name, matrix in zip(("carry", "write"), _shift(layout, action_size), strict=True):
             self.register_buffer(name, matrix, persistent=False)
 
@@ -58,7 +66,7 @@ class StateModel(nn.Module):
             return known
         frame, size = self.frame_size, self.latent
         missing = known.isnan()
-        standard = torch.where(missing, 0, self._standard(known.nan_to_num().clamp(-1, 1)))
+        standard = torch.where(missing, 0, (known.nan_to_num().clamp(-1, 1) - self.mean[:size]) * self.gain[:size])
         recalled = self.recall(torch.cat([standard, missing[:, frame:].float()], dim=1))
         past = torch.where(missing[:, frame:], self.mean[frame:size] + recalled * self.spread, known[:, frame:])
         return torch.cat([known[:, :frame], past], dim=1)
@@ -105,8 +113,7 @@ class StateModel(nn.Module):
         self.unit.copy_(torch.maximum(missed, _LEAST_UNIT * changes.std(dim=0, correction=0)))
 
     def _standard(self, inputs: Tensor) -> Tensor:
-        size = inputs.shape[1]
-        return (inputs - self.mean[:size]) * self.gain[:size]
+        return (inputs - self.mean) * (self.gain * self.heeded)
 
 
 def _shift(layout: StateLayout, action_size: int) -> tuple[Tensor, Tensor]:

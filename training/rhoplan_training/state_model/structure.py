@@ -24,6 +24,9 @@ _PRESENT_SUFFICES = 0.01  # The same share: if the present leaves no more unexpl
 _ACTIONS_SLACK, _CHANGES_SLACK = 0.01, 0.05
 _LEVEL_SLACK = 0.05  # The rise in any column's error, on hiding a column's level, under which it is invariant.
 _PREDICTABLE = 0.3  # A column with more of its change unexplained gives that test too little to go on.
+_DEAD_SLACK = 0.01  # The share of what an action explains that may be lost with its newest values.
+_SHORTEST_DEAD_TIME = 2  # Decisions. A shorter one cannot be told from a lag.
+_FEWEST_ROWS = 500  # To rule out an effect.
 _LONGEST_REACH = 16
 _MARGIN = 1.2  # The clamp lies this far out, in half ranges of the data.
 
@@ -63,6 +66,7 @@ def find_structure(
         centre=((low + high) / 2).tolist(),
         radius=radius.tolist(),
         stride=np.where(varies & (stride > 0), stride, radius).tolist(),
+        dead=_dead_times(tape, changes, actions),
     )
     return Structure(layout, tuple(sorted({*declared, *found})))
 
@@ -120,6 +124,32 @@ def _memory(tape: Tape, reach: int, longest: int) -> tuple[int, int]:
     return kept_changes, max(fewest(by_actions, _ACTIONS_SLACK), min(kept_changes, most_actions, 2))
 
 
+def _dead_times(tape: Tape, changes: int, past_actions: int) -> tuple[int, ...]:
+    """For each action, how many of its newest values can be left out at no cost, less one to be safe. Empty if none.
+
+    A network would find a little effect there in the noise. To keep a constraint that nothing can any longer help,
+    a planner would then pull on that with all its might, and the real effect would come a dead time later.
+    """
+    size, rows = tape.actions.shape[1], tape.starts(max(changes, past_actions), 1, _ROWS)
+    if past_actions <= _SHORTEST_DEAD_TIME or len(rows) < _FEWEST_ROWS:
+        return ()
+    frames, actions = tape.past(rows, max(changes, past_actions))
+    moved = tape.moved(frames[:, 1:], frames[:, :-1])[:, ::-1][:, :changes].reshape(len(rows), -1)
+    past = np.hstack([actions[:, ::-1][:, :past_actions].reshape(len(rows), -1), moved])
+    columns, found = np.arange(past.shape[1]), []
+    informed = _Regression(tape, rows, 1, tape.frames[rows], past).errors(columns)[0] + _FLOOR
+    for action in range(size):
+        regression = _Regression(tape, rows, 1, tape.frames[rows], past, withheld=action)
+        own = columns[action : past_actions * size : size]
+        errors = np.array([regression.errors(np.setdiff1d(columns, own[:lags]))[0] for lags in range(past_actions + 1)])
+        losses = np.log((errors + _FLOOR) / (errors[0] + _FLOOR)).max(axis=1, initial=0)
+        # Its present value must add nothing, and its earlier ones much.
+        late = (errors[0] + _FLOOR <= (1 + _LEVEL_SLACK) * informed).all() and losses[-1] > 2 * _LEVEL_SLACK
+        dead = int(np.argmax(losses > _DEAD_SLACK * min(1, losses[-1]))) - 1 if late else 0
+        found.append(dead if dead >= _SHORTEST_DEAD_TIME else 0)
+    return tuple(found) if any(found) else ()
+
+
 def _invariant(tape: Tape, reach: int, past_actions: int, declared: Sequence[int]) -> list[int]:
     """The columns that can be swapped for their values at other times, with no loss of accuracy on any column.
 
@@ -128,7 +158,7 @@ def _invariant(tape: Tape, reach: int, past_actions: int, declared: Sequence[int
     """
     ahead = int(min(max(12, reach), np.median(tape.remaining[tape.remaining > 0])))
     rows = tape.starts(max(1, past_actions), ahead, _ROWS // 2)
-    if len(rows) < 500:
+    if len(rows) < _FEWEST_ROWS:
         return []
     frames, actions = tape.past(rows, max(1, past_actions))
     present, found = frames[:, -1], []
@@ -160,8 +190,13 @@ class _Regression:
     then, and any columns of `past`. Sums of products are kept by fold, so a choice of columns costs one small solve.
     """
 
-    def __init__(self, tape: Tape, rows: Rows, ahead: int, present: Values, past: Values) -> None:
+    def __init__(
+        self, tape: Tape, rows: Rows, ahead: int, present: Values, past: Values, withheld: int | None = None
+    ) -> None:
+        """The `withheld` action is not seen from the present on."""
         actions, frames, _ = tape.future(rows, ahead)
+        if withheld is not None:
+            actions[..., withheld] = 0
         now = _standard(np.hstack([present, actions[0]]))
         later = actions[1:].swapaxes(0, 1).reshape(len(rows), -1)
         changes = tape.moved(frames[[0, -1]], tape.frames[rows])[..., varying(tape)[: tape.interface.observation_size]]
