@@ -67,7 +67,7 @@ def advise(verdict: Verdict, fault: str | None, calibration: Calibration | None)
 def level_until_last(errors: Mapping[int, float]) -> bool:
     """Whether no middle exit improves much on the shallowest, while the deepest stands apart from them all.
 
-    ρ then describes the last exit and not depth: training weighs that exit most, and feeds back only its output.
+    ρ then describes the last exit, which training may weigh most, and not depth.
     """
     if len(errors) < 3:
         return False
