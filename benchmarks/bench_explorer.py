@@ -16,22 +16,23 @@ import numpy as np
 import torch
 
 from rhoplan_client.envs import make_env
-from rhoplan_training.config import make_config
+from rhoplan_training.config import make_config, read_toml
 from rhoplan_training.episodes.collect import collect, interface_of, run_wave
 from rhoplan_training.explorer.learner import discounted_returns
 from rhoplan_training.support.device import training_device
+from rhoplan_zoo import RECIPES
 
 RESULTS = Path(__file__).parents[1] / "docs/results/explorer.json"
 SEEDS = range(4_000_000, 4_000_020)  # Kept for development: the zoo's figures are from other seeds.
 MARKS = 10
 
-# For each task: its action repeat, and for each arm, the decisions and settings.
-_LEAN = {"kind": "classic", "batch": 256, "decisions_per_update": 4, "actor_every": 2}
+# For each task: its action repeat, its decisions, and the settings that differ from the default's.
+_MORE_DATA = {"decisions_per_update": 4}
 TASKS = {
-    "acrobot-swingup": (4, {"default": (160_000, {}), "classic": (160_000, _LEAN)}),
-    "finger-spin": (2, {"default": (160_000, {}), "classic": (160_000, _LEAN)}),
-    "hopper-hop": (4, {"default": (160_000, {}), "classic": (160_000, _LEAN)}),
-    "quadruped-walk": (4, {"default": (160_000, {}), "classic": (160_000, _LEAN)}),
+    "acrobot-swingup": (4, 160_000, _MORE_DATA | {"discount": 0.985, "return_steps": 5}),
+    "finger-spin": (2, 120_000, _MORE_DATA | {"discount": 0.95, "return_steps": 2}),
+    "hopper-hop": (4, 160_000, _MORE_DATA),
+    "quadruped-walk": (4, 60_000, {"normalisation": "batch", "forecast_weight": 0}),
 }
 
 
@@ -77,6 +78,15 @@ def measure(task: str, repeat: int, decisions: int, settings: dict, seed: int, f
     return {"action_repeat": repeat, "settings": settings, "curve": curve.points, **curve.final}
 
 
+def record(path: Path, name: dict, run: dict) -> list[dict]:
+    """Store the run in place of any of that name, one a line, and give all that are stored."""
+    runs = json.loads(path.read_text())["runs"] if path.exists() else []
+    runs = [each for each in runs if not name.items() <= each.items()] + [name | run]
+    runs.sort(key=lambda each: [each[key] for key in name])
+    path.write_text('{"format_version": 1, "runs": [\n' + ",\n".join(map(json.dumps, runs)) + "\n]}\n")
+    return runs
+
+
 def table(runs: list[dict]) -> str:
     lines = ["| Task | Explorer | Seed | Decisions | Core-minutes | Return | Worst | Value | Earned |"]
     lines.append("|---|---|" + "---:|" * 7)
@@ -94,7 +104,7 @@ def table(runs: list[dict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help="such as hopper-hop or gym:Pendulum-v1")
-    parser.add_argument("--arm", action="append", help="default, classic, or a name for the default with --set")
+    parser.add_argument("--arm", default="default", help="default, classic, or a name for the default with --set")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="of collect.explorer")
     parser.add_argument("--decisions", type=int)
     parser.add_argument("--action-repeat", type=int)
@@ -104,22 +114,17 @@ def main() -> None:
     options = parser.parse_args()
     training_device()
     for task in options.tasks:
-        repeat, arms = TASKS.get(task, (1 if ":" in task else 4, {"default": (40_000, {})}))
-        for arm in options.arm or arms:
-            decisions, settings = arms.get(arm, arms["default"])
-            settings = settings | tomllib.loads("\n".join(options.set))
-            name = {"task": task, "arm": arm, "seed": options.seed}
-            folder = Path(tempfile.mkdtemp(prefix=f"{task}-{arm}-", dir=options.keep))
-            run = measure(
-                task, options.action_repeat or repeat, options.decisions or decisions, settings, options.seed, folder
-            )
-            if not options.keep:
-                shutil.rmtree(folder)
-            runs = json.loads(options.results.read_text())["runs"] if options.results.exists() else []
-            runs = [each for each in runs if not name.items() <= each.items()] + [name | run]
-            runs.sort(key=lambda each: [each[key] for key in name])
-            lines = ",\n".join(map(json.dumps, runs))
-            options.results.write_text(f'{{"format_version": 1, "runs": [\n{lines}\n]}}\n')
+        repeat, decisions, settings = TASKS.get(task, (1 if ":" in task else 4, 40_000, {}))
+        if options.arm == "classic":
+            settings = read_toml(RECIPES / f"{task}.toml")["collect"]["explorer"] if task in TASKS else {}
+            settings |= {"kind": "classic"}
+        settings = settings | tomllib.loads("\n".join(options.set))
+        name = {"task": task, "arm": options.arm, "seed": options.seed}
+        with tempfile.TemporaryDirectory(prefix=f"{task}-{options.arm}-") as folder:
+            size = options.action_repeat or repeat, options.decisions or decisions
+            runs = record(options.results, name, measure(task, *size, settings, options.seed, Path(folder)))
+            if options.keep:
+                shutil.copytree(folder, options.keep / Path(folder).name)
     print(table(runs))
 
 

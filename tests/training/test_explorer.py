@@ -16,6 +16,7 @@ from rhoplan_training.config import Config, make_config
 from rhoplan_training.episodes import collect
 from rhoplan_training.explorer.classic import ClassicLearner
 from rhoplan_training.explorer.config import ClassicConfig, ExplorerConfig
+from rhoplan_training.explorer.kinds import load_teacher
 from rhoplan_training.explorer.learner import CategoricalLearner, discounted_returns
 from rhoplan_training.explorer.network import Explorer
 from rhoplan_training.explorer.replay import Replay
@@ -24,7 +25,7 @@ from rhoplan_training.world_model.pipeline import Pipeline
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 INTERFACE = Interface(observation=(Entry(name="x"),), action_low=(-1,), action_high=(1,))
 SMALL = {"actor_width": 16, "critic_width": 16, "batch": 32}
-# The settings of the run folders among the fixtures.
+# The settings of the run folder among the fixtures.
 TINY = {"actor_width": 4, "critic_width": 4, "random_decisions": 20}
 CPU = torch.device("cpu")
 
@@ -38,12 +39,14 @@ def _own_environments(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
 
 
-@pytest.mark.parametrize(("offset", "unit"), [(0, 1e-4), (-5, 300)])
-def test_it_finds_the_best_action_and_its_value_in_any_reward_units(offset, unit):
+@pytest.mark.parametrize(("offset", "unit", "normalisation"), [(0, 1e-4, "batch"), (-5, 300, "layer")])
+def test_it_finds_the_best_action_and_its_value_in_any_reward_units(offset, unit, normalisation):
     """The state never changes, and the best action is half of it. So the value is its best reward / (1 - discount)."""
     torch.manual_seed(0)
     config = ExplorerConfig(**SMALL, discount=0.5, return_steps=1, entropy=-1.5, rate=5e-3, target_momentum=0.8)
-    config = config.model_copy(update={"decisions_per_update": 4, "actor_every": 1, "random_decisions": 1})
+    config = config.model_copy(
+        update={"decisions_per_update": 4, "actor_every": 1, "random_decisions": 1, "normalisation": normalisation}
+    )
     learner, rng = CategoricalLearner(INTERFACE, config, 1600, CPU), np.random.default_rng(0)
     for _ in range(10):
         wave = []
@@ -86,10 +89,10 @@ def test_values_go_on_through_a_time_limit_but_not_a_termination(terminated, las
     assert discounted_returns(episode, 0.5)[[0, -1]].tolist() == whole
 
 
-@pytest.mark.parametrize("bfloat16", [False, True])
-def test_an_update_stays_on_its_device_and_reads_nothing_back(bfloat16):
+@pytest.mark.parametrize("options", [{}, {"bfloat16": True, "normalisation": "batch"}])
+def test_an_update_stays_on_its_device_and_reads_nothing_back(options):
     """A tensor on the meta device has no values to read, and refuses to meet one on the CPU."""
-    config = ExplorerConfig(**SMALL, bfloat16=bfloat16)
+    config = ExplorerConfig(**SMALL, **options)
     learner = CategoricalLearner(INTERFACE, config, 8, torch.device("meta"))
     for network in (learner._actor, learner._critic):
         network.optimiser = torch.optim.SGD([network.weights])  # The fused Adam has no such kernel.
@@ -109,14 +112,18 @@ def test_episodes_side_by_side_are_those_run_alone_though_they_end_at_different_
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"bfloat16": False}, {"restarts": [100], "follow_reward_scale": True, "normalise_all": True}],
-    ids=["default", "float32", "classic"],
+    [
+        {"bfloat16": False},
+        {"normalisation": "batch"},
+        {"restarts": [100], "follow_reward_scale": True, "normalise_all": True},
+    ],
+    ids=["layer", "batch", "classic"],
 )
 def test_a_run_killed_twice_resumes_to_the_same_data(options, tmp_path, monkeypatch):
-    config = collecting(330, **SMALL, random_decisions=50, decisions_per_update=16, **options).collect
+    config = collecting(400, **SMALL, random_decisions=50, decisions_per_update=16, **options).collect
     arguments = "gym:ledge:Ledge-v0", 1, config, 0
     unbroken = collect.collect(*arguments, tmp_path / "a")
-    for saves in (12, 24):
+    for saves in (12, 30):
         with monkeypatch.context() as patch, pytest.raises(Killed):
             kill_after(patch, collect, saves)
             collect.collect(*arguments, tmp_path / "b")
@@ -194,3 +201,14 @@ def test_a_new_value_unit_keeps_the_classic_values_and_a_restart_keeps_only_the_
     learner.restart()
     assert not torch.equal(explorer.teach(states)[0], before[0]) and explorer.value_unit == pytest.approx(0.01)
     torch.testing.assert_close(explorer.target.state_dict(), explorer.critic.state_dict())
+
+
+@pytest.mark.parametrize("normalisation", ["layer", "batch"])
+def test_a_stored_explorer_teaches_what_it_taught(normalisation):
+    settings = ExplorerConfig(**TINY, normalisation=normalisation)
+    interface = collect.interface_of(make_env("gym:Pendulum-v1").spec, 20)
+    teacher = load_teacher(FIXTURES / f"explorer-{normalisation}-v1.safetensors", interface, settings)
+    taught = [part.item() for part in teacher.teach(torch.tensor([[0.0, 1, 2]]))]
+    assert taught == pytest.approx(
+        {"layer": [0.01261, -6125.295898], "batch": [-0.007729, -6228.709473]}[normalisation], rel=1e-4
+    )

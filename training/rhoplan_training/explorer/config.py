@@ -9,44 +9,49 @@ from rhoplan.bundle.interface import Record
 
 
 class ExplorerConfig(Record):
-    kind: Literal["categorical"] = "categorical"
-    actor_width: PositiveInt = 128
-    critic_width: PositiveInt = 192
-    batch: PositiveInt = 128
-    rate: PositiveFloat = 1e-3  # It falls over the last third of the run.
-    discount: float = Field(0.98, gt=0, lt=1)  # A decision.
+    """The default explorer."""
+
+    kind: Literal["categorical"] = "categorical"  # Named for its critic, which gives a histogram of the value.
+    actor_width: PositiveInt = 128  # Units in each of two layers.
+    critic_width: PositiveInt = 192  # Units in each of three layers.
+    normalisation: Literal["layer", "batch"] = "layer"  # Of the critic's layers. Try the other if learning stalls.
+    batch: PositiveInt = 128  # Decisions in an update.
+    rate: PositiveFloat = 1e-3  # Adam's. It falls to a tenth over the last third of the run.
+    discount: float = Field(0.98, gt=0, lt=1)  # A decision. The planner takes it over.
     return_steps: PositiveInt = 3  # Rewards that are added up before the critic's own estimate takes over.
-    decisions_per_update: PositiveInt = 2
+    decisions_per_update: PositiveInt = 2  # More gives more data in the same time, if the simulator is quick.
     actor_every: PositiveInt = 2  # Updates of the critic for each of the actor.
-    random_decisions: PositiveInt = 2500
-    target_momentum: float = Field(0.98, ge=0, lt=1)  # An update.
+    random_decisions: PositiveInt = 2500  # Taken at random before learning starts.
+    target_momentum: float = Field(0.98, ge=0, lt=1)  # What the critic's slow copy keeps of itself, an update.
     entropy: float = Field(-0.5, lt=0.69)  # Nats an action that the policy keeps. A uniform one has 0.69.
     noise_correlation: float = Field(0.5, ge=0, lt=1)  # Between one decision's exploration and the next's.
-    forecast_weight: NonNegativeFloat = 1.0  # Of the critic's second job, to predict the observation's change.
+    forecast_weight: NonNegativeFloat = 1.0  # Of a second job for the critic: to predict the observation's change.
     environments: PositiveInt = 8  # The most copies of the simulator that run side by side.
-    bfloat16: bool | None = None  # None: on a CPU that has it. Elsewhere it is many times slower.
+    bfloat16: bool | None = None  # For updates. None: on a CPU that has it. On one that lacks it, many times slower.
 
 
 class ClassicConfig(Record):
-    # Never stored: stages are named by their settings, and run folders from before there were kinds lack it.
-    kind: Literal["classic"] = Field("classic", exclude=True)
-    actor_width: PositiveInt = 128
-    critic_width: PositiveInt = 256
+    """The classic explorer. A recipe asks for it by `kind`, or by a setting that only it has."""
+
+    # `kind` is never stored: stages are named by their settings, and run folders from before there were kinds lack it.
+    kind: Literal["classic"] = Field("classic", exclude=True)  # Its critic regresses the value.
+    actor_width: PositiveInt = 128  # Units in each of two layers.
+    critic_width: PositiveInt = 256  # The same.
     normalise_all: bool = False  # Both hidden layers, so that their units do not die in a long run.
-    batch: PositiveInt = 128
-    rate: PositiveFloat = 1e-3
-    discount: float = Field(0.97, gt=0, lt=1)
-    return_steps: PositiveInt = 3
-    decisions_per_update: PositiveInt = 2
-    actor_every: PositiveInt = 1
-    random_decisions: PositiveInt = 2500
+    batch: PositiveInt = 128  # As above.
+    rate: PositiveFloat = 1e-3  # Adam's, throughout.
+    discount: float = Field(0.97, gt=0, lt=1)  # As above.
+    return_steps: PositiveInt = 3  # As above.
+    decisions_per_update: PositiveInt = 2  # As above.
+    actor_every: PositiveInt = 1  # As above.
+    random_decisions: PositiveInt = 2500  # As above.
     restarts: tuple[PositiveInt, ...] = ()  # Decisions after which it forgets all but its replay.
     follow_reward_scale: bool = False  # For rewards that start out tiny or rare, and would drown in the critic's noise.
-    target_momentum: float = Field(0.99, ge=0, lt=1)
+    target_momentum: float = Field(0.99, ge=0, lt=1)  # As above.
 
 
 class CollectConfig(Record):
-    policy: Literal["explorer", "random"] = "explorer"
+    policy: Literal["explorer", "random"] = "explorer"  # What acts in a simulator. Only an explorer gives a prior.
     decisions: PositiveInt = 40_000  # At least: the last episodes run to their end.
     explorer: ExplorerConfig | ClassicConfig = Field({}, validate_default=True)
 

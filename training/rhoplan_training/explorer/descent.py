@@ -40,7 +40,7 @@ class Descent(Mirrored):
     """Adam, with the hidden layers' rows held at unit length.
 
     A normalised layer ignores its weights' size, so growing weights would only lower the rate unasked, until the
-    network stopped learning (Lyle et al., 2024, "Normalization and effective learning rates").
+    network stopped learning.
     """
 
     def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:

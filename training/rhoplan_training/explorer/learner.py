@@ -49,19 +49,19 @@ class CategoricalLearner:
             "critic": self._critic.optimiser,
         }
         self._replay = Replay(interface, config.return_steps, config.discount)
-        self._episodes, self._worst, self._best = 0, math.inf, -math.inf
+        self._longest, self._worst, self._best = 1, math.inf, -math.inf
 
     def remember(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
             self._replay.add(episode)
             returns = discounted_returns(episode, self._config.discount)
             self._worst, self._best = min(self._worst, returns.min()), max(self._best, returns.max())
-        self._episodes += len(episodes)
+            self._longest = max(self._longest, len(episode))
 
     def next_wave(self) -> tuple[int, Policy]:
         config, size = self._config, self._replay.size
-        needed = math.ceil((self._decisions - size) * self._episodes / max(size, 1))
-        count = max(1, min(config.environments, self._episodes // _WAVE_SHARE, needed))
+        needed = math.ceil((self._decisions - size) / self._longest)
+        count = max(1, min(config.environments, size // (_WAVE_SHARE * self._longest), needed))
         explorer = self.explorer if self._device.type == "cpu" else copy.deepcopy(self.explorer).cpu()
         noise, fresh = torch.randn(count, self._action_size), math.sqrt(1 - config.noise_correlation**2)
 
@@ -124,13 +124,13 @@ class CategoricalLearner:
     def _update_critic(self, batch: Transitions, rate: float, number: int) -> None:
         explorer, config = self.explorer, self._config
         with torch.no_grad():
-            now, later = (batch.observations, batch.actions), (batch.later, self._sample(batch.later)[0])
-            pairs = torch.cat([torch.cat(now, dim=1), torch.cat(later, dim=1)])
-        outputs = self._critic.quick(pairs, slice(config.batch))
+            now = torch.cat([batch.observations, batch.actions], dim=1)
+            later = torch.cat([batch.later, self._sample(batch.later)[0]], dim=1)
+        outputs = self._critic.quick(now, later)
         with torch.no_grad():
             # One critic, since the least of two doubles the cost and its pessimism slows exploration.
             # No entropy bonus either: the planner adds this value to real rewards.
-            level = explorer.level(self._target.quick(pairs, slice(config.batch, None)))
+            level = explorer.level(self._target.quick(later, now))
             wanted = explorer.histogram(torch.addcmul(batch.returns, batch.bootstrap, level))
             # The gradients of a cross entropy and of a Huber loss, which are quicker to write than to derive.
             logits, forecast = outputs[:, :BINS].float(), outputs[:, BINS:]

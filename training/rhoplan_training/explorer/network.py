@@ -1,7 +1,7 @@
 """The default explorer's networks: an actor, and a critic that gives a histogram of the value.
 
-Classifying is steadier than regressing when values grow a thousandfold in a run, as they do where rewards start
-out rare (Farebrother et al., 2024, "Stop regressing").
+A classifier's gradients are bounded whatever the size of the values, which grow a thousandfold in a run where rewards
+start out rare.
 """
 
 import math
@@ -14,12 +14,23 @@ from rhoplan_training.explorer.agent import Teacher
 from rhoplan_training.explorer.config import ExplorerConfig
 
 BINS = 64
-_BLUR = 0.75 / BINS  # The spread of a target's histogram: that paper's choice.
+_BLUR = 0.75 / BINS  # The spread of a target's histogram. Any narrower, and its mean would snap to the bins.
 _TAUGHT_AT_ONCE = 16_384  # Rows. It bounds memory, as a data set may have millions.
 
 
-class Critic(nn.Module):
-    """Three batch-normalised layers, as in XQC (Palenicek et al., 2025)."""
+class LayerCritic(nn.Module):
+    """Each row is normalised alone. It maps states with their actions, (N, inputs), to (N, outputs)."""
+
+    def __init__(self, inputs: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.layers = _network(inputs, width, 3, outputs)
+
+    def forward(self, pairs: Tensor, companions: Tensor | None = None) -> Tensor:
+        return self.layers(pairs)
+
+
+class BatchCritic(nn.Module):
+    """The same with batch normalisation, as in XQC (Palenicek et al., 2025, arXiv 2509.25174)."""
 
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         super().__init__()
@@ -27,18 +38,18 @@ class Critic(nn.Module):
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in self.layers)
         self.last = _quiet(width, outputs)
 
-    def forward(self, pairs: Tensor, learning_rows: slice | None = None) -> Tensor:
-        """`pairs` are states with their actions. They are normalised by the running statistics.
+    def forward(self, pairs: Tensor, companions: Tensor | None = None) -> Tensor:
+        """`pairs` are normalised by the running statistics, or in learning, by those they share with `companions`.
 
-        With `learning_rows` they are normalised by their own, and only those rows are answered. Pass the replay's
-        pairs and the policy's later ones together: each alone has other statistics, and its values would be shifted.
+        The replay's pairs and the policy's later ones go together: each alone has other statistics, which would
+        shift its values.
         """
-        learning = learning_rows is not None
+        hidden, learning = (pairs, False) if companions is None else (torch.cat([pairs, companions]), True)
         for layer, norm in zip(self.layers, self.norms, strict=True):
             assert isinstance(norm, nn.BatchNorm1d)
             scales = norm.running_mean, norm.running_var, norm.weight, norm.bias
-            pairs = functional.batch_norm(layer(pairs), *scales, training=learning, momentum=0.02).relu_()
-        return self.last(pairs[learning_rows] if learning else pairs)
+            hidden = functional.batch_norm(layer(hidden), *scales, training=learning, momentum=0.02).relu_()
+        return self.last(hidden[: len(pairs)])
 
 
 class Explorer(Teacher):
@@ -59,8 +70,9 @@ class Explorer(Teacher):
 
     def __init__(self, observation_size: int, action_size: int, config: ExplorerConfig) -> None:
         super().__init__()
-        self.actor = _actor(observation_size, config.actor_width, 2 * action_size)
-        self.critic = Critic(observation_size + action_size, config.critic_width, BINS + observation_size)
+        self.actor = _network(observation_size, config.actor_width, 2, 2 * action_size)
+        critic = BatchCritic if config.normalisation == "batch" else LayerCritic
+        self.critic = critic(observation_size + action_size, config.critic_width, BINS + observation_size)
         self.register_buffer("mean", torch.zeros(observation_size))
         self.register_buffer("scale", torch.ones(observation_size))
         self.register_buffer("change_scale", torch.ones(observation_size))
@@ -100,11 +112,13 @@ def choose(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     return torch.addcmul(centre, noise, log_spread.exp()).tanh(), log_spread
 
 
-def _actor(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    # The first bias keeps the input's size visible through the normalisation.
-    first = nn.Linear(inputs, width), nn.LayerNorm(width), nn.ReLU(inplace=True)
-    second = nn.Linear(width, width, bias=False), nn.LayerNorm(width), nn.ReLU(inplace=True)
-    return nn.Sequential(*first, *second, _quiet(width, outputs))
+def _network(inputs: int, width: int, layers: int, outputs: int) -> nn.Sequential:
+    parts: list[nn.Module] = []
+    for layer in range(layers):
+        # The first bias keeps the input's size visible through the normalisation. Later ones would only cost time.
+        linear = nn.Linear(width, width, bias=False) if layer else nn.Linear(inputs, width)
+        parts += [linear, nn.LayerNorm(width), nn.ReLU(inplace=True)]
+    return nn.Sequential(*parts, _quiet(width, outputs))
 
 
 def _quiet(inputs: int, outputs: int) -> nn.Linear:
