@@ -93,7 +93,7 @@ def test_a_model_calibrated_on_goals_shows_errors_with_every_preset_on_the_same_
     rows = [row.locator("td").all_inner_texts() for row in page.locator("#world .panel > .scroll tbody tr").all()]
     assert [(row[0], *row[2:4]) for row in rows] == [(name, "1.20×", "2.40×") for name in ("full", "router", "auto")]
     tips = page.locator("#world .chart").last.locator(".dot title").all_text_contents()
-    assert len(tips) == 3 and all("1.10× full's error" in tip for tip in tips)
+    assert len(tips) == 3 and all("1.20× full's error" in tip for tip in tips)  # As in the table.
 
 
 def test_a_model_that_does_not_control_is_marked_and_a_refused_bundle_is_shown(page):
@@ -132,7 +132,7 @@ def test_live_figures_are_each_over_the_plans_that_they_name(page, site):
     expect(row.locator("td").nth(2)).to_have_text(f"{plans:.0f}")
     name, _, _, blocks, of_full, missed, _, _, median = row.locator("td").all_text_contents()
     assert (name, missed) == (site.world, "1")
-    assert blocks == f"{scrape('rhoplan_blocks_total', model=site.world) / plans:,.0f}"
+    assert abs(int(blocks.replace(",", "")) - scrape("rhoplan_blocks_total", model=site.world) / plans) <= 0.5
     assert of_full == f"{round(100 * share(['auto', 'router', 'full'], model=site.world), 1):g}%"
     assert float(median) == pytest.approx(surprise, rel=0.5, abs=0.13)  # To within a bucket.
     saved = 1 - share(["auto", "router"], stopped="done")
@@ -217,7 +217,7 @@ def test_a_hung_server_does_not_look_live(page, site):
         expect(page.locator("#status")).to_have_text("not updating", timeout=20_000)  # Work may take 30 s.
     finally:
         site.process.send_signal(signal.SIGCONT)
-    expect(page.locator("#status")).to_have_text("5 models")
+    expect(page.locator("#status")).to_have_text(f"{len(site.client.models())} models")
 
 
 @pytest.mark.parametrize("keyed", [False, True])

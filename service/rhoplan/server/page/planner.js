@@ -83,11 +83,11 @@ class Planner {
       this.snippets.show(request);
       const reply = await plan(request);
       this.#show(now, goal, reply);
-      const restarted = this.form.read().now.some((value, index) => value !== now[index]);
-      if (this.#flying && !restarted) this.#advance(now, carried, reply);
       if (this.#flying) await new Promise((resume) => setTimeout(resume, due - performance.now()));
       // Nobody is watching, and each decision is a real request.
       if (this.#flying && (document.hidden || !this.node.isConnected)) this.#fly(false);
+      const restarted = this.form.now.some((input, index) => input.valueAsNumber !== now[index]);
+      if (this.#flying && !restarted) this.#advance(now, carried, reply);
     } while (this.#flying);
   }
 
