@@ -20,6 +20,7 @@ import numpy as np
 from examples.drone_tasks import TASKS, figures, fly
 
 import rhoplan
+from rhoplan.bundle.calibration import Planner
 from rhoplan_client.drive import run_episode
 from rhoplan_client.envs import make_env
 from rhoplan_training.calibration.command import read_world_model
@@ -31,7 +32,10 @@ RANDOM_EPISODES = """
 dynamics = "{dynamics}"
 twin = false
 collect = {{ policy = "random", decisions = 4000 }}
+fit = {{ steps = 1500 }}
+calibrate = {{ enabled = false }}
 """
+SMALL = Planner(depth=4, candidates=32, iterations=2)  # For a model with no calibration.
 
 
 def train(*arguments: object) -> tuple[dict[str, Any], float]:
@@ -68,13 +72,15 @@ def pendulum(dynamics: str, work: Path, seeds: int, rounds: int) -> dict[str, An
 
 
 def in_rounds(model: str, work: Path, seeds: int, rounds: int, decisions: int) -> dict[str, Any]:
-    """Both models plan with the first one's `auto`, so that only the networks differ."""
+    """Both models plan as the first one's `auto` does, so that only the networks differ."""
     old = read_world_model(model)
-    assert old.manifest.env and old.manifest.calibration
-    new, planner = work / f"{old.name}-improved", old.manifest.calibration.auto.planner
-    result, cpu_s = train(
-        "improve", model, old.manifest.env, "--rounds", rounds, "--decisions", decisions, "--out", new
+    assert old.manifest.env
+    new, planner = (
+        work / f"{old.name}-improved",
+        old.manifest.calibration.auto.planner if old.manifest.calibration else SMALL,
     )
+    options = ["--rounds", rounds, "--decisions", decisions, "--planner", planner.model_dump_json(), "--out", new]
+    result, cpu_s = train("improve", model, old.manifest.env, *options)
     env, fields, earned = make_env(old.manifest.env), planner.model_dump(exclude_none=True), {}
     for arm, folder in {"before": model, **({"after": new} if result["written"] else {})}.items():
         loaded = rhoplan.load(folder)

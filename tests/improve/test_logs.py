@@ -94,7 +94,13 @@ def test_more_of_the_same_robot_is_no_better_and_writes_nothing(lift, tmp_path):
     for out in (lift, tmp_path / "new"):
         message = refusal("rhoplan-train", "improve", lift, log, "--out", out)
         assert "no better on the new held-out episodes" in message and "Nothing was written" in message
-    assert contents(lift) == before and not (tmp_path / "new").exists()
+    assert contents(lift) == before and sorted(path.name for path in tmp_path.iterdir()) == ["models", "same.csv"]
+
+
+def test_a_log_far_outside_the_old_data_is_warned_of(built, tmp_path):
+    log = write_log(tmp_path / "sunk.csv", seed=1, load=6.0)
+    result = train("improve", built, log, "--steps", 5, "--out", tmp_path / "new", "--json")
+    assert "z" in result["unfamiliar"] and "Check the units" in result["warnings"][-1]
 
 
 def test_a_killed_run_harms_nothing_and_resumes_to_the_same_weights(lift, loaded, monkeypatch):

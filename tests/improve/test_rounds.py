@@ -21,7 +21,7 @@ from rhoplan_training.improve.heads import lambda_returns
 from rhoplan_training.improve.ledger import Ledger
 
 RELEASED = Path(__file__).parents[1] / "fixtures/world-model-v1"
-COMMAND = ["gym:Pendulum-v1", "--rounds", 2, "--decisions", 20, "--json"]
+COMMAND = ["gym:Pendulum-v1", "--rounds", 2, "--decisions", 20, "--planner", '{"depth": 4, "candidates": 8}', "--json"]
 
 
 @pytest.fixture
@@ -72,6 +72,7 @@ def test_rounds_refit_a_released_bundle_and_resume_without_running_an_episode_tw
 def test_an_environment_that_does_not_fit_is_refused(built, tmp_path):
     out = ["--out", tmp_path / "new"]
     assert "(5 numbers), but the model" in refusal("rhoplan-train", "improve", RELEASED, "dmc:cartpole-swingup", *out)
+    assert "--planner: " in refusal("rhoplan-train", "improve", RELEASED, "gym:Pendulum-v1", "--planner", "{}", *out)
     assert "nothing to pursue" in refusal("rhoplan-train", "improve", built, "gym:MountainCarContinuous-v0", *out)
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from pydantic import ValidationError
 
+from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.store import write_bundle
-from rhoplan.errors import RhoplanError
-from rhoplan.terminal import JsonFlag, err, out, print_json
+from rhoplan.errors import RhoplanError, explain
+from rhoplan.terminal import JsonFlag, err, out, parse_json, print_json
 from rhoplan_client.envs import is_environment, make_env
 from rhoplan_training.calibration.command import read_world_model
 from rhoplan_training.episodes.logs import flags
@@ -33,6 +35,10 @@ def improve(
     ] = None,
     decisions: Annotated[
         int | None, typer.Option(min=20, help=f"In an environment: the least a round collects. Default: {_DECISIONS}.")
+    ] = None,
+    planner: Annotated[
+        str | None,
+        typer.Option(help='In an environment: what collects, as {"depth": 4, "candidates": 32}. Default: `auto`.'),
     ] = None,
     steps: Annotated[
         int | None, typer.Option(min=1, help="Of training, a round. Default: 1000, or more for long logs.")
@@ -65,12 +71,19 @@ def improve(
         from rhoplan_training.improve.work import Improvement
 
         source = ", ".join(each if is_environment(each) else Path(each).resolve().name for each in sources)
-        work = Improvement(replace(start, name=destination.name), source, folder, steps, seed)
+        work = Improvement(replace(start, name=destination.name), source, folder, steps, seed, _planner(planner))
         result = _conclude(_run(work, sources, options, rounds, decisions), destination, as_json)
     if as_json:
         print_json(result)
     else:
         out.print(f"Wrote {destination}.", soft_wrap=True)
+
+
+def _planner(text: str | None) -> Planner | None:
+    try:
+        return None if text is None else Planner.model_validate(parse_json(text, "--planner"))
+    except ValidationError as error:
+        raise RhoplanError(f"--planner: {explain(error)}") from None
 
 
 def _run(
@@ -79,8 +92,8 @@ def _run(
     from rhoplan_training.improve.sources import check_environment, read_episodes
 
     if not any(map(is_environment, sources)):
-        if decisions or (rounds or 1) > 1:
-            raise RhoplanError("--rounds and --decisions are for an environment. To train longer on logs, give --steps")
+        if decisions or work.planner or (rounds or 1) > 1:
+            raise RhoplanError("--rounds, --decisions and --planner are for an environment. Logs take --steps")
         episodes, warnings = read_episodes([Path(each) for each in sources], options, work.bundle.manifest.interface)
         for warning in warnings:
             err.print(f"warning: {warning}")
@@ -105,12 +118,13 @@ def _conclude(outcome: "Outcome", destination: Path, quiet: bool) -> dict[str, A
     if objection := comparison.objection():
         if quiet:
             print_json(result)
+        if comparison.returns:  # More rounds can go on from these.
+            raise RhoplanError(f"{objection}. No bundle was written. The rounds are kept in {outcome.folder}")
+        _clear(outcome.folder)
         raise RhoplanError(f"{objection}. Nothing was written")
     write_bundle(destination, bundle)
     write_report(bundle, outcome.data, destination / REPORT_FILE, min(1000, heads_config(bundle).steps))
-    shutil.rmtree(outcome.folder)
-    with contextlib.suppress(OSError):  # It has a build's checkpoints too.
-        outcome.folder.parent.rmdir()
+    _clear(outcome.folder)
     warnings = comparison.warnings()
     if bundle.manifest.calibration:
         warnings.append(f"Its calibration is the old model's. To renew it: rhoplan-train calibrate {destination}")
@@ -118,3 +132,9 @@ def _conclude(outcome: "Outcome", destination: Path, quiet: bool) -> dict[str, A
         err.print(f"warning: {warning}")
     about = {"bundle": str(destination), "model": bundle.name, "version": bundle.version, "warnings": warnings}
     return result | about | {"written": True}
+
+
+def _clear(checkpoints: Path) -> None:
+    shutil.rmtree(checkpoints)
+    with contextlib.suppress(OSError):  # The run folder may hold other work.
+        checkpoints.parent.rmdir()

@@ -14,10 +14,11 @@ from rhoplan.diagnosis.audit import finite
 from rhoplan.diagnosis.forecasts import column_errors
 from rhoplan.runtime.dynamics import Dynamics
 from rhoplan.terminal import out
+from rhoplan_training.episodes.table import listing
 
 BETTER = 0.97  # The most that the ratio of errors may be. Training again on the same robot moves it by less.
 _HORIZON = 10
-_FORGOTTEN = 1.5
+_FORGOTTEN, _STILL_POOR = 1.5, 3
 _WORSE_P, _BETTER_P = 0.1, 0.05
 _MOST_ROWS = 12
 
@@ -62,6 +63,7 @@ class Returns(BaseModel):
 class Comparison(BaseModel):
     training_decisions: int
     changed: bool  # Whether the old model's errors on the new episodes showed a steady difference.
+    unfamiliar: list[str] = []  # Columns in which the new episodes lie well outside the old data.
     new_heldout: Errors
     old_heldout: Errors
     returns: Returns | None = None
@@ -82,15 +84,26 @@ class Comparison(BaseModel):
         return None
 
     def warnings(self) -> list[str]:
-        ratio = self.old_heldout.ratio
-        if ratio is not None and ratio < _FORGOTTEN:
-            return []
-        if self.changed:
-            return [
+        found, ratio = [], self.old_heldout.ratio
+        if ratio is None or ratio > _FORGOTTEN:
+            found.append(
                 "The new model fits the new episodes, and no longer the old ones: the robot has changed. "
                 "Keep the old bundle if it may change back."
-            ]
-        return ["The new model has forgotten part of what the old one knew. Give the old logs as well."]
+                if self.changed
+                else "The new model has forgotten part of what the old one knew. Give the old logs as well."
+            )
+        usual, now = self.old_heldout.old_model, self.new_heldout.new_model
+        if poor := [name for name, error in usual.items() if error and (now[name] or 0) > _STILL_POOR * error]:
+            found.append(
+                f"On the new episodes it still misses {listing(poor)} by over {_STILL_POOR} times what the old model "
+                "did on its own, and `surprise` now counts that as usual. Record more, or give more --steps."
+            )
+        if self.unfamiliar:
+            found.append(
+                f"The new episodes go far beyond the old data in {listing(self.unfamiliar)}. Check the units. A model "
+                "keeps the scales that it was built with, so one built from all the logs may do better."
+            )
+        return found
 
     def show(self) -> None:
         headings = [f"{data} data,\n{model} model" for data in ("new", "old") for model in ("old", "new")]

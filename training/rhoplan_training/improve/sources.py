@@ -15,7 +15,6 @@ from rhoplan_training.episodes.collect import interface_of
 from rhoplan_training.episodes.logs.corpus import merge
 from rhoplan_training.episodes.logs.log import Log
 from rhoplan_training.episodes.logs.options import LogOptions
-from rhoplan_training.episodes.logs.resample import as_decisions
 from rhoplan_training.episodes.logs.sources import read_sources
 from rhoplan_training.episodes.table import listing
 from rhoplan_training.episodes.table_text import name_key
@@ -27,25 +26,28 @@ _PAST_BOUNDS = 0.25  # Of an action's range. Bounds that were taken from a log a
 def read_episodes(sources: Sequence[Path], options: LogOptions, model: Interface) -> tuple[list[Episode], list[str]]:
     """Episodes of the model's decisions, and warnings. A table's columns have the model's names unless given."""
     names = options.observation or tuple(entry.name for entry in model.observation)
-    angles = tuple(options.observation[at] if len(options.observation) == model.observation_size else model.columns[at]
-                   for at in model.angles)  # fmt: skip
-    for_tables = options.model_copy(
-        update={"observation": names, "action": options.action or model.action_names or ("action",), "angle": angles}
-    )
+    columns = options.observation or model.columns
+    described = {
+        "observation": names,
+        "action": options.action or model.action_names or ("action",),
+        "angle": tuple(columns[at] for at in model.angles if at < len(columns)),
+    }
     warnings: list[str] = []
-    logs = read_sources(sources, options, warnings, for_tables)
+    logs = read_sources(sources, options, warnings, options.model_copy(update=described))
     for log in logs:
         _check_layout(str(log.path), _interface(log), model, renamed=options)
-    repeats = {_samples_a_decision(log, options, model) for log in logs}
-    if options.decision_period:
-        return _checked(merge(logs, options, None, warnings).decisions, model), warnings
-    if len(repeats) > 1:
-        raise RhoplanError("some of these logs have a row for each decision, and some several: give --decision-period")
-    found = merge(
-        logs, options.model_copy(update={"angle": _angles(logs[0], model)}), logs[0].action_repeat or 1, warnings
-    )
-    repeat = repeats.pop()
-    return _checked([as_decisions(each, repeat) for each in found.samples if len(each) >= repeat], model), warnings
+    samples = min(_samples_a_decision(log, options, model) for log in logs)
+    periods = [period for log in logs if (period := log.period_s or options.sample_period)]
+    if model.period_s and not periods:
+        warnings.append(f"These logs have no clock, so each row is taken to last the model's {model.period_s:g} s.")
+    # The model's own period where the logs allow it, so that a log is resampled alike whatever is given with it.
+    period = max(model.period_s, samples * max(periods)) if model.period_s and periods else None
+    timed = {
+        "angle": tuple(_interface(logs[0]).columns[at] for at in model.angles),
+        "decision_period": options.decision_period or period,
+    }
+    steps = None if options.decision_period else samples * max(log.action_repeat or 1 for log in logs)
+    return _checked(merge(logs, options.model_copy(update=timed), steps, warnings).decisions, model), warnings
 
 
 def check_environment(name: str, spec: EnvSpec, manifest: WorldModelManifest) -> None:
@@ -64,10 +66,6 @@ def check_environment(name: str, spec: EnvSpec, manifest: WorldModelManifest) ->
 def _interface(log: Log) -> Interface:
     zeros = (0.0,) * log.episodes[0].actions.shape[1]
     return Interface(observation=log.observation, action_low=zeros, action_high=zeros, action_names=log.action_names)
-
-
-def _angles(log: Log, model: Interface) -> tuple[str, ...]:
-    return tuple(_interface(log).columns[at] for at in model.angles)
 
 
 def _check_layout(name: str, found: Interface, model: Interface, renamed: LogOptions) -> None:

@@ -5,8 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import Episode, load_episodes, save_episodes
 from rhoplan.bundle.store import seal, write_bundle
+from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.local import Local
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.presets import full_planner
@@ -45,6 +49,7 @@ class Improvement:
     run_folder: Path
     steps: int | None = None
     seed: int = 0
+    planner: Planner | None = None  # To collect with. By default, the bundle's `auto`.
 
     def from_logs(self, episodes: Sequence[Episode]) -> Outcome:
         old, model, ledger = self.bundle, dynamics_of(self.bundle), Ledger.of(self.bundle)
@@ -57,7 +62,7 @@ class Improvement:
 
     def in_environment(self, env: Environment, rounds: int, decisions: int) -> Outcome:
         """Each round runs the planner for `decisions` or more, and trains on those and all earlier rounds'."""
-        old, ledger, folder = self.bundle, Ledger.of(self.bundle), self._folder(self.source, decisions)
+        old, ledger, folder = self.bundle, Ledger.of(self.bundle), self._folder(self.source, decisions, self._planner)
         new, data, changed = old, Dataset(old.manifest.interface, [], []), False
         played: list[list[Episode]] = []
         for number in range(1, rounds + 1):
@@ -113,10 +118,10 @@ class Improvement:
 
     @property
     def _planner(self) -> dict[str, Any]:
-        """The first bundle's `auto`, spelled out. It is the same in every round, so that returns can be compared."""
+        """As a request's fields. It is the same in every round, so that returns can be compared."""
         manifest = self.bundle.manifest
-        planner = manifest.calibration.auto.planner if manifest.calibration else full_planner(manifest)
-        return {"preset": "full", **planner.model_dump(exclude_none=True)}
+        auto = manifest.calibration.auto.planner if manifest.calibration else full_planner(manifest)
+        return {"preset": "full", **(self.planner or auto).model_dump(exclude_none=True)}
 
     def _folder(self, *parts: object) -> Path:
         return self.run_folder / f"improve-{stage_key(self.bundle.version, self.steps, self.seed, *parts)}"
@@ -134,11 +139,20 @@ class Improvement:
         comparison = Comparison(
             training_decisions=sum(map(len, data.train)),
             changed=changed,
+            unfamiliar=_unfamiliar(self.bundle.manifest, data.train),
             new_heldout=Errors.on(data.heldout, *models),
             old_heldout=Errors.on(heldout_of(self.bundle), *models),
             returns=returns,
         )
         return Outcome(finished(self.bundle, new, data, self.source, ledger, changed), comparison, data, folder)
+
+
+def _unfamiliar(manifest: WorldModelManifest, episodes: Sequence[Episode]) -> list[str]:
+    assert manifest.extent is not None
+    rows = np.concatenate([episode.observations for episode in episodes])
+    extremes = rows[[*rows.argmin(axis=0), *rows.argmax(axis=0)]]
+    outside = {name for row in extremes for name in manifest.extent.unfamiliar(row, manifest.interface)}
+    return [name for name in manifest.interface.columns if name in outside]
 
 
 def _earned(episode: Episode) -> float:
