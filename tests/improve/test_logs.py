@@ -43,7 +43,7 @@ def test_it_learns_a_load_from_a_plain_table_and_is_no_longer_surprised(built, l
     folder, _, result = loaded
     assert result["written"] and result["changed"]
     assert result["new_heldout"]["ratio"] < 0.2 and result["old_heldout"]["ratio"] > 3
-    assert "the robot has changed" in result["warnings"][0]
+    assert "the robot seems to have changed" in result["warnings"][0]
     heavy, light = run(7, load=1.0), run(7)
     assert median_surprise(built, heavy) > 3
     assert 0.6 < median_surprise(folder, heavy) < 1.4

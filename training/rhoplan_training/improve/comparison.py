@@ -87,8 +87,8 @@ class Comparison(BaseModel):
         found, ratio = [], self.old_heldout.ratio
         if ratio is None or ratio > _FORGOTTEN:
             found.append(
-                "The new model fits the new episodes, and no longer the old ones: the robot has changed. "
-                "Keep the old bundle if it may change back."
+                "The new model fits the new episodes, and no longer the old ones: the robot seems to have "
+                "changed. Keep the old bundle if it may change back."
                 if self.changed
                 else "The new model has forgotten part of what the old one knew. Give the old logs as well."
             )

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
 from rhoplan.bundle.episodes import Episode, Floats
-from rhoplan.diagnosis.forecasts import step_misses
 from rhoplan.runtime.dynamics import Dynamics
 from rhoplan_training.state_model.tape import evenly
 
@@ -25,6 +24,7 @@ _PENALTIES = (1e6, 1.0, 0.1, 1e-2)
 _FOLDS, _FOLD_RUN = 5, 40  # Neighbouring rows are alike, so a fold takes runs of them.
 _WORTH_LOOSENING = 0.98
 _CHANGED = 0.6  # Usual errors. Chance alone gives a correction of about a tenth of one.
+_NEIGHBOURS, _HARMED = 50, 1.3
 
 _WAVES, _DREAMS, _DECISIONS = 3, 256, 20
 _NEW_ACTION = 0.25  # The chance, at each decision, that the random part of an action is drawn again.
@@ -72,13 +72,24 @@ def paths_of(model: Dynamics, episodes: Sequence[Episode]) -> list[Episode]:
 
 
 def find_change(model: Dynamics, real: Transitions, heldout: Sequence[Episode]) -> Correction | None:
-    """The part of the model's errors that is linear, if that is large beside its usual errors on `heldout`."""
-    real = real.thinned(_MOST_ROWS)
-    errors = real.next_z - model.step(real.z, real.actions, model.depths[-1])
-    correction = _ridge((real.inputs * _seen(model)).astype(np.float64), errors.astype(np.float64))
-    size = np.sqrt(np.square(correction.of(real.z, real.actions)).mean(axis=0))
-    usual = step_misses(model, heldout, model.history).states
-    return correction if (size > _CHANGED * usual + 1e-5).any() else None
+    """The linear part of the model's errors, if that is large and the old `heldout` episodes do not share it."""
+
+    def errors_on(rows: Transitions) -> Floats:
+        return rows.next_z - model.step(rows.z, rows.actions, model.depths[-1])
+
+    def rms(values: Floats) -> Floats:
+        return np.sqrt(np.square(values).mean(axis=0))
+
+    real, seen = real.thinned(_MOST_ROWS), _seen(model)
+    correction = _ridge((real.inputs * seen).astype(np.float64), errors_on(real).astype(np.float64))
+    old = Transitions.of(paths_of(model, heldout)).thinned(_MOST_ROWS // 4)
+    large = rms(correction.of(real.z, real.actions)) > _CHANGED * rms(errors_on(old)) + 1e-5
+    # A model is always a little off in some places. If it was as far off there before, the robot is the same.
+    gaps = cdist(old.inputs * seen, real.thinned(_COMPARED_ROWS).inputs * seen).min(axis=1)
+    near = Transitions(*(each[np.argsort(gaps)[:_NEIGHBOURS]] for each in old))
+    before = errors_on(near)
+    harmed = rms(before - correction.of(near.z, near.actions)) > _HARMED * np.maximum(rms(before), rms(errors_on(old)))
+    return correction if (large & harmed).any() else None
 
 
 def imagine(model: Dynamics, real: Transitions, correction: Correction | None, seed: int) -> list[Episode]:
