@@ -1,15 +1,21 @@
 """The split of new episodes, given what a bundle remembers."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lift import run
+from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.store import read_bundle
 from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.logs.split import cut
-from rhoplan_training.improve.ledger import Ledger
+from rhoplan_training.improve.ledger import LEDGER_FILE, Ledger
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 EMPTY = Ledger(np.empty(0, np.uint64), np.empty(0, np.uint64))
 LONG = run(0, 1200)
 
@@ -41,3 +47,12 @@ def test_an_episode_that_is_there_twice_is_not_on_both_sides():
 def test_only_held_out_episodes_are_refused():
     with pytest.raises(RhoplanError, match="held out all of these"):
         EMPTY.noting([], [LONG]).split([LONG], 1)
+
+
+def test_a_stored_ledger_still_knows_its_episodes():
+    # Written by `Ledger.file`, having trained on the first 30 of these decisions and held out the last 29.
+    ramp = Episode(np.arange(122.0).reshape(61, 2) / 7, np.arange(60.0)[:, None] / 3)
+    bundle = read_bundle(FIXTURES / "world-model-v1")
+    stored = replace(bundle, files={**bundle.files, LEDGER_FILE: (FIXTURES / "ledger-v1.npz").read_bytes()})
+    split = Ledger.of(stored).split([ramp], 1)
+    assert (rows(split.train), rows(split.heldout)) == (rows([cut(ramp, 0, 30)]), rows([cut(ramp, 31, 60)]))
