@@ -29,9 +29,9 @@ from rhoplan_training.calibration.trials import Trials, Venue, fields_of
 from rhoplan_training.frontier.draw import plot, table
 from rhoplan_training.frontier.measure import Frontier, Point
 
-TIMED_PLANS = 60
+TIMED_PLANS = 40
 EQUAL_TIME = 1.05  # A rival may take this much longer than `auto`.
-DEEP_SEARCHES = ((16, 1), (32, 1), (64, 1))
+DEEP_SEARCHES = ((16, 1), (32, 1))  # And `auto`'s, and `full`'s.
 
 
 class Plant(NamedTuple):
@@ -45,12 +45,14 @@ def _eight(planner: Local, seed: int, **options: Any) -> float:
 
 
 def _circle(planner: Local, seed: int, **options: Any) -> float:
-    return 100 * attempt(planner, planner.name, rover.Rover, rover.TASKS["circle"], seed, **options)["rms_error"]
+    """Half a lap."""
+    task = replace(rover.TASKS["circle"], decisions=65)
+    return 100 * attempt(planner, planner.name, rover.Rover, task, seed, **options)["rms_error"]
 
 
 def _ramp(planner: Local, seed: int, **options: Any) -> float:
-    """The first half of the profile: a hold, the climb, and the start of the next hold."""
-    task = replace(heater.TASKS["profile"], decisions=150)
+    """The start of the profile: a hold, and half of the climb."""
+    task = replace(heater.TASKS["profile"], decisions=80)
     return attempt(planner, planner.name, heater.Heater, task, seed, **options)["rms_error"]
 
 

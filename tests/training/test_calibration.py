@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from plants import A, B, linear_graph, simulate
+from commands import refusal
+from plants import A, B, imported, linear_graph, simulate, write_graph
 from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface
@@ -71,6 +72,22 @@ def test_a_cheap_level_that_is_wrong_is_used_only_with_its_correction(plant, tmp
     assert (settings.depth, settings.calibrated) == ("corrected", False)
     show_calibration(table)
     assert "worst kind" in capsys.readouterr().out
+
+
+def test_a_model_with_a_reward_and_no_prior_is_tried_on_goals_too(tmp_path):
+    bundle = read_world_model("cartpole-swingup")
+    for env in (bundle.manifest.env, None):
+        manifest = bundle.manifest.model_copy(update={"heads": ("reward",), "env": env})
+        config = CalibrateConfig(episodes=2, check_episodes=2, states=2, decisions=2, workers=1)
+        table = calibrated(seal("bare", manifest, bundle.files), config, tmp_path).manifest.calibration
+        assert (table.env, table.auto.target, table.auto.error_target) == (env, 0.95, 1.25)
+        assert all(row.error_ratio is None for row in table.rows) and all(row.error_ratio for row in table.goal_rows)
+        assert "depth 12, 128 × 3" in {row.label for row in table.rows} & {row.label for row in table.goal_rows}
+
+
+def test_an_import_without_data_is_refused_with_the_remedy(tmp_path):
+    folder = imported(tmp_path / "plant", linear_graph(tmp_path / "plant.onnx"))
+    assert "--data" in refusal("rhoplan-train", "calibrate", folder)
 
 
 def test_planners_are_ordered_by_predicted_time(plant):
@@ -171,3 +188,17 @@ def test_the_anchor_is_tried_for_real_and_stored_unless_the_recipe_gave_one(tmp_
     provenance = manifest.provenance.model_copy(update={"config": {"search": {"anchor": 0}}})
     given = seal(bundle.name, bundle.manifest.model_copy(update={"provenance": provenance}), bundle.files)
     assert calibrated(given, config, tmp_path).manifest.search.anchor == 0
+
+
+def test_a_derivative_that_cannot_be_integrated_loses_its_trial(tmp_path):
+    """x' = 50 x² reaches infinity during the second decision from every state of this log."""
+    graph = write_graph(
+        tmp_path / "field.onnx", "square = Mul(s, s) pushed = Add(square, u) next = Mul(pushed, k)", k=50.0
+    )
+    interface = Interface(
+        observation=(Entry(name="s", shape=(2,)),), action_low=(0,), action_high=(1e-4,), period_s=0.3
+    )
+    episode = Episode(np.random.default_rng(0).uniform(0.036, 0.044, (31, 2)), np.zeros((30, 1)))
+    bundle = import_graphs("runaway", [graph], None, interface, 2, [episode], tol=1e-3).bundle
+    outcome = Trials(Venue(bundle, None, 3)).run(Planner(depth=1, candidates=4, iterations=1), 2, Course(stated=True))
+    assert outcome.plans == 0 and outcome.score < -2

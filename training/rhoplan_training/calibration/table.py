@@ -7,7 +7,7 @@ import numpy as np
 
 from rhoplan.bundle.calibration import Calibration, Choice, Planner, Row
 from rhoplan.bundle.store import Bundle, seal
-from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
 from rhoplan.engine.presets import full_planner
 from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import make_env
@@ -41,6 +41,8 @@ def calibrated(
     the model. `folder` holds the trials so far, for a run that is killed.
     """
     manifest = bundle.manifest
+    if HELDOUT_FILE not in bundle.files:
+        raise RhoplanError(f"{bundle.name} has no episodes to draw trials from: import it again with --data")
     venue = Venue(bundle, env or manifest.env, config.decisions)
     if venue.env:
         make_env(venue.env).spec.check(venue.env, manifest.interface.observation_size, manifest.interface.action_size)
