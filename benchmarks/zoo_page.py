@@ -190,7 +190,7 @@ interval, or under 1% of the prior's return.
 ## What the presets save
 
 The share of `full`'s gain over random that each keeps, at the share of its blocks that each saves.
-[Return against blocks](frontier.md) has more alternatives, on two tasks.
+[Result against time](frontier.md) has more alternatives.
 
 {savings_table(controlled)}
 
