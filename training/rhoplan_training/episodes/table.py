@@ -238,7 +238,7 @@ class _Parquet(Table):
         return cells.fill_null("").str.strip_chars()
 
 
-def _is_flat(kind: pl.DataType | type[pl.DataType], any_depth: bool) -> bool:
+def _is_flat(kind: pl.DataType | pl.datatypes.DataTypeClass, any_depth: bool) -> bool:
     if isinstance(kind, pl.BaseExtension):  # As Hugging Face's `datasets` marks an array of several dimensions.
         return _is_flat(kind.ext_storage(), any_depth)
     if not isinstance(kind, pl.List | pl.Array):
