@@ -16,11 +16,10 @@ import numpy as np
 import torch
 
 from rhoplan_client.envs import make_env
-from rhoplan_training.config import make_config, read_toml
+from rhoplan_training.config import make_config
 from rhoplan_training.episodes.collect import collect, interface_of, run_wave
 from rhoplan_training.explorer.learner import discounted_returns
 from rhoplan_training.support.device import training_device
-from rhoplan_zoo import RECIPES
 
 RESULTS = Path(__file__).parents[1] / "docs/results/explorer.json"
 SEEDS = range(4_000_000, 4_000_020)  # Kept for development: the zoo's figures are from other seeds.
@@ -30,9 +29,20 @@ MARKS = 10
 _MORE_DATA = {"decisions_per_update": 4}
 TASKS = {
     "acrobot-swingup": (4, 160_000, _MORE_DATA | {"discount": 0.985, "return_steps": 5}),
-    "finger-spin": (2, 120_000, _MORE_DATA | {"discount": 0.95, "return_steps": 2}),
+    "finger-spin": (2, 80_000, _MORE_DATA | {"discount": 0.95, "return_steps": 2}),
     "hopper-hop": (4, 160_000, _MORE_DATA),
-    "quadruped-walk": (4, 60_000, {"normalisation": "batch", "forecast_weight": 0}),
+    "quadruped-walk": (4, 50_000, {"normalisation": "batch", "forecast_weight": 0}),
+    "gym:InvertedPendulum-v5": (1, 12_000, {}),
+    "gym:Pendulum-v1": (1, 8_000, {}),
+}
+# The settings that suited the classic explorer best.
+_LEAN = {"batch": 256, "decisions_per_update": 4, "actor_every": 2}
+_RARE = {"follow_reward_scale": True}
+CLASSIC = {
+    "acrobot-swingup": _LEAN | _RARE | {"normalise_all": True, "discount": 0.985, "return_steps": 5},
+    "finger-spin": _LEAN | {"normalise_all": True, "decisions_per_update": 2, "return_steps": 1},
+    "hopper-hop": _LEAN | _RARE,
+    "quadruped-walk": _LEAN | {"restarts": [300_000]},
 }
 
 
@@ -116,8 +126,7 @@ def main() -> None:
     for task in options.tasks:
         repeat, decisions, settings = TASKS.get(task, (1 if ":" in task else 4, 40_000, {}))
         if options.arm == "classic":
-            settings = read_toml(RECIPES / f"{task}.toml")["collect"]["explorer"] if task in TASKS else {}
-            settings |= {"kind": "classic"}
+            settings = {"kind": "classic"} | CLASSIC.get(task, {})
         settings = settings | tomllib.loads("\n".join(options.set))
         name = {"task": task, "arm": options.arm, "seed": options.seed}
         with tempfile.TemporaryDirectory(prefix=f"{task}-{options.arm}-") as folder:

@@ -1,3 +1,5 @@
+import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -212,3 +214,10 @@ def test_a_stored_explorer_teaches_what_it_taught(normalisation):
     assert taught == pytest.approx(
         {"layer": [0.01261, -6125.295898], "batch": [-0.007729, -6228.709473]}[normalisation], rel=1e-4
     )
+
+
+def test_the_page_shows_the_stored_results():
+    root = FIXTURES.parents[1]
+    table = runpy.run_path(str(root / "benchmarks/bench_explorer.py"))["table"]
+    runs = json.loads((root / "docs/results/explorer.json").read_text())["runs"]
+    assert table(runs) in (root / "docs/explorer.md").read_text(encoding="utf-8")
