@@ -13,6 +13,8 @@ from kills import Killed
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.store import read_bundle
 from rhoplan.runtime.graph import Graph, RuntimeOptions
+from rhoplan_client.envs import make_env
+from rhoplan_client.episode import play
 from rhoplan_training.calibration.command import read_world_model
 from rhoplan_training.improve import work
 from rhoplan_training.improve.comparison import Comparison, Errors, Returns
@@ -67,6 +69,23 @@ def test_rounds_refit_a_released_bundle_and_resume_without_running_an_episode_tw
     assert new.manifest.calibration.outdated and new.manifest.goal_units == old.manifest.goal_units
     assert not rhoplan.load(folder).plan([1, 0, 0]).settings.calibrated
     assert Ledger.of(new).collected == 8  # So the next command starts from other states.
+
+
+def test_a_table_of_steps_trains_a_released_bundle_but_not_its_value_or_prior(tmp_path, always_better):
+    torques = np.repeat(np.random.default_rng(0).uniform(-2, 2, 300), 4)[:, None]
+    plan = iter(torques)
+    seen = np.vstack(
+        [play(make_env("gym:Pendulum-v1"), lambda _: next(plan), seed).observations[:-1] for seed in range(6)]
+    )
+    rows = np.column_stack([np.arange(1200) // 200, np.arange(1200) % 200 * 0.05, seen, torques])
+    header = "episode,time,observation[0],observation[1],observation[2],action"
+    np.savetxt(tmp_path / "log.csv", rows, "%.7g", ",", header=header, comments="")
+    result = train("improve", RELEASED, tmp_path / "log.csv", "--out", tmp_path / "new", "--json")
+    assert 250 < result["training_decisions"] + result["new_heldout"]["decisions"] < 300
+    old, new = read_bundle(RELEASED), read_bundle(tmp_path / "new")
+    z = np.ones((1, old.manifest.latent_size), np.float32)
+    for name in ("value", "prior"):
+        np.testing.assert_array_equal(*(Graph(each.files, name, RuntimeOptions())(z) for each in (old, new)))
 
 
 def test_an_environment_that_does_not_fit_is_refused(built, tmp_path):
