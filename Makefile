@@ -10,6 +10,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/rhoplan demo
+	$(DEMO)/bin/python -m examples.mast
 
 test: $(DEV)/ready
 	$(DEV)/bin/pytest $(ARGS)

@@ -1,4 +1,5 @@
 import os
+import sys
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -33,3 +34,10 @@ def smoke(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "tiny"
     train("build", "dmc:cartpole-swingup", "--profile", "smoke", "--out", folder)
     return folder, Pipeline("dmc:cartpole-swingup", make_config("smoke"), folder.with_name("tiny.run"))
+
+
+@pytest.fixture(autouse=True)
+def _subnormal_numbers():
+    """Training flushes them to zero for the whole thread, and Hypothesis then refuses to draw any float."""
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(False)

@@ -1,8 +1,11 @@
 """The example drone's true dynamics, from a torch module to closed-loop flight."""
 
+import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from examples import mast
 from examples.drone_graph import export
 from examples.drone_tasks import TASKS, figures, fly
 
@@ -41,3 +44,13 @@ def test_it_goes_round_a_mast_that_it_would_otherwise_hit(drone):
         figures(task, fly(drone, "true", task, 4_000_000, **level, **more)) for more in ({}, {"constraints": None})
     )
     assert ignored["nearest_mast"] < 0.4 and kept["nearest_mast"] > 0.57 and kept["final_error"] < 0.1
+
+
+def test_the_demo_shows_what_each_constraint_changes(capsys):
+    mast.main()
+    shown = re.findall(
+        r"centre: (\S+) m. Fastest: (\S+) m/s. From the goal at the end: (\S+) cm", capsys.readouterr().out
+    )
+    nearest, fastest, missed = np.array(shown, float).T
+    assert nearest[0] < 0.4 and nearest[1:].min() > 0.6
+    assert fastest[1] > 2.5 and fastest[2] < 1.55 and missed.max() < 6
