@@ -1,6 +1,7 @@
 """Noticing that the robot is not the model's: unfamiliar, surprise, adapt, and POST /diagnose."""
 
 import io
+from itertools import product
 
 import numpy as np
 import pytest
@@ -54,6 +55,19 @@ def test_surprise_is_about_1_until_the_robot_changes(model):
     same, changed = ([reply["surprise"] for reply in hold(model, push)[1]] for push in (0, PUSH))
     assert same[0] is None and 0.7 < np.median(same[1:]) < 1.3
     assert np.median(changed[1:]) == pytest.approx(np.sqrt((1 + 8**2 + 1) / 2), rel=0.15)
+
+
+@pytest.mark.parametrize(("depth", "watched"), [(2, 2), (4, 12), ("corrected", 12)])
+def test_each_exit_that_is_watched_has_its_own_usual_error(walker, depth, watched):
+    flown = walker._catalog.world_model(None).heldout
+    fields = {"depth": depth, "candidates": 2, "iterations": 1, "horizon": 1, "seed": 0}
+    surprises = []
+    for each, now in product(flown, range(0, 240, 8)):
+        past = {"history": each.observations[now : now + 1], "past_actions": each.actions[now : now + 1]}
+        plan = walker.plan(each.observations[now + 1], **fields, **past)
+        surprises.append(plan.surprise)
+    assert np.sqrt(np.mean(np.square(surprises))) == pytest.approx(1, abs=0.15)
+    assert plan.compute.blocks - walker.plan(each.observations[now + 1], **fields).compute.blocks == watched
 
 
 def test_previous_action_stands_in_only_when_nothing_is_pending(model):

@@ -1,6 +1,6 @@
 """How far a model's forecasts miss, column by column: the yardstick for noticing that a robot has changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +28,21 @@ def miss(truth: Reals, predicted: Floats, interface: Interface) -> Reals:
 
 
 def step_misses(model: Dynamics, episodes: Sequence[Episode], known: int) -> Misses:
-    """On a fixed sample of transitions, each seen with `known` earlier observations."""
+    """On a fixed sample of transitions, each seen with `known` earlier observations, at the deepest exit."""
+    return step_misses_by_depth(model, episodes, known, model.depths[-1:])[model.depths[-1]]
+
+
+def step_misses_by_depth(
+    model: Dynamics, episodes: Sequence[Episode], known: int, depths: Iterable[int]
+) -> dict[int, Misses]:
     before, after, actions, truth = _sample(model, episodes, 1, known)
-    predicted = model.step(before, actions[0], model.depths[-1])
-    columns = miss(truth[0], model.observe(predicted), model.manifest.interface)
-    return Misses(_rms(columns), _rms(after - predicted).astype(np.float32), _rms(after - before).astype(np.float32))
+
+    def at(depth: int) -> Misses:
+        predicted = model.step(before, actions[0], depth)
+        columns = _rms(miss(truth[0], model.observe(predicted), model.manifest.interface))
+        return Misses(columns, _rms(after - predicted).astype(np.float32), _rms(after - before).astype(np.float32))
+
+    return {depth: at(depth) for depth in depths}
 
 
 def column_errors(model: Dynamics, episodes: Sequence[Episode], horizon: int) -> Reals:

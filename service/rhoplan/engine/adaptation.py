@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import Episode, Floats
-from rhoplan.diagnosis.forecasts import miss, ratios, step_misses
+from rhoplan.diagnosis.forecasts import miss, ratios, step_misses_by_depth
 from rhoplan.engine.inputs import Past
 from rhoplan.engine.plan_messages import Adaptation, PlanRequest
 from rhoplan.errors import InvalidRequest
@@ -24,6 +25,7 @@ _MOST_SURPRISE = 1e6
 
 class Reading(NamedTuple):
     z: Floats  # The present state, (1, size).
+    depth: int  # At which the last transition is judged.
     surprise: float | None = None
     bias: Floats | None = None  # For this plan.
     adaptation: Adaptation | None = None  # For the next.
@@ -31,16 +33,21 @@ class Reading(NamedTuple):
 
 
 class Watcher:
-    """Holds one model's usual errors. Without held-out episodes it has none, and reads no surprise."""
+    """Holds one model's usual errors. Without held-out episodes it has none, and reads no surprise.
+
+    A plan at the shallowest exit is watched there, and any other at the deepest. One deep call would otherwise add
+    half to the time of the quickest plans.
+    """
 
     def __init__(self, dynamics: Callable[[], Dynamics], heldout: Sequence[Episode], version: str) -> None:
-        self._version, history = version, dynamics().history
+        self._version, model = version, dynamics()
         # A model that is given less of its history misses by more, and that is no news about the robot.
-        lengths = sorted({0, max(0, history - 1), history}) if heldout else []
+        lengths = sorted({0, max(0, model.history - 1), model.history}) if heldout else []
+        depths = {model.depths[0], model.depths[-1]}
         with np.errstate(all="ignore"):
-            self._usual = {known: step_misses(dynamics(), heldout, known) for known in lengths}
+            self._usual = {known: step_misses_by_depth(dynamics(), heldout, known, depths) for known in lengths}
 
-    def read(self, model: Dynamics, past: Past, request: PlanRequest) -> Reading:
+    def read(self, model: Dynamics, past: Past, request: PlanRequest, planner: Planner) -> Reading:
         """All that can be known without taking a step."""
         if request.adapt and not self._usual:
             raise InvalidRequest("adapt is bounded by a model's usual errors, so import this one again with --data")
@@ -48,26 +55,29 @@ class Watcher:
         wanted = self._usual and (request.preset != "policy" or request.adapt)
         judged = bool(wanted) and last >= 0 and not np.isnan(past.actions[last, 0])
         states = model.encode(*past, first=last + (not judged))
-        bias, adaptation = self._adapted(request, None, None) if request.adapt else (None, None)
-        return Reading(states[-1:], None, bias, adaptation, states[:1] if judged else None)
+        depth = model.depths[0 if planner.depth == model.depths[0] else -1]
+        bias, adaptation = self._adapted(request, depth, None, None) if request.adapt else (None, None)
+        return Reading(states[-1:], depth, None, bias, adaptation, states[:1] if judged else None)
 
     def judge(self, model: Dynamics, past: Past, request: PlanRequest, reading: Reading) -> Work[Reading]:
-        """The reading, with what its last transition shows. This costs one predictor call, at the deepest exit."""
+        """The reading, with what its last transition shows. This costs one predictor call."""
         assert reading.before is not None
-        z, last = reading.z, len(past.actions) - 1
-        predicted = yield from model.stepping(reading.before, past.actions[last:], model.depths[-1])
-        usual = self._usual[max(known for known in self._usual if known <= last)]
+        z, depth, last = reading.z, reading.depth, len(past.actions) - 1
+        predicted = yield from model.stepping(reading.before, past.actions[last:], depth)
+        usual = self._usual[max(known for known in self._usual if known <= last)][depth]
         errors = ratios(
             miss(past.observations[-1], model.observe(predicted)[0], model.manifest.interface), usual.columns, model
         )
         surprise = float(np.fmin(np.sqrt(errors @ errors / len(errors)), _MOST_SURPRISE))  # NaN is the most.
         if not request.adapt:
-            return Reading(z, surprise)
-        return Reading(z, surprise, *self._adapted(request, z[0] - predicted[0], usual.states))
+            return Reading(z, depth, surprise)
+        return Reading(z, depth, surprise, *self._adapted(request, depth, z[0] - predicted[0], usual.states))
 
-    def _adapted(self, request: PlanRequest, error: Floats | None, noise: Floats | None) -> tuple[Floats, Adaptation]:
+    def _adapted(
+        self, request: PlanRequest, depth: int, error: Floats | None, noise: Floats | None
+    ) -> tuple[Floats, Adaptation]:
         """`error` is the last transition's, in z, and `noise` is how large that usually is."""
-        usual, sent = self._usual[max(self._usual)], request.adaptation
+        usual, sent = self._usual[max(self._usual)][depth], request.adaptation
         limit = np.nan_to_num(np.maximum(_MOST_MISSES * usual.states, _MOST_MOVES * usual.moves), posinf=0)
         bias = used = np.zeros_like(limit)
         if sent and sent.version == self._version and len(sent.bias) == len(limit):

@@ -64,7 +64,7 @@ class PlanJob:
         self._limits = inputs.limits_of(request, interface, pending)
         self._seed = secrets.randbits(31) if request.seed is None else request.seed
 
-        self._reading = reading = served.watcher.read(model, past, request)
+        self._reading = reading = served.watcher.read(model, past, request, chosen.planner)
         self._problem = problem = Problem(
             z=reading.z,
             horizon=horizon,
