@@ -77,41 +77,43 @@ def _every(period_s: float, seconds: float, measure: Callable[[], float]) -> lis
 
 
 def overload(rig: Rig) -> dict[str, Any]:
-    return _overload(rig, "full", rig.scaled(20))
+    return _overload(rig, "full", 1, rig.scaled(20))
 
 
 def overload_auto(rig: Rig) -> dict[str, Any]:
     """The hard case: the cheaper the plan, the more the four refusals beside it weigh."""
-    return _overload(rig, "auto", rig.scaled(15))
+    return _overload(rig, "auto", rig.scaled(7), 4)
 
 
-def _overload(rig: Rig, preset: str, seconds: int) -> dict[str, Any]:
-    """Capacity is measured before and after, because a shared machine's speed drifts."""
+def _overload(rig: Rig, preset: str, floods: int, seconds: int) -> dict[str, Any]:
+    """Capacity is measured before and after each flood, because a shared machine's speed drifts."""
     bodies = [rig.plan(index, preset=preset) for index in range(200)]
-    with rig.server() as server, ThreadPoolExecutor(2) as watchers:
-        before, probe = _capacity(server, bodies, seconds / 6), Wire(server)
+    outcomes, flooded_s, health, memory = Counter[str](), 0.0, [], []
+    with rig.server() as server, ThreadPoolExecutor(1) as watcher:
+        capacities, probe = [_capacity(server, bodies, seconds / 3)], Wire(server)
 
         def health_ms() -> float:
             reply = probe("/healthz")
             assert reply.status == 200
             return reply.ms
 
-        health = watchers.submit(_every, 0.1, seconds, health_ms)
-        memory = watchers.submit(_every, seconds / 7, seconds, Wire(server).memory_mb)
-        started = time.perf_counter()
-        outcomes = asyncio.run(_flood(server, bodies, 5 * before, seconds))
-        goodput = outcomes["200"] / (time.perf_counter() - started)
-        after = _capacity(server, bodies, seconds / 6)
+        for _ in range(floods):
+            probing, started = watcher.submit(_every, 0.1, seconds, health_ms), time.perf_counter()
+            outcomes += asyncio.run(_flood(server, bodies, 5 * capacities[-1], seconds))
+            flooded_s += time.perf_counter() - started
+            health += probing.result()
+            memory.append(probe.memory_mb())
+            capacities.append(_capacity(server, bodies, seconds / 3))
     return {
         "preset": preset,
-        "seconds": seconds,
-        "capacity_per_s": [before, after],
-        "offered_per_s": outcomes.total() / seconds,
+        "seconds": floods * seconds,
+        "capacity_per_s": capacities,
+        "offered_per_s": outcomes.total() / (floods * seconds),
         "outcomes": outcomes,
-        "goodput_per_s": goodput,
-        "goodput_over_capacity": goodput / np.mean([before, after]),
-        "healthz_p99_ms": np.quantile(health.result(), 0.99),
-        "memory_mb": memory.result(),
+        "goodput_per_s": outcomes["200"] / flooded_s,
+        "goodput_over_capacity": outcomes["200"] / flooded_s / np.mean(capacities),
+        "healthz_p99_ms": np.quantile(health, 0.99),
+        "memory_mb": memory,
     }
 
 

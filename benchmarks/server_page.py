@@ -114,14 +114,14 @@ def _overload(server: Results) -> Iterator[str]:
         [
             f"`{run['preset']}`, {run['seconds']} s",
             ", ".join(sorted(run["outcomes"])),
-            ", ".join(f"{rate:.0f}" for rate in run["capacity_per_s"]),
+            f"{min(run['capacity_per_s']):.0f} to {max(run['capacity_per_s']):.0f}",
             f"{run['goodput_per_s']:.0f}",
             f"{run['goodput_over_capacity']:.0%}",
             f"{run['healthz_p99_ms']:.0f}",
         ]
         for run in (server["overload"], server["overload_auto"])
     ]
-    header = ["Preset", "Replies", "Capacity before, after", "Plans a second", "Of the mean capacity"]
+    header = ["Preset", "Replies", "Capacity, between floods", "Plans a second", "Of the mean capacity"]
     yield table([*header, "`/healthz` p99 ms"], rows, 2)
 
 

@@ -38,13 +38,14 @@ def simulate(plans):
             schedule.waiting.append(job := Job(coming[-1].arrives))
             running[job] = coming.pop()
         job, started = schedule.take(now), now
-        plan = running[job]
+        plan, turn_ends = running[job], now + schedule.turn_s(job)
+        turn_ends = min(turn_ends, coming[-1].arrives if coming else math.inf)
         if job.predicted_s is None:
             job.predicted_s, job.deadline = plan.guess * plan.needs_s, plan.arrives + plan.within_s
             now += PARSE_S
-        elif now < job.deadline:
-            now += min(SLICE_S, plan.needs_s - plan.got_s)
-            plan.got_s += now - started
+        while not plan.finished and now < job.deadline and (now == started or now < turn_ends):
+            now += (sliced := min(SLICE_S, plan.needs_s - plan.got_s))
+            plan.got_s += sliced
         schedule.charge(job, started, now)
         if plan.finished or now >= job.deadline:
             running.pop(job).ends = now

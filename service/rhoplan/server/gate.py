@@ -52,6 +52,7 @@ class Gate:
         self._service.finish(
             Visit(name, "/plan", scope["state"]["link"], detail=self._busy.detail), 503, "POST", "/plan"
         )
+        self._service.lanes.plan.rest()
         return b"%s\r\nx-request-id: %s\r\n\r\n%s" % (self._busy_head, name.encode(), self._busy_body)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -17,6 +17,7 @@ from rhoplan_client import RequestError
 
 _POLL_S = 0.003
 _GIVE_WAY_S = 0.2
+_REST_S = 0.01
 
 
 class Outlook(NamedTuple):
@@ -76,7 +77,9 @@ class Lane:
         self._depth = depth.labels(name)
         self._schedule = Schedule[_Task]()
         self._changed = threading.Condition(threading.Lock())  # Guards the schedule.
-        self._closed = False
+        self._closed = self._resting = False
+        self._answered = threading.Event()  # Since the event loop last rested.
+        self._turns_end: dict[_Task, float] = {}  # For each running task. An arrival ends them all.
         self._resumed = self._may_wait_s = 0.0  # For `_defer`.
         self._workers = [threading.Thread(target=self._serve, name=name, daemon=True) for _ in range(threads)]
         for worker in self._workers:
@@ -107,6 +110,7 @@ class Lane:
         link.working = True
         with self._changed:
             self._schedule.waiting.append(task)
+            self._turns_end.clear()
             self._changed.notify()
         try:
             outcome = await task.done
@@ -134,6 +138,23 @@ class Lane:
         while self._held and self._finished < wanted and time.perf_counter() < give_up:
             time.sleep(_POLL_S)
 
+    def rest(self) -> None:
+        """After a refusal: once this turn of the event loop is over, hold it until a reply is ready, or for 10 ms.
+
+        Further refusals then come in a batch. Each would otherwise take the core and the GIL from a plan in
+        mid-run, which costs several times what the refusal does.
+        """
+
+        def wait() -> None:
+            if self.full:
+                self._answered.wait(_REST_S)
+            self._answered.clear()
+            self._resting = False
+
+        if not self._resting:
+            self._resting = True
+            asyncio.get_running_loop().call_soon(wait)
+
     def drop_work(self) -> None:
         for task in self._held:
             task.settle(Busy("the server is stopping, and its grace period ended before this request did"))
@@ -159,19 +180,26 @@ class Lane:
         interrupt.set(before_graph)
         while task := self._next():
             started = self._resumed = time.perf_counter()
-            outcome = task.advance()
+            while (outcome := task.advance()) is None and time.perf_counter() < self._turns_end.get(task, 0):
+                pass
             with self._changed:
+                self._turns_end.pop(task, None)
                 self._schedule.charge(task, started, time.perf_counter())
                 if outcome is None and task.slices:
                     self._schedule.waiting.append(task)
             if outcome is not None:
                 task.done.get_loop().call_soon_threadsafe(task.settle, outcome)
+                self._answered.set()
             task = outcome = None  # An idle thread must not keep a reply alive.
 
     def _next(self) -> _Task | None:
         with self._changed:
             self._changed.wait_for(lambda: self._schedule.waiting or self._closed)
-            return None if self._closed else self._schedule.take(time.perf_counter())
+            if self._closed:
+                return None
+            task = self._schedule.take(now := time.perf_counter())
+            self._turns_end[task] = now + self._schedule.turn_s(task)
+            return task
 
     def _defer(self, plans: "Lane") -> None:
         """Leave the cores to near deadlines, but for `SHARE` of the time. The system would share them evenly."""

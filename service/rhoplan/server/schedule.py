@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 SHARE = 0.1  # Of a thread's time, for jobs that would otherwise always be passed over.
 PATIENCE_S = 0.1  # How long they are passed over first. A burst of robots that is over sooner is not interrupted.
 MARGIN_S = 0.25  # A deadline with more slack than this, and than its job's own length, is not pressing yet.
+TURN_S = 0.02  # Among jobs with no deadline. Ranking a full queue after every slice would cost a tenth of the core.
 
 _AT_ONCE, _PRESSING, _SHORTEST = range(3)
 
@@ -49,10 +50,14 @@ class Schedule(Generic[J]):
     def __init__(self) -> None:
         self.waiting: list[J] = []
         self._owed_s = 0.0  # To the jobs that have been passed over.
-        self._terms: dict[J, float] = {}  # For each running job: what a second of its slice adds to that.
+        self._terms: dict[J, float] = {}  # For each running job: what a second of its turn adds to that.
 
     def take(self, now: float) -> J:
-        """The job to run next. Pass it to `charge` after its slice."""
+        """The job to run next. Pass it to `charge` after its turn."""
+        if self._owed_s <= SHARE * PATIENCE_S and (job := self._plainly_new()):
+            self._terms[job] = 0.0
+            self.waiting.remove(job)
+            return job
         ranked = sorted(self.waiting, key=lambda each: each.rank(now))
         job = neglected = ranked[0]
         if unhurried := [each for each in ranked if each.predicted_s is not None and each.deadline - now > MARGIN_S]:
@@ -69,11 +74,24 @@ class Schedule(Generic[J]):
         self.waiting.remove(job)
         return job
 
+    def turn_s(self, job: J) -> float:
+        """How long the job just taken may go on, slice after slice, unless another arrives."""
+        if not self.waiting:
+            return math.inf
+        urgent = any(each.predicted_s is None or each.deadline < math.inf for each in (job, *self.waiting))
+        return 0.0 if urgent else TURN_S
+
     def charge(self, job: J, started: float, now: float) -> None:
-        """Account for a slice. If the job has more to do, put it back in `waiting`."""
+        """Account for a turn. If the job has more to do, put it back in `waiting`."""
         job.spent_s += now - started
         job.last_ran = now
         self._owed_s += self._terms.pop(job) * (now - started)
+
+    def _plainly_new(self) -> J | None:
+        """The oldest job that is not parsed yet, if no deadline can have come. That needs no ranking."""
+        if any(each.deadline < math.inf for each in self.waiting):
+            return None
+        return next((each for each in self.waiting if each.predicted_s is None), None)
 
 
 class Pace:

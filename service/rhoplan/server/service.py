@@ -128,7 +128,10 @@ class Service:
             self._count(visit, status, seconds)
         else:
             soon(self._count, visit, status, seconds)
-        soon(self._log, visit, status, seconds, {"method": method, "path": path[:200]})
+        # A line for each 503 would take the core from the plans just when they are short of it.
+        level = logging.INFO if visit.route and status != 503 else logging.DEBUG
+        if _log.isEnabledFor(level):
+            soon(self._log, level, visit, status, seconds, {"method": method, "path": path[:200]})
 
     def _count(self, visit: Visit, status: int, seconds: float) -> None:
         if visit.route:
@@ -138,11 +141,7 @@ class Service:
                 if isinstance(visit.reply, PlanReply) and not visit.trial:
                     self.metrics.count_doubts(visit.reply, visit.missed(seconds))
 
-    def _log(self, visit: Visit, status: int, seconds: float, fields: dict[str, Any]) -> None:
-        # A line for each 503 would take the core from the plans just when they are short of it.
-        level = logging.INFO if visit.route and status != 503 else logging.DEBUG
-        if not _log.isEnabledFor(level):
-            return
+    def _log(self, level: int, visit: Visit, status: int, seconds: float, fields: dict[str, Any]) -> None:
         fields |= {"request_id": visit.id, "status": status, "ms": round(1000 * seconds, 2)}
         if visit.model:
             fields["model"] = visit.model
