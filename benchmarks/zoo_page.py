@@ -43,6 +43,7 @@ TITLES = {
 @dataclass
 class Model:
     name: str
+    version: str
     manifest: WorldModelManifest
     arms: dict[str, Any]
     times: dict[str, Any]
@@ -78,7 +79,7 @@ def models() -> list[Model]:
             bundle, stored = read_world_model(name), json.loads((DOCS / f"results/returns-{name}.json").read_bytes())
             if stored["version"] != bundle.version:
                 raise SystemExit(f"the stored returns are of another version of {name}: run bench_returns.py {name}")
-            found.append(Model(name, bundle.manifest, stored["arms"], times[name]))
+            found.append(Model(name, bundle.version, bundle.manifest, stored["arms"], times[name]))
     return found
 
 
@@ -99,6 +100,28 @@ def prior_table(zoo: list[Model]) -> str:
         for model in zoo
     ]
     return table(["Task", *(TITLES[arm] for arm in arms)], rows, words=1)
+
+
+def limits_table(zoo: list[Model]) -> str:
+    stored, rows = json.loads((DOCS / "results/limits.json").read_bytes())["models"], []
+    for model in zoo:
+        if (found := stored.get(model.name)) is None:
+            continue
+        if found["version"] != model.version:
+            raise SystemExit(f"the stored limits are of another version of {model.name}: run bench_limits.py")
+        for change, title in (("limit", f"At most {found['limit']:g} m/s"), ("half", "Half the actions' range")):
+            arms = [found["arms"][f"{change}, {arm}"] for arm in ("prior", "full")]
+            rows.append(
+                [
+                    model.name,
+                    title,
+                    *(interval(np.array(arm["returns"])) for arm in arms),
+                    *(f"{np.mean(arm['speeds']):.2f}" for arm in arms),
+                    *(f"{arm['too_fast']:.0%}" if change == "limit" else "" for arm in arms),
+                ]
+            )
+    figures = [f"{figure}, {arm}" for figure in ("Return", "Mean m/s", "Too fast") for arm in ("prior", "`full`")]
+    return table(["Task", "Change", *figures], rows, words=2)
 
 
 def savings_table(zoo: list[Model]) -> str:
@@ -173,6 +196,7 @@ rhoplan-train build dmc:walker-walk --recipe model_zoo/rhoplan_zoo/recipes/walke
 
 `python benchmarks/bench_returns.py TASK`: over HTTP, on seeds 0 to 19, which no training, tuning or calibration used.
 Each ± is a 95% interval. "Depth 2" is `full` at the shallowest exit. The best possible return is 1,000.
+The humanoid's row, and "Depth 2" and `router` on all but the quadruped, were measured with the first release's search.
 
 {returns_table(zoo)}
 
@@ -186,6 +210,15 @@ interval, or under 1% of the prior's return.
 `full` is clearly better than the prior on {where("better")}.
 **The prior alone is as good on {where("level")}.**
 `full` is worse on {where("worse")}.
+
+## When the task changes
+
+A prior does only what it was trained for, and a plan can be [told of a new limit](tasks.md) in the request.
+`python benchmarks/bench_limits.py`, on seeds 0 to 4. The prior's actions are clipped to the halved range, and it
+cannot be told of a speed limit at all. "Too fast" is the share of decisions at over 1.1 times the limit. The return
+is still that of the original task, so keeping a speed limit may lower it.
+
+{limits_table(zoo)}
 
 ## What the presets save
 
