@@ -192,7 +192,8 @@ def test_an_anchor_is_a_charge_on_the_distance_from_the_prior_s_plan():
     strayed = np.square(
         np.subtract(*map(engine.bundle.manifest.interface.unit_actions, map(np.array, (pushed.actions, prior.actions))))
     )
-    assert pushed.costs["_anchor"] == pytest.approx(30 * strayed.mean(axis=1).sum(), rel=1e-4) != 0
+    anchor = engine.bundle.manifest.search.anchor
+    assert pushed.costs["_anchor"] == pytest.approx(anchor * strayed.mean(axis=1).sum(), rel=1e-4) != 0
 
 
 def test_noise_has_unit_variance_and_the_asked_correlation():
