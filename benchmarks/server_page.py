@@ -18,7 +18,7 @@ Results = dict[str, Any]
 
 _HEAD = """# Speed of the server
 
-The server ran on one core of a 2-vCPU AMD EPYC virtual machine, and its clients on the other, over loopback. That
+The server ran on one core of a 2-vCPU Ice Lake virtual machine, and its clients on the other, over loopback. That
 machine's speed drifts by a fifth or more, so trust the ratios more than the rates. The model is walker-walk unless
 another is named. [server.json](results/server.json) and [loadtest.json](results/loadtest.json) have every figure, and
 these commands write them and this page:
