@@ -123,10 +123,10 @@ def search(step: Callable[[Tensor, Tensor], Tensor], tries: int) -> dict[Setting
     """Half at random, and half by changing one setting of the best so far."""
     rng, tried = np.random.default_rng(0), dict[Settings, tuple[float, float]]()
     options = {
-        "samples": [32, 64, 128, 256, 512, 1024],
-        "horizon": [10, 13, 16, 20],
-        "sigma": [0.02, 0.04, 0.08, 0.15],
-        "temperature": [1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1],
+        "samples": [32, 64, 128, 256, 512, 1024, 2048, 4096],
+        "horizon": [6, 8, 10, 13, 16, 20],
+        "sigma": [0.04, 0.08, 0.15, 0.25, 0.4],
+        "temperature": [1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1],
         "knots": [0, 0, 4, 6],
     }
     while len(tried) < tries:
@@ -143,7 +143,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("log", type=Path)
     parser.add_argument("--model", default="drone")
-    parser.add_argument("--tries", type=int, default=50)
+    parser.add_argument("--tries", type=int, default=120)
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -151,7 +151,10 @@ if __name__ == "__main__":
     tried = search(learned, arguments.tries)
     chosen = {
         "most accurate": min(tried, key=tried.__getitem__),
-        "quickest within 5 cm": min(tried, key=lambda each: (tried[each][0] > 5, tried[each][1])),
+        **{
+            f"quickest within {cm} cm": min(tried, key=lambda each, cm=cm: (tried[each][0] > cm, tried[each][1]))
+            for cm in (1, 5)
+        },
     }
     results: dict[str, list[tuple[float, float]]] = {name: [] for name in ("auto", *chosen)}
     for seed in range(arguments.seeds):
