@@ -24,10 +24,12 @@ def quick_products() -> Iterator[None]:
     """Lets torch take its quickest kernel for float32 matrix products, which may round their inputs.
 
     On an AMD CPU with AVX-512 that is oneDNN's, twice as quick as MKL's and as exact. Elsewhere it may be TF32 or
-    bfloat16, which training bears and the export's check would not.
+    bfloat16, which training bears and the export's check would not. An Intel CPU keeps MKL's: on Ice Lake, a step
+    took 1.2 to 1.9 times as long with oneDNN's.
     """
     before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("medium")
+    if torch.cuda.is_available() or "Intel" not in str(torch.cpu.get_capabilities().get("cpu_name")):
+        torch.set_float32_matmul_precision("medium")
     try:
         yield
     finally:
