@@ -9,6 +9,8 @@ from plants import A, B, imported, linear_graph, simulate, write_graph
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.planning.cem import correlated_noise
 from rhoplan.planning.fidelity import exits_under
+from rhoplan.planning.limits import ActionLimits
+from rhoplan.planning.smooth import Smooth
 
 START, EFFORT = [1.2, -0.4], 0.3
 QUADRATIC = {"costs": {"state": "x**2 + v**2", "effort": f"{EFFORT} * u**2"}, "seed": 0, "task_weight": 0}
@@ -207,3 +209,13 @@ def test_a_row_takes_the_shallowest_exit_under_the_threshold():
     assert exits_under(difficulty, 0.5).tolist() == [0, 1, 2]
     assert exits_under(difficulty, 0.0).tolist() == [2, 2, 2]
     assert exits_under(difficulty, 1.0).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_cold_search_tries_holding_an_action_in_every_part_of_the_bounds(seed):
+    low, high = np.array([[-1, 0], [0.5, 1]], np.float32)
+    search = Smooth(64, 8, 0.6, 20, ActionLimits(low, high), task_size=2, cold=True)
+    plans = search.draw(search.start(np.zeros((20, 1, 2), np.float32)), 0, 64, np.random.default_rng(seed))
+    held = plans[0, search.watched :][(plans == plans[0]).all(axis=(0, 2))[search.watched :]]
+    counts = np.histogramdd(held, bins=3, range=np.array([low, high]).T)[0]
+    assert counts.min() >= 1 and counts.sum() == len(held)

@@ -139,7 +139,8 @@ class PlanJob:
         if paper:
             return Cem(planner.candidates, budget.elites, spread, 0, trusting=True)
         size, probing = sum(budget.term_sizes), planner.depth != "cascade"
-        return Smooth(planner.candidates, budget.elites, spread, budget.horizon, problem.limits, size, probing)
+        cold = problem.warm_start is None and not problem.use_prior
+        return Smooth(planner.candidates, budget.elites, spread, budget.horizon, problem.limits, size, probing, cold)
 
     def _baseline_blocks(self) -> int:
         """What `full` would spend on this request."""

@@ -27,6 +27,9 @@ _MOST_NUMBERS = 200_000  # In the table of a Newton step, which is one slice of 
 _WAVES = 16  # In the noise.
 _WIDEST = 1.7  # The largest sample, in spreads.
 _FINEST, _REFINEMENT = 0.03, 0.8  # The smallest as a share of the largest, and how that falls each iteration.
+# Of a cold search's first samples, this share each hold one action throughout, and evenly cover the bounds. Random ones
+# can all miss the plain way, and warm starts then keep to a detour: a rover turned round, and drove backwards.
+_HELD = 0.75
 
 
 class Beam(NamedTuple):
@@ -49,6 +52,7 @@ class Smooth:
     limits: ActionLimits[np.float32]
     task_size: int
     probing: bool = True  # A cascade scores only some candidates in earnest, so its probes would say nothing.
+    cold: bool = False  # Whether it has only the middle of the bounds to start from.
 
     @cached_property
     def _knots(self) -> int:
@@ -83,6 +87,10 @@ class Smooth:
             amplitudes = scales * rng.standard_normal((waves.shape[1], samples, size), np.float32)
             noise = (waves @ amplitudes.reshape(len(amplitudes), -1)).reshape(self.horizon, samples, size)
             parts.append(noise + state.around.take(np.arange(samples) % state.around.shape[1], axis=1))
+            if self.cold and not state.iteration:
+                held = int(_HELD * samples)
+                shares = (rng.random(size) + np.arange(held)[:, None] * _even_strides(size)) % 1
+                parts[-1][:, :held] = self.limits.low + shares * (self.limits.high - self.limits.low)
         return np.concatenate(parts, axis=1)
 
     def refit(self, state: Beam, elites: Elites, watched: Sequence[Verdict], best: Scored) -> Work[Beam]:
@@ -129,3 +137,12 @@ def _waves(horizon: int) -> Floats:
     pace = np.arange(min(horizon, _WAVES))
     waves = np.cos(math.pi * np.outer(np.arange(horizon) + 0.5, pace) / horizon) / (1 + (pace / 2) ** 1.5)
     return (waves / np.sqrt(np.square(waves).sum(axis=1).mean())).astype(np.float32)
+
+
+@lru_cache(maxsize=32)
+def _even_strides(size: int) -> Floats:
+    """Its multiples, modulo 1, fill a cube evenly: the powers of a golden ratio for that many dimensions (Roberts)."""
+    ratio = 2.0
+    for _ in range(30):
+        ratio = (1 + ratio) ** (1 / (size + 1))
+    return ratio ** -np.arange(1, size + 1, dtype=np.float32)
