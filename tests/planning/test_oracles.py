@@ -66,7 +66,7 @@ def quadratic_program(horizon, low=-2, slowest=-np.inf, change=np.inf):
         ({"constraints": {"push": "u >= -0.2"}}, {"low": -0.2}),
         ({"constraints": {"speed": "-0.5 <= v <= 0.5"}}, {"slowest": -0.5}),
         ({"constraints": {"speed": "abs(v) <= 0.5"}}, {"slowest": -0.5}),
-        ({"max_action_change": 0.1, "previous_action": [0], "iterations": 10}, {"change": 0.1}),
+        ({"max_action_change": 0.1, "previous_action": [0]}, {"change": 0.1}),
     ],
     ids=str,
 )

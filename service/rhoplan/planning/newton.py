@@ -24,7 +24,8 @@ PROPOSALS = len(_PROPOSALS)
 
 _PENALTY = 1e4  # Of a broken inequality, relative to the score's curvature.
 _HARD = 5.0  # How much more the action limits count than a constraint, which may be impossible to keep.
-_ROUNDS = 6  # Of guessing which inequalities bind.
+# Of guessing which inequalities bind. Those of a change limit form a chain, and a round may free only one link.
+_ROUNDS, _CHAINED_ROUNDS = 6, 30
 _MOST_INEQUALITIES = 400  # Only the tightest are modelled.
 
 
@@ -87,7 +88,7 @@ def newton_step(
         return None
     weight = _PENALTY * damped.trace() / lengths.trace()
     binding = bounds.at < 0
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS if limits.max_change is None else _CHAINED_ROUNDS):
         yield
         rows = bounds.along[binding]
         wanted = np.array([-gradient - weight * bounds.at[binding] @ rows, weight * room[binding] @ rows])
