@@ -3,14 +3,16 @@
     python -m examples.record drone flight.csv
     python -m benchmarks.bench_peer flight.csv
 
-The peer's settings are searched on development seeds. Then all fly the evaluation seeds in turn, on one thread, and are
-timed by processor time.
+The peer's settings are searched on a development seed, and so are a few of ours. Then all fly the evaluation seeds
+in turn, on one thread, and are timed by processor time.
 """
 
 import argparse
 import json
+import sys
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -99,14 +101,25 @@ def peer(step: Callable[[Tensor, Tensor], Tensor], settings: Settings, seed: int
     return act
 
 
-def ours(model: Any, seed: int) -> Pilot:
-    controller = model.controller(seed=seed * 2**20)
+class Overrides(NamedTuple):
+    horizon: int
+    candidates: int
+    smoothing: float
+
+
+class Outcome(NamedTuple):
+    rms_cm: float
+    ms: float  # The median of a decision.
+    jitter: float  # The mean change of action, as a share of its range.
+
+
+def ours(model: Any, overrides: Overrides | None, seed: int) -> Pilot:
+    controller = model.controller(seed=seed * 2**20, **(overrides._asdict() if overrides else {}))
     controller.follow([[x, z, None, None, None, None] for x, z in PATH.tolist()])
     return controller.act
 
 
-def trial(pilot: Pilot, seed: int) -> tuple[float, float]:
-    """The RMS error in cm, and the median milliseconds a decision."""
+def trial(pilot: Pilot, seed: int) -> Outcome:
     drone, states, actions, times = Drone(TASK.start), [], [], []
     observation = drone.reset(seed=seed)[0]
     for _ in range(DECISIONS):
@@ -115,26 +128,38 @@ def trial(pilot: Pilot, seed: int) -> tuple[float, float]:
         times.append(time.thread_time() - started)
         observation = drone.step(actions[-1])[0]
         states.append(drone.state)
-    error = figures(TASK, Flight(np.array(states), np.array(actions), []))["rms_error"]
-    return 100 * error, 1000 * float(np.median(times))
+    found = figures(TASK, Flight(np.array(states), np.array(actions), []))
+    return Outcome(100 * found["rms_error"], 1000 * float(np.median(times)), found["jitter"])
 
 
-def search(step: Callable[[Tensor, Tensor], Tensor], tries: int) -> dict[Settings, tuple[float, float]]:
-    """Half at random, and half by changing one setting of the best so far."""
-    rng, tried = np.random.default_rng(0), dict[Settings, tuple[float, float]]()
+def most_accurate(tried: dict[Any, Outcome]) -> Any:
+    return min(tried, key=tried.__getitem__)
+
+
+def quickest(tried: dict[Any, Outcome], within_cm: float = 1) -> Any:
+    return min(tried, key=lambda each: (tried[each].rms_cm > within_cm, tried[each].ms))
+
+
+def search(step: Callable[[Tensor, Tensor], Tensor], tries: int) -> dict[Settings, Outcome]:
+    """A third at random. The rest change one setting of the most accurate so far, or of the quickest within 1 cm."""
+    rng = np.random.default_rng(0)
+    # Two good settings to start from. Without them the search settles on a worse optimum, at two knots.
+    known = Settings(4096, 8, 0.4, 1e-3, 4), Settings(256, 6, 0.4, 1e-3, 4)
+    tried = {each: trial(peer(step, each, DEVELOPMENT), DEVELOPMENT) for each in known}
     options = {
-        "samples": [32, 64, 128, 256, 512, 1024, 2048, 4096],
-        "horizon": [6, 8, 10, 13, 16, 20],
-        "sigma": [0.04, 0.08, 0.15, 0.25, 0.4],
-        "temperature": [1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1],
-        "knots": [0, 0, 4, 6],
+        "samples": [32, 64, 128, 256, 512, 1024, 2048, 4096, 8192],
+        "horizon": [3, 4, 5, 6, 8, 10, 13, 16, 20],
+        "sigma": [0.04, 0.08, 0.15, 0.25, 0.4, 0.6, 1.0],
+        "temperature": [1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1],
+        "knots": [0, 0, 2, 3, 4, 6],
     }
     while len(tried) < tries:
         settings = Settings(**{name: values[rng.integers(len(values))] for name, values in options.items()})
-        if len(tried) >= tries // 2 and rng.random() < 0.95:
+        if len(tried) >= tries // 3 and rng.random() < 0.95:
             name = rng.choice(list(options))
-            settings = min(tried, key=tried.__getitem__)._replace(**{name: getattr(settings, name)})
-        if settings not in tried:
+            leader = quickest(tried) if rng.random() < 0.5 else most_accurate(tried)
+            settings = leader._replace(**{name: getattr(settings, name)})
+        if settings not in tried and settings.knots <= settings.horizon:
             tried[settings] = trial(peer(step, settings, DEVELOPMENT), DEVELOPMENT)
     return tried
 
@@ -143,26 +168,28 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("log", type=Path)
     parser.add_argument("--model", default="drone")
-    parser.add_argument("--tries", type=int, default=120)
+    parser.add_argument("--tries", type=int, default=180)
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     model, learned = rhoplan.load(arguments.model), fit(arguments.log)
     tried = search(learned, arguments.tries)
+    grid = map(Overrides._make, product((4, 6, 8), (24, 32), (1e-5, 1e-4, 1e-3)))
+    tuned = quickest({each: trial(ours(model, each, DEVELOPMENT), DEVELOPMENT) for each in grid})
     chosen = {
-        "most accurate": min(tried, key=tried.__getitem__),
-        **{
-            f"quickest within {cm} cm": min(tried, key=lambda each, cm=cm: (tried[each][0] > cm, tried[each][1]))
-            for cm in (1, 5)
-        },
+        "auto": None,
+        "ours, quickest within 1 cm": tuned,
+        "most accurate": most_accurate(tried),
+        **{f"quickest within {cm} cm": quickest(tried, cm) for cm in (1, 5)},
     }
-    results: dict[str, list[tuple[float, float]]] = {name: [] for name in ("auto", *chosen)}
-    for seed in range(arguments.seeds):
-        for name, found in results.items():
-            found.append(trial(peer(learned, chosen[name], seed) if name in chosen else ours(model, seed), seed))
+    print("The settings are chosen. The machine should be quiet from here on.", file=sys.stderr, flush=True)
+    results: dict[str, list[Outcome]] = {name: [] for name in chosen}
+    for seed, (name, settings) in product(range(arguments.seeds), chosen.items()):
+        pilot = peer(learned, settings, seed) if isinstance(settings, Settings) else ours(model, settings, seed)
+        results[name].append(trial(pilot, seed))
     summary = {
-        name: {"rms_cm": np.mean(found, 0)[0], "ms": np.median(found, 0)[1]}
-        | (chosen[name]._asdict() if name in chosen else {})
+        name: Outcome(*np.mean(found, 0))._replace(ms=np.median(found, 0)[1])._asdict()
+        | (chosen[name]._asdict() if chosen[name] else {})
         for name, found in results.items()
     }
     text = json.dumps({"format_version": 1, "version": model.models()[0].version, **summary}, indent=1)
