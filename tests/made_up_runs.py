@@ -3,7 +3,7 @@
 from rhoplan_training.config import make_config
 from rhoplan_training.study.records import Result, Rollout
 
-SETTINGS = make_config("paper")
+SETTINGS = make_config("paper-v1")
 
 
 def rollout(rho, healthy=True):

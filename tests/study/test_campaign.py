@@ -15,6 +15,7 @@ from rhoplan.errors import RhoplanError
 from rhoplan_training.study.backends import isolated
 from rhoplan_training.study.config import read_study, runs_of
 
+STORED = Path(__file__).parents[2] / "docs/results"
 TINY = 'profile = "smoke"\nsettings = { fit.steps = 5, heads.steps = 2, collect.decisions = 400 }\n'
 PENDULUM = '[[runs]]\ntasks = ["gym:Pendulum-v1"]\nk = [1]\n'
 
@@ -67,9 +68,30 @@ def test_results_alone_are_enough_to_skip_finished_runs_and_to_redraw(smoke_stud
     assert figures[0] == figures[1] != []
 
 
-def test_our_stored_runs_still_count_as_finished(tmp_path):
-    shutil.copy(Path(__file__).parents[2] / "docs/results/reduced.json", tmp_path / "results.json")
-    assert train("study", "reduced", "--out", tmp_path, "--estimate", "--json")["runs"] == 0
+@pytest.mark.parametrize("name", ["reduced", "readings-reduced", "confirmation"])
+def test_our_stored_runs_still_count_as_finished(tmp_path, name):
+    shutil.copy(STORED / f"{name}.json", tmp_path / "results.json")
+    assert train("study", name, "--out", tmp_path, "--estimate", "--json")["runs"] == 0
+
+
+@pytest.mark.parametrize(("name", "decisions"), [("reduced", 40_000), ("confirmation", 20_000)])
+def test_a_study_of_the_paper_profile_goes_on_under_the_reading_that_it_began_with(tmp_path, name, decisions):
+    """`reduced` was run under the first reading, and `confirmation` under the one that `paper` now has."""
+    shutil.copy(STORED / f"{name}.json", tmp_path / "results.json")
+    study = written(
+        tmp_path,
+        f"""
+        [settings]
+        collect.decisions = {decisions}
+        model = {{ width = 128, encoder_width = 128, action_embedding = 32 }}
+        fit = {{ steps = 3000, batch = 128, rate = 1e-3, warmup = 200, anneal = true }}
+        {"heads.steps = 1000" * (name == "reduced")}
+        [[runs]]
+        tasks = ["finger-spin"]
+        k = [1]
+        """,
+    )
+    assert train("study", study, "--out", tmp_path, "--estimate", "--json")["runs"] == 0
 
 
 def test_it_survives_a_failed_run_and_never_mixes_settings(tmp_path):
@@ -97,6 +119,7 @@ def test_the_built_in_studies_have_the_runs_that_they_claim():
     paper, reduced = (runs_of(read_study(name)[1]) for name in ("paper", "reduced"))
     assert (len(paper), len(reduced)) == (91, 9 * 2 * 3 + 9 + 6)
     assert {(run.task == "humanoid-walk", run.settings.fit.steps) for run in paper} == {(True, 80_000), (False, 60_000)}
+    assert {(run.settings.action_repeat, run.settings.collect.decisions) for run in paper} == {(2, 40_000)}
     for single, multi in zip(reduced[:18:2], reduced[1:18:2], strict=True):
         assert single.settings.model_copy(update={"fit": multi.settings.fit}) == multi.settings
         assert single.settings.fit.model_copy(update={"k": 4}) == multi.settings.fit != single.settings.fit

@@ -12,7 +12,7 @@ from rhoplan_training.study.published import NINE
 from rhoplan_training.study.records import Plans, Results, Routed, read_results
 
 DOCS = Path(__file__).parents[2] / "docs"
-STUDIES = "paper", "reduced"
+STUDIES = "paper", "reduced", "readings-reduced", "confirmation"
 
 
 def twins(task, single, multi, seed=0, **more):
@@ -134,7 +134,7 @@ def test_agreement_counts_the_seven_tasks_alone():
 
 
 def test_the_committed_page_and_gates_follow_from_the_committed_runs():
-    studies = [read_results(path) for path in sorted(DOCS.glob("results/*.json")) if path.stem in STUDIES]
+    studies = [read_results(DOCS / f"results/{name}.json") for name in STUDIES]
     text, figures = page(studies)
     assert (DOCS / PAGE_FILE).read_text(encoding="utf-8").endswith(text)
     assert {f"figures/{path.name}" for path in DOCS.glob("figures/study-*")} == set(figures)

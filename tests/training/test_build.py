@@ -111,6 +111,23 @@ def test_a_log_without_rewards_plans_by_goal_and_is_calibrated_offline(tmp_path)
     assert rhoplan.load(tmp_path / "wheel").plan([0.0], seed=0).action[0] > 0.3
 
 
+@pytest.mark.parametrize(
+    ("source", "flags", "repeat"),
+    [("gym:Pendulum-v1", [], 2), ("log.csv", [], 1), ("log.csv", ["--action-repeat", 3], 3)],
+)
+def test_the_paper_profile_repeats_a_simulators_steps_and_not_a_logs_rows(tmp_path, monkeypatch, source, flags, repeat):
+    monkeypatch.chdir(tmp_path)
+    push = np.random.default_rng(0).uniform(-1, 1, 300).repeat(3)
+    table = np.c_[np.arange(900) * 0.01, np.cumsum(np.r_[0, push[:-1]]), push]
+    np.savetxt("log.csv", table, delimiter=",", header="time,x,u", comments="")
+    Path("recipe.toml").write_text(
+        "collect.decisions = 300\nmodel.width = 8\nfit = { steps = 2, warmup = 1 }\nheads.steps = 2"
+    )
+    columns = ["--observation", "x", "--action", "u"] * (source == "log.csv")
+    train("export", source, *columns, *flags, "--profile", "paper", "--recipe", "recipe.toml", "--out", "model")
+    assert rhoplan.load(tmp_path / "model").models()[0].raw["action_repeat"] == repeat
+
+
 def test_a_declared_invariant_column_is_reported_and_never_unfamiliar(tmp_path):
     push = np.random.default_rng(0).uniform(-1, 1, 200)
     table = np.c_[np.arange(200) * 0.1, np.cumsum(np.r_[0, push[:-1]]), np.r_[0, push[:-1]], push]

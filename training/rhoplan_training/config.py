@@ -111,24 +111,32 @@ class Config(Record):
 STATE_FIT = {"k": 8, "steps": 1500, "batch": 128, "rate": 8e-3, "warmup": 50, "weight_decay": 0.1}
 
 
+# Our first reading of the paper, which stays whatever `paper` becomes.
+_PAPER_V1: dict[str, Any] = {
+    "dynamics": "latent",
+    "action_repeat": 1,
+    "collect": {"policy": "random", "decisions": 80_000},
+    "model": {"width": 256, "latent": 64, "encoder_width": 256, "action_embedding": 64},
+    "fit": {
+        "steps": 60_000,
+        "batch": 256,
+        "rate": 3e-4,
+        "warmup": 1000,
+        "anneal": False,
+        "decoder_weight": 0,
+        "reward_weight": 0,
+    },
+    "heads": {"reward": "ridge"},
+    "search": {"horizon": 10},
+}
+
 PROFILES: dict[str, dict[str, Any]] = {
     "compact": {},
     "paper": {
-        "dynamics": "latent",
-        "action_repeat": 1,
-        "collect": {"policy": "random", "decisions": 80_000},
-        "model": {"width": 256, "latent": 64, "encoder_width": 256, "action_embedding": 64},
-        "fit": {
-            "steps": 60_000,
-            "batch": 256,
-            "rate": 3e-4,
-            "warmup": 1000,
-            "anneal": False,
-            "decoder_weight": 0,
-            "reward_weight": 0,
-        },
-        "heads": {"reward": "ridge"},
-        "search": {"horizon": 10},
+        **_PAPER_V1,
+        "action_repeat": 2,
+        "collect": _PAPER_V1["collect"] | {"decisions": 40_000},  # Still 80,000 steps of the simulator.
+        "model": _PAPER_V1["model"] | {"standardise": False},
     },
     "smoke": {
         "collect": {
@@ -140,8 +148,8 @@ PROFILES: dict[str, dict[str, Any]] = {
         "heads": {"steps": 40, "batch": 64, "width": 16},
         "calibrate": {"episodes": 2, "check_episodes": 2, "decisions": 5, "states": 2, "workers": 1},
     },
+    "paper-v1": _PAPER_V1,
 }
-PROFILES["paper-v1"] = PROFILES["paper"]  # Our first reading of the paper, which stays whatever `paper` becomes.
 
 
 def make_config(profile: str, *overrides: Mapping[str, Any]) -> Config:

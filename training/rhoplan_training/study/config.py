@@ -157,9 +157,10 @@ def _run(study: Study, group: Group, which: RunId) -> Run:
     chosen = [study.settings, group.settings, *(study.factors[factor] for factor in which.reading or ())]
     if fixed := _names(design) & {name for each in chosen for name in _names(each)}:
         raise RhoplanError(f"a study sets {min(fixed)} itself: take it out")
+    repeat = {"action_repeat": make_config(study.profile).action_repeat or 1}
     return Run(
         **vars(which),
-        settings=make_config(study.profile, {"action_repeat": 1}, *chosen, design),
+        settings=make_config(study.profile, repeat, *chosen, design),
         planning_settings=study.planning if which.arm == "standard" and which.k == 4 else None,
     )
 

@@ -75,7 +75,10 @@ def stage_command(until: str | None) -> Callable[..., None]:
         given = locals()
         log_options = flags.log_options(**{name: given[name] for name in LogOptions.model_fields})
         overrides = {"seed": seed, "seeds": seeds, "action_repeat": action_repeat, "twin": False if no_twin else None}
-        config = make_config(profile, read_toml(recipe) if recipe else {}, overrides, {"search": {"horizon": horizon}})
+        chosen = [read_toml(recipe) if recipe else {}, overrides, {"search": {"horizon": horizon}}]
+        if make_config(profile).action_repeat and not any(map(is_environment, sources)):
+            chosen.insert(0, {"action_repeat": 1})  # A profile's repeat counts a simulator's steps, not a log's rows.
+        config = make_config(profile, *chosen)
         destination = destination.resolve()
         folder = checkpoints_of(destination, run_folder)
         with reserved(destination), locked(folder):
