@@ -109,13 +109,14 @@ def test_the_reply_s_figures_follow_from_its_predicted_observations(linear):
 def test_discounting_and_the_terminal_value_match_a_hand_computation(cartpole, preset):
     observation = np.array([0.1, 0.6, 0.8, 0.0, 1.0])
     plan = cartpole.plan(observation, preset=preset, seed=0)
-    model = cartpole._catalog.world_model(None).dynamics()
+    engine = cartpole._catalog.world_model(None)
+    model, discount = engine.dynamics(), engine.bundle.manifest.search.discount
     z, expected = model.encode(observation[None], np.empty((0, 1), np.float32)), 0.0
     for index, action in enumerate(plan.actions.astype(np.float32)[:, None]):
         after = model.step(z, action, plan.settings.depth)
-        z, expected = after, expected + 0.97**index * model.reward(z, action, after)[0]
+        z, expected = after, expected + discount**index * model.reward(z, action, after)[0]
     if preset != "paper":
-        expected += 0.97**3 * model.value(z)[0]
+        expected += discount**3 * model.value(z)[0]
     assert plan.predicted_return == pytest.approx(expected, rel=1e-4)
 
 
