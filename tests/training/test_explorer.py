@@ -17,7 +17,7 @@ from rhoplan_client.envs import make_env
 from rhoplan_training.config import Config, make_config
 from rhoplan_training.episodes import collect
 from rhoplan_training.explorer.classic import ClassicLearner
-from rhoplan_training.explorer.config import ClassicConfig, ExplorerConfig
+from rhoplan_training.explorer.config import ClassicConfig, ExplorerConfig, TwinConfig
 from rhoplan_training.explorer.kinds import load_teacher
 from rhoplan_training.explorer.learner import CategoricalLearner, discounted_returns
 from rhoplan_training.explorer.network import Explorer
@@ -41,16 +41,19 @@ def _own_environments(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
 
 
-@pytest.mark.parametrize(("offset", "unit", "normalisation"), [(0, 1e-4, "batch"), (-5, 300, "layer")])
-def test_it_finds_the_best_action_and_its_value_in_any_reward_units(offset, unit, normalisation):
+@pytest.mark.parametrize(
+    ("offset", "unit", "kind", "normalisation"),
+    [(0, 1e-4, ExplorerConfig, "batch"), (-5, 300, ExplorerConfig, "layer"), (2, 0.01, TwinConfig, "layer")],
+)
+def test_it_finds_the_best_action_and_its_value_in_any_reward_units(offset, unit, kind, normalisation):
     """The state never changes, and the best action is half of it. So the value is its best reward / (1 - discount)."""
     torch.manual_seed(0)
-    config = ExplorerConfig(**SMALL, discount=0.5, return_steps=1, entropy=-1.5, rate=5e-3, target_momentum=0.8)
+    config = kind(**SMALL, discount=0.5, return_steps=1, entropy=-1.5, rate=5e-3, target_momentum=0.8)
     config = config.model_copy(
         update={"decisions_per_update": 4, "actor_every": 1, "random_decisions": 1, "normalisation": normalisation}
     )
-    learner, rng = CategoricalLearner(INTERFACE, config, 1600, CPU), np.random.default_rng(0)
-    for _ in range(10):
+    learner, rng = CategoricalLearner(INTERFACE, config, 2560, CPU), np.random.default_rng(0)
+    for _ in range(16):
         wave = []
         for x in rng.uniform(-1, 1, 20):
             actions = rng.uniform(-1, 1, (8, 1))
@@ -62,9 +65,30 @@ def test_it_finds_the_best_action_and_its_value_in_any_reward_units(offset, unit
     torch.testing.assert_close(values / unit, 2 * (offset + states), rtol=0, atol=0.35)
 
 
+def test_twins_differ_and_the_lower_one_is_taught():
+    torch.manual_seed(0)
+    explorer, states = Explorer(1, 1, TwinConfig(**SMALL)), torch.randn(50, 1)
+    with torch.no_grad():
+        explorer.critic.weights[-1].mul_(100)
+        actions, values = explorer.teach(states)
+        first, second = map(explorer.level, explorer.critic(torch.cat([states, actions], dim=1)))
+    assert (first < second).any() and (second < first).any()
+    torch.testing.assert_close(values, torch.minimum(first, second))
+
+
+@pytest.mark.parametrize("kind", [ExplorerConfig, TwinConfig])
+def test_hidden_rows_are_held_at_unit_length_and_the_last_are_free(kind):
+    critic = CategoricalLearner(INTERFACE, kind(**SMALL), 20, CPU).explorer.critic
+    *hidden, last = (
+        each.norm(dim=-1) for name, each in critic.named_parameters() if "weight" in name and each.ndim > 1
+    )
+    assert [each.mean().item() for each in hidden] == pytest.approx([1, 1, 1]) and last.max() < 0.1
+
+
+@pytest.mark.parametrize("kind", [ExplorerConfig, TwinConfig])
 @pytest.mark.parametrize("reward", [0.0, 7.0])
-def test_rewards_that_never_vary_are_valued_rightly(reward):
-    learner = CategoricalLearner(INTERFACE, ExplorerConfig(**SMALL, discount=0.9), 20, CPU)
+def test_rewards_that_never_vary_are_valued_rightly(reward, kind):
+    learner = CategoricalLearner(INTERFACE, kind(**SMALL, discount=0.9), 20, CPU)
     learner.learn([Episode(np.zeros((21, 1)), np.zeros((20, 1)), np.full(20, reward))])
     assert learner.explorer.teach(torch.zeros(1, 1))[1].item() == pytest.approx(10 * reward, rel=1e-3, abs=1e-6)
 
@@ -91,10 +115,16 @@ def test_values_go_on_through_a_time_limit_but_not_a_termination(terminated, las
     assert discounted_returns(episode, 0.5)[[0, -1]].tolist() == whole
 
 
-@pytest.mark.parametrize("options", [{}, {"bfloat16": True, "normalisation": "batch"}])
-def test_an_update_stays_on_its_device_and_reads_nothing_back(options):
+@pytest.mark.parametrize(
+    "config",
+    [
+        TwinConfig(**SMALL),
+        TwinConfig(**SMALL, bfloat16=True),
+        ExplorerConfig(**SMALL, bfloat16=True, normalisation="batch"),
+    ],
+)
+def test_an_update_stays_on_its_device_and_reads_nothing_back(config):
     """A tensor on the meta device has no values to read, and refuses to meet one on the CPU."""
-    config = ExplorerConfig(**SMALL, **options)
     learner = CategoricalLearner(INTERFACE, config, 8, torch.device("meta"))
     for network in (learner._actor, learner._critic):
         network.optimiser = torch.optim.SGD([network.weights])  # The fused Adam has no such kernel.
@@ -119,7 +149,7 @@ def test_episodes_side_by_side_are_those_run_alone_though_they_end_at_different_
         {"normalisation": "batch"},
         {"restarts": [100], "follow_reward_scale": True, "normalise_all": True},
     ],
-    ids=["layer", "batch", "classic"],
+    ids=["twin", "batch", "classic"],
 )
 def test_a_run_killed_twice_resumes_to_the_same_data(options, tmp_path, monkeypatch):
     config = collecting(400, **SMALL, random_decisions=50, decisions_per_update=16, **options).collect
@@ -151,8 +181,10 @@ def test_a_replay_that_is_ahead_of_its_checkpoint_is_cut_back(tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("settings", "kind"),
     [
-        ({}, ExplorerConfig),
-        ({"explorer": {"batch": 256, "actor_every": 2}}, ExplorerConfig),
+        ({}, TwinConfig),
+        ({"explorer": {"batch": 256, "actor_every": 2}}, TwinConfig),
+        ({"explorer": {"kind": "categorical"}}, ExplorerConfig),
+        ({"explorer": {"normalisation": "batch"}}, ExplorerConfig),
         ({"explorer": {"kind": "classic"}}, ClassicConfig),
         ({"explorer": {"restarts": [5]}}, ClassicConfig),
         ({"policy": "random"}, ClassicConfig),
@@ -169,6 +201,8 @@ def test_a_recipe_chooses_the_explorer_and_is_stored_as_it_was_meant(settings, k
     [
         ({"kind": "sac"}, "'categorical' or 'classic'"),
         ({"kind": "categorical", "restarts": [5]}, "collect.explorer.restarts"),
+        ({"kind": ["twin"]}, "'categorical' or 'classic'"),
+        ({"kind": "twin", "normalisation": "batch"}, "collect.explorer.normalisation"),
         ({"batch": 0}, "collect.explorer.batch"),
         ({"entropy": 1}, "collect.explorer.entropy"),
     ],

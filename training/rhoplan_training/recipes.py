@@ -30,7 +30,8 @@ def page() -> str:
 def _sections(settings: type[BaseModel], path: str) -> Iterator[str]:
     comments = dict(re.findall(r"^    (\w+): .*?  # (?!type:)(.*)$", inspect.getsource(settings), re.MULTILINE))
     rows, nested = [], []
-    for name, field in settings.model_fields.items():
+    for name in inspect.get_annotations(settings):  # Those that it inherits are in its parent's table.
+        field = settings.model_fields[name]
         if tables := [each for each in _members(field) if isinstance(each, type) and issubclass(each, BaseModel)]:
             nested += [(each, f"{path}.{name}".lstrip(".")) for each in tables]
             continue

@@ -9,7 +9,7 @@ from rhoplan.bundle.interface import Record
 
 
 class ExplorerConfig(Record):
-    """The default explorer."""
+    """The explorer with one critic. A recipe asks for it by `kind`, or by naming `normalisation`."""
 
     kind: Literal["categorical"] = "categorical"  # Named for its critic, which gives a histogram of the value.
     actor_width: PositiveInt = 128  # Units in each of two layers.
@@ -28,6 +28,18 @@ class ExplorerConfig(Record):
     forecast_weight: NonNegativeFloat = 1.0  # Of a second job for the critic: to predict the observation's change.
     environments: PositiveInt = 8  # The most copies of the simulator that run side by side.
     bfloat16: bool | None = None  # For updates. None: on a CPU that has it. On one that lacks it, many times slower.
+
+
+class TwinConfig(ExplorerConfig):
+    """The default explorer, which has two critics. It shares the settings of the next table, but for these."""
+
+    kind: Literal["twin"] = "twin"  # type: ignore[assignment]  # The lower of their two values counts.
+    critic_width: PositiveInt = 128  # Units in each of three layers of each critic.
+    normalisation: Literal["layer"] = "layer"  # It has no other.
+    rate: PositiveFloat = 7e-4  # As below.
+    return_steps: PositiveInt = 1  # As below.
+    noise_correlation: float = Field(0.0, ge=0, lt=1)  # As below.
+    entropy_bonus: bool = True  # Whether the critics prefer states in which the policy can afford more noise.
 
 
 class ClassicConfig(Record):
@@ -50,27 +62,31 @@ class ClassicConfig(Record):
     target_momentum: float = Field(0.99, ge=0, lt=1)  # As above.
 
 
+_KINDS: dict[str, type[Record]] = {"twin": TwinConfig, "categorical": ExplorerConfig, "classic": ClassicConfig}
+
+
 class CollectConfig(Record):
     policy: Literal["explorer", "random"] = "explorer"  # What acts in a simulator. Only an explorer gives a prior.
     decisions: PositiveInt = 40_000  # At least: the last episodes run to their end.
-    explorer: ExplorerConfig | ClassicConfig = Field({}, validate_default=True)
+    explorer: TwinConfig | ExplorerConfig | ClassicConfig = Field({}, validate_default=True)
 
     @field_validator("explorer", mode="before")
     @classmethod
     def _of_its_kind(cls, settings: Any, info: ValidationInfo) -> Any:
-        """With no `kind`, a setting that only the classic explorer has asks for it."""
+        """With no `kind`, a setting that is of use to only one explorer asks for it."""
         if not isinstance(settings, Mapping):
             return settings
         if "kind" in settings:
-            if settings["kind"] not in ("categorical", "classic"):
-                raise ValueError("kind is 'categorical' or 'classic'")
-            classic = settings["kind"] == "classic"
-        elif info.data.get("policy") == "random":
+            if settings["kind"] not in tuple(_KINDS):  # A list, say, cannot be looked up.
+                raise ValueError("kind is 'twin', 'categorical' or 'classic'")
+            return _KINDS[settings["kind"]].model_validate(settings)
+        if info.data.get("policy") == "random":
             # No explorer learns, but its settings are part of the names of data sets that exist.
             classic = settings.keys() <= ClassicConfig.model_fields.keys()
         else:
             classic = bool(settings.keys() & (ClassicConfig.model_fields.keys() - ExplorerConfig.model_fields.keys()))
-        return (ClassicConfig if classic else ExplorerConfig).model_validate(settings)
+        kind = "classic" if classic else "categorical" if "normalisation" in settings else "twin"
+        return _KINDS[kind].model_validate(settings)
 
     def as_classic(self) -> Self:
         """What the same recipe meant while the classic explorer was the only one. Itself, if it is a later recipe."""

@@ -49,7 +49,8 @@ class Descent(Mirrored):
         self.weights.grad = torch.zeros_like(self.weights)
         parts = self.weights.grad.split([leaf.numel() for leaf in self._leaves])
         self._slopes = [part.view_as(leaf) for part, leaf in zip(parts, self._leaves, strict=True)]
-        self._hidden = [layer.weight.detach() for layer in network.modules() if isinstance(layer, nn.Linear)][:-1]
+        matrices = [each for name, each in network.named_parameters() if "weight" in name and each.ndim > 1]
+        self._hidden = [each.detach() for each in matrices[:-1]]
         self._renormalise()
         self.refresh()
 
@@ -64,7 +65,7 @@ class Descent(Mirrored):
 
     def _renormalise(self) -> None:
         for rows in self._hidden:
-            rows /= rows.norm(dim=1, keepdim=True)
+            rows /= rows.norm(dim=-1, keepdim=True)
 
 
 def _as_one_vector(parameters: Sequence[Tensor]) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
 from rhoplan_training.explorer.agent import Policy
-from rhoplan_training.explorer.config import ExplorerConfig
+from rhoplan_training.explorer.config import ExplorerConfig, TwinConfig
 from rhoplan_training.explorer.descent import Descent, Mirrored
 from rhoplan_training.explorer.network import BINS, Explorer, choose
 from rhoplan_training.explorer.replay import Replay, Transitions
@@ -125,17 +125,19 @@ class CategoricalLearner:
         explorer, config = self.explorer, self._config
         with torch.no_grad():
             now = torch.cat([batch.observations, batch.actions], dim=1)
-            later = torch.cat([batch.later, self._sample(batch.later)[0]], dim=1)
+            action, entropy = self._sample(batch.later)
+            later = torch.cat([batch.later, action], dim=1)
         outputs = self._critic.quick(now, later)
         with torch.no_grad():
-            # One critic, since the least of two doubles the cost and its pessimism slows exploration.
-            # No entropy bonus either: the planner adds this value to real rewards.
             level = explorer.level(self._target.quick(later, now))
+            if isinstance(config, TwinConfig) and config.entropy_bonus:
+                # With its mean taken off, since the planner adds this value to real rewards.
+                level += self._price() * (entropy - entropy.mean())
             wanted = explorer.histogram(torch.addcmul(batch.returns, batch.bootstrap, level))
             # The gradients of a cross entropy and of a Huber loss, which are quicker to write than to derive.
-            logits, forecast = outputs[:, :BINS].float(), outputs[:, BINS:]
-            misses = (forecast - batch.following).clamp(-1, 1) * (config.forecast_weight / forecast.shape[1] ** 0.5)
-            slope = torch.cat([logits.softmax(dim=1) - wanted, misses], dim=1) / len(outputs)
+            logits, forecast = outputs[..., :BINS].float(), outputs[..., BINS:]
+            misses = (forecast - batch.following).clamp(-1, 1) * (config.forecast_weight / forecast.shape[-1] ** 0.5)
+            slope = torch.cat([logits.softmax(dim=-1) - wanted, misses], dim=-1) / len(now)
         self._critic.step(outputs, slope.to(self._dtype), rate, number)
         if number % _TARGET_EVERY == 0:
             self._target.weights.lerp_(self._critic.weights, 1 - config.target_momentum**_TARGET_EVERY)
@@ -143,18 +145,21 @@ class CategoricalLearner:
 
     def _update_actor(self, state: Tensor, rate: float, number: int) -> None:
         explorer = self.explorer
-        action, squashed, log_spread = self._sample(state)
+        action, entropies = self._sample(state)
         level = explorer.level(self._critic.quick(torch.cat([state, action], dim=1))).mean()
-        entropy = (log_spread + (1 + 1e-6 - squashed.square()).log()).mean() + _NORMAL_ENTROPY  # Nats an action.
-        price = self._action_size * explorer.log_temperature.exp()
-        self._actor.step(-level - price * entropy, None, rate, number)
+        entropy = entropies.mean()
+        self._actor.step(-level - self._price() * entropy, None, rate, number)
         explorer.log_temperature.add_((self._config.entropy - entropy.detach()).clamp(-1, 1), alpha=_TEMPERATURE_RATE)
 
-    def _sample(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """An action for each state as the critic takes it, the same in float32, and the log of its spread."""
+    def _price(self) -> Tensor:
+        """What a nat in every action is worth, in levels."""
+        return self._action_size * self.explorer.log_temperature.exp()
+
+    def _sample(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """An action for each state as the critic takes it, and an estimate of the entropy there, in nats an action."""
         noise = torch.randn(len(state), self._action_size, device=self._device)
         action, log_spread = choose(self._actor.quick(state), noise)
-        return action.to(self._dtype), action, log_spread
+        return action.to(self._dtype), (log_spread + (1 + 1e-6 - action.square()).log()).mean(dim=1) + _NORMAL_ENTROPY
 
 
 def discounted_returns(episode: Episode, discount: float) -> NDArray[np.float64]:
