@@ -29,9 +29,10 @@ MARKS = 10
 _MORE_DATA = {"decisions_per_update": 4}
 TASKS = {
     "acrobot-swingup": (4, 160_000, _MORE_DATA | {"discount": 0.985, "return_steps": 5}),
-    "finger-spin": (2, 80_000, _MORE_DATA | {"discount": 0.95, "return_steps": 2}),
-    "hopper-hop": (4, 160_000, _MORE_DATA),
-    "quadruped-walk": (4, 50_000, {"normalisation": "batch", "forecast_weight": 0}),
+    "cheetah-run": (4, 50_000, {}),
+    "finger-spin": (2, 80_000, {}),
+    "hopper-hop": (4, 160_000, _MORE_DATA | {"return_steps": 3}),
+    "quadruped-walk": (4, 50_000, {}),
     "gym:InvertedPendulum-v5": (1, 12_000, {}),
     "gym:Pendulum-v1": (1, 8_000, {}),
 }
@@ -114,7 +115,7 @@ def table(runs: list[dict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help="such as hopper-hop or gym:Pendulum-v1")
-    parser.add_argument("--arm", default="default", help="default, classic, or a name for the default with --set")
+    parser.add_argument("--arm", default="default", help="default, single, classic, or a name for --set's run")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="of collect.explorer")
     parser.add_argument("--decisions", type=int)
     parser.add_argument("--action-repeat", type=int)
@@ -125,7 +126,9 @@ def main() -> None:
     training_device()
     for task in options.tasks:
         repeat, decisions, settings = TASKS.get(task, (1 if ":" in task else 4, 40_000, {}))
-        if options.arm == "classic":
+        if options.arm == "single":
+            settings = {"kind": "categorical"} | settings
+        elif options.arm == "classic":
             settings = {"kind": "classic"} | CLASSIC.get(task, {})
         settings = settings | tomllib.loads("\n".join(options.set))
         name = {"task": task, "arm": options.arm, "seed": options.seed}
