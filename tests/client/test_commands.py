@@ -33,7 +33,7 @@ def drive(server, *options, model="cartpole-swingup"):
 
 
 def test_planning_over_http_beats_the_prior_alone(server):
-    prior, planned = (drive(server, "--preset", preset, model="cheetah-run") for preset in ("policy", "full"))
+    prior, planned = (drive(server, "--preset", preset, model="finger-spin") for preset in ("policy", "full"))
     assert planned["mean_return"] > prior["mean_return"] + 40 > 700
 
 
