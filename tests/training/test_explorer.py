@@ -19,6 +19,7 @@ from rhoplan_training.episodes import collect
 from rhoplan_training.explorer.classic import ClassicLearner
 from rhoplan_training.explorer.config import ClassicConfig, ExplorerConfig, TwinConfig
 from rhoplan_training.explorer.kinds import load_teacher
+from rhoplan_training.explorer.leaps import slope_to_leaps, take_leaps
 from rhoplan_training.explorer.learner import CategoricalLearner, discounted_returns
 from rhoplan_training.explorer.network import Explorer
 from rhoplan_training.explorer.replay import Replay
@@ -63,6 +64,27 @@ def test_it_finds_the_best_action_and_its_value_in_any_reward_units(offset, unit
     actions, values = learner.explorer.teach(states[:, None])
     torch.testing.assert_close(actions[:, 0], states / 2, rtol=0, atol=0.15)
     torch.testing.assert_close(values / unit, 2 * (offset + states), rtol=0, atol=0.35)
+
+
+def two_hills(pairs):
+    """The low hill is at an action of -0.5 times the state, and the high one at the other bound."""
+    along = pairs[:, 0] * pairs[:, 1]
+    return torch.maximum(0.5 - (along + 0.5) ** 2, 1 - 4 * (along - 1) ** 2)
+
+
+def test_leaps_lead_from_a_low_hill_to_a_high_one_and_only_blind_ones_lead_back():
+    torch.manual_seed(0)
+    states = torch.tensor([[1.0], [-1.0]]).repeat(1000, 1)
+    low, high = -states / 2, states
+    assert (take_leaps(two_hills, states, low) == high).float().mean() > 0.85
+    assert 0.05 < (take_leaps(two_hills, states, high) != high).float().mean() < 0.1
+    up = slope_to_leaps(two_hills, states, low, torch.full((2000,), 0.5)) * states
+    assert up.min() == 0 and up.median().item() == pytest.approx(2 * 0.5 * 1.5 / (1.5**2 + 0.1))
+    assert not slope_to_leaps(two_hills, states, high, torch.ones(2000)).any()
+
+
+def test_a_recipe_without_leaps_is_stored_as_before_there_were_any():
+    assert "leaps" not in TwinConfig().model_dump() and TwinConfig(leaps=True).model_dump()["leaps"]
 
 
 def test_twins_differ_and_the_lower_one_is_taught():
@@ -119,7 +141,7 @@ def test_values_go_on_through_a_time_limit_but_not_a_termination(terminated, las
     "config",
     [
         TwinConfig(**SMALL),
-        TwinConfig(**SMALL, bfloat16=True),
+        TwinConfig(**SMALL, bfloat16=True, leaps=True),
         ExplorerConfig(**SMALL, bfloat16=True, normalisation="batch"),
     ],
 )
@@ -146,10 +168,11 @@ def test_episodes_side_by_side_are_those_run_alone_though_they_end_at_different_
     "options",
     [
         {"bfloat16": False},
+        {"leaps": True},
         {"normalisation": "batch"},
         {"restarts": [100], "follow_reward_scale": True, "normalise_all": True},
     ],
-    ids=["twin", "batch", "classic"],
+    ids=["twin", "leaps", "batch", "classic"],
 )
 def test_a_run_killed_twice_resumes_to_the_same_data(options, tmp_path, monkeypatch):
     config = collecting(400, **SMALL, random_decisions=50, decisions_per_update=16, **options).collect

@@ -13,23 +13,19 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from rhoplan.bundle.interface import Record
 from rhoplan.errors import RhoplanError, explain, quote
 from rhoplan_training.explorer.config import CollectConfig
-
-
-def _added(default: Any, **limits: Any) -> Any:
-    """A setting that earlier releases lacked. Its default is not stored, so their checkpoints keep their names."""
-    return Field(default, exclude_if=lambda value: value == default, **limits)
+from rhoplan_training.support.settings import added
 
 
 class ModelConfig(Record):
     """The size and form of the network."""
 
     width: PositiveInt | None = None  # Of the blocks. None: chosen from the data.
-    find_invariant: bool = _added(True)  # State only. False leaves just the columns given to `--invariant`.
+    find_invariant: bool = added(True)  # State only. False leaves just the columns given to `--invariant`.
     latent: PositiveInt | None = None  # Latent only: numbers in the latent. None: 32 or 64, by the inputs.
     encoder_width: PositiveInt = 128  # Latent only.
     action_embedding: PositiveInt = 32  # Latent only: numbers that an action becomes.
-    exits: Literal["change", "whole"] = _added("change")  # Latent only: what an exit predicts of the latent.
-    standardise: bool = _added(True)  # Latent only. False feeds the encoder the robot's own units.
+    exits: Literal["change", "whole"] = added("change")  # Latent only: what an exit predicts of the latent.
+    standardise: bool = added(True)  # Latent only. False feeds the encoder the robot's own units.
 
     def sized(self, features: int) -> Self:
         width, latent = (64, 32) if features <= 12 else (128, 64)
@@ -49,8 +45,8 @@ class FitConfig(Record):
     weight_decay: NonNegativeFloat = 1e-4  # AdamW's.
     target_momentum: float = Field(0.99, ge=0, lt=1)  # Latent only: of the slow copy of the encoder.
     distillation_weight: NonNegativeFloat = 0.5  # Latent only: of pulling shallow exits towards the deepest.
-    checkpoints: int = _added(1, ge=1, le=20)  # Latent only: last weights that are kept, 2% of the run apart.
-    shallow_losses: Literal["mean", "sum"] = _added("mean")  # Latent only: over the five shallow exits.
+    checkpoints: int = added(1, ge=1, le=20)  # Latent only: last weights that are kept, 2% of the run apart.
+    shallow_losses: Literal["mean", "sum"] = added("mean")  # Latent only: over the five shallow exits.
     variance_weight: NonNegativeFloat = 0.1  # Latent only: of keeping the latent's numbers from collapsing.
     covariance_weight: NonNegativeFloat = 0.001  # Latent only: of keeping them uncorrelated.
     decoder_weight: NonNegativeFloat = 1.0  # Latent only: of keeping the observation readable from the latent.
@@ -75,8 +71,8 @@ class SearchConfig(Record):
     spread: PositiveFloat | None = None  # Of the first candidates, where the bounds are ±1. None: 0.15 or 0.6.
     correlation: float | None = Field(None, ge=0, lt=1)  # Of noise from one decision to the next.
     anchor: NonNegativeFloat | None = None  # The charge for straying from the prior's plan. None: 0.
-    smoothing: NonNegativeFloat | None = _added(None)  # For changing the action. None: 0, or 0.05 in a state model.
-    caution: NonNegativeFloat | None = _added(None)  # For leaving the data. None: 0, or 30 in a state model.
+    smoothing: NonNegativeFloat | None = added(None)  # For changing the action. None: 0, or 0.05 in a state model.
+    caution: NonNegativeFloat | None = added(None)  # For leaving the data. None: 0, or 30 in a state model.
 
 
 class CalibrateConfig(Record):
@@ -92,7 +88,7 @@ class Config(Record):
     seed: int = Field(0, ge=0, lt=2**31)  # Fixes the data and the weights.
     seeds: PositiveInt = 1  # Pairs of twins.
     twin: bool = True  # Whether to train the models at K=1 and K=4 that the regime compares.
-    dynamics: Literal["state", "latent"] | None = _added(None)  # None: state for logs, and latent for an environment.
+    dynamics: Literal["state", "latent"] | None = added(None)  # None: state for logs, and latent for an environment.
     action_repeat: PositiveInt | None = None  # None: 4 on dm_control, 1 on Gymnasium, by the period for logs.
     collect: CollectConfig = CollectConfig()
     model: ModelConfig = ModelConfig()

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationInfo, field_validator
 
 from rhoplan.bundle.interface import Record
+from rhoplan_training.support.settings import added
 
 
 class ExplorerConfig(Record):
@@ -25,6 +26,7 @@ class ExplorerConfig(Record):
     target_momentum: float = Field(0.98, ge=0, lt=1)  # What the critic's slow copy keeps of itself, an update.
     entropy: float = Field(-0.5, lt=0.69)  # Nats an action that the policy keeps. A uniform one has 0.69.
     noise_correlation: float = Field(0.5, ge=0, lt=1)  # Between one decision's exploration and the next's.
+    leaps: bool = added(False)  # Whether it also tries actions far from its own, to leave a habit that is second best.
     forecast_weight: NonNegativeFloat = 1.0  # Of a second job for the critic: to predict the observation's change.
     environments: PositiveInt = 8  # The most copies of the simulator that run side by side.
     bfloat16: bool | None = None  # For updates. None: on a CPU that has it. On one that lacks it, many times slower.

@@ -15,6 +15,7 @@ from rhoplan.bundle.interface import Interface
 from rhoplan_training.explorer.agent import Policy
 from rhoplan_training.explorer.config import ExplorerConfig, TwinConfig
 from rhoplan_training.explorer.descent import Descent, Mirrored
+from rhoplan_training.explorer.leaps import slope_to_leaps, take_leaps
 from rhoplan_training.explorer.network import BINS, Explorer, choose
 from rhoplan_training.explorer.replay import Replay, Transitions
 from rhoplan_training.support.checkpoint import Parts
@@ -71,7 +72,10 @@ class CategoricalLearner:
             if size < config.random_decisions:
                 return torch.erf(noise / math.sqrt(2)).numpy()  # Uniform, and as correlated as the noise.
             state = explorer.standardise(torch.from_numpy(observations).float())
-            return choose(explorer.actor(state), noise)[0].numpy()
+            action, _ = choose(explorer.actor(state), noise)
+            if config.leaps:
+                action = take_leaps(lambda pairs: explorer.level(explorer.critic(pairs)), state, action)
+            return action.numpy()
 
         return count, act
 
@@ -146,10 +150,15 @@ class CategoricalLearner:
     def _update_actor(self, state: Tensor, rate: float, number: int) -> None:
         explorer = self.explorer
         action, entropies = self._sample(state)
-        level = explorer.level(self._critic.quick(torch.cat([state, action], dim=1))).mean()
+        levels = self._level(torch.cat([state, action], dim=1))
+        if self._config.leaps:
+            levels = levels + (slope_to_leaps(self._level, state, action, levels) * action).sum(dim=1)
         entropy = entropies.mean()
-        self._actor.step(-level - self._price() * entropy, None, rate, number)
+        self._actor.step(-levels.mean() - self._price() * entropy, None, rate, number)
         explorer.log_temperature.add_((self._config.entropy - entropy.detach()).clamp(-1, 1), alpha=_TEMPERATURE_RATE)
+
+    def _level(self, pairs: Tensor) -> Tensor:
+        return self.explorer.level(self._critic.quick(pairs))
 
     def _price(self) -> Tensor:
         """What a nat in every action is worth, in levels."""
