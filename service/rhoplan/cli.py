@@ -12,7 +12,7 @@ from rich.progress import track
 
 import rhoplan_zoo
 from rhoplan import load, views
-from rhoplan.engine.catalog import bundle_folders, locate
+from rhoplan.engine.catalog import bundle_folders, check_models_flag, locate
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.errors import BadBundle, RhoplanError, quote
 from rhoplan.server.child import child_server
@@ -43,6 +43,8 @@ def models(
     """List the zoo, or a server's models."""
     found = Client(url).models() if url else []
     if not url:
+        if folder:
+            check_models_flag(folder)
         for path in (bundle_folders(rhoplan_zoo.BUNDLES) | (bundle_folders(folder) if folder else {})).values():
             try:
                 found += load(path).models()

@@ -14,7 +14,7 @@ _BAR_WIDTH = 40
 
 
 def show_models(models: Sequence[ModelInfo]) -> None:
-    table = _table("model", "kind", "version", "inputs", "actions", "ρ", "controls its task")
+    table = _table("model", "kind", "version", "inputs", "actions", "ρ", "controls\nits task")
     for model in models:
         if model.kind == "flow":
             table.add_row(model.name, model.kind, model.version, str(model.raw["input_size"]))

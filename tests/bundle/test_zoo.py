@@ -9,10 +9,11 @@ import onnxruntime
 import pytest
 from examples.drone import Drone
 from examples.drone_tasks import TASKS, figures, fly
+from rich.console import Console
 
 import rhoplan
 import rhoplan_zoo
-from commands import serve_side
+from commands import refusal, serve_side
 from rhoplan.bundle.episodes import load_episodes
 from rhoplan.bundle.store import read_bundle
 from rhoplan.runtime.graph import RuntimeOptions
@@ -101,6 +102,15 @@ def test_the_humanoid_alone_says_that_it_cannot_control_its_task():
     """It does beat a random policy, by under one point in a thousand."""
     refused = [line.split()[0] for line in serve_side("models").splitlines() if line.split()[-1:] == ["no"]]
     assert refused == ["humanoid-walk"]
+
+
+def test_the_listing_keeps_each_name_whole_in_80_columns(monkeypatch):
+    monkeypatch.setattr("rhoplan.views.out", Console(width=80))
+    assert {path.name for path in ZOO} <= set(serve_side("models").split())
+
+
+def test_the_listing_refuses_a_bundle_in_place_of_the_folder_that_holds_it():
+    assert "give the folder that holds it" in refusal("rhoplan", "models", "--models", FIXTURES[0])
 
 
 def test_the_zoo_page_follows_from_these_bundles_and_their_results():

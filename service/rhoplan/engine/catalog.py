@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, cast
 
 import rhoplan_zoo
 from rhoplan.bundle.flow_model import FlowManifest
+from rhoplan.bundle.manifest import MANIFEST_FILE
 from rhoplan.bundle.store import Bundle, read_bundle
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.flow import FlowEngine
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.world_model import WorldModelEngine
-from rhoplan.errors import BadBundle, InvalidRequest, UnknownModel, quote
+from rhoplan.errors import BadBundle, InvalidRequest, RhoplanError, UnknownModel, quote
 from rhoplan.runtime.graph import RuntimeOptions
 
 DEFAULT_MODEL = "cartpole-swingup"
@@ -31,6 +32,13 @@ def bundle_folders(parent: Path) -> dict[str, Path]:
     folders = (path for path in sorted(parent.iterdir()) if path.is_dir())
     named = (path for path in folders if path.name.isprintable())  # Bytes that are not text cannot go in JSON.
     return {path.name: path for path in named if not path.name.startswith(".") and path.suffix != ".run"}
+
+
+def check_models_flag(parent: Path) -> None:
+    if not parent.is_dir():
+        raise RhoplanError(f"--models {parent} is not a folder")
+    if (parent / MANIFEST_FILE).exists():
+        raise RhoplanError(f"--models {parent} is a bundle; give the folder that holds it")
 
 
 def locate(name_or_folder: str | Path) -> Path:

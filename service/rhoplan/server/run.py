@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from rhoplan.engine.catalog import check_models_flag
 from rhoplan.errors import RhoplanError
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.server import logs
@@ -51,13 +52,10 @@ def run(settings: Settings) -> None:
 
 def _check(settings: Settings) -> None:
     RuntimeOptions(settings.provider)  # Refuses a provider that is missing.
-    if settings.models is None:
-        if not settings.zoo:
-            raise RhoplanError("--no-zoo without --models leaves nothing to serve")
-    elif not settings.models.is_dir():
-        raise RhoplanError(f"--models {settings.models} is not a folder")
-    elif (settings.models / "manifest.json").exists():
-        raise RhoplanError(f"--models {settings.models} is a bundle; give the folder that holds it")
+    if settings.models is not None:
+        check_models_flag(settings.models)
+    elif not settings.zoo:
+        raise RhoplanError("--no-zoo without --models leaves nothing to serve")
 
 
 def _bind(host: str, port: int) -> socket.socket:
