@@ -68,6 +68,8 @@ def test_it_matches_its_simulator_and_its_recipe(folder):
     manifest = read_bundle(folder).manifest
     assert manifest.interface == interface_of(make_env(f"dmc:{folder.name}").spec, manifest.interface.action_repeat)
     recipe = make_config("compact", read_toml(rhoplan_zoo.RECIPES / f"{folder.name}.toml"))
+    if recipe.dynamics == "state":
+        recipe = recipe.for_state_model(recipe.collect.decisions)
     stored = Config.model_validate(manifest.provenance.config)
     calibrate = stored.calibrate.model_copy(update={"states": recipe.calibrate.states})  # Unused with a simulator.
     settled = {"search": recipe.search, "collect": stored.collect.as_classic(), "calibrate": calibrate}
