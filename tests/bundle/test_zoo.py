@@ -100,10 +100,9 @@ def test_the_drone_is_lost_at_speed_but_not_far_away():
     assert plan.unfamiliar == ["vx"] and not plan.settings.calibrated
 
 
-def test_the_humanoid_alone_says_that_it_cannot_control_its_task():
-    """It does beat a random policy, by under one point in a thousand."""
-    refused = [line.split()[0] for line in serve_side("models").splitlines() if line.split()[-1:] == ["no"]]
-    assert refused == ["humanoid-walk"]
+def test_each_of_the_nine_says_that_it_controls_its_task():
+    controlled = {line.split()[0] for line in serve_side("models").splitlines() if line.split()[-1:] == ["yes"]}
+    assert controlled == set(NINE)
 
 
 def test_the_listing_keeps_each_name_whole_in_80_columns(monkeypatch):
