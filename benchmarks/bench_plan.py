@@ -159,9 +159,11 @@ def measure(name: str, rounds: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(NINE))
+    parser.add_argument("models", nargs="*", help="Latent models. Default: those of the nine.")
     parser.add_argument("--rounds", type=int, default=25)
     arguments = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    print(json.dumps([measure(name, arguments.rounds) for name in arguments.models], indent=1))
+    # `mppi_planner` can rebuild only a latent model's networks in torch.
+    names = arguments.models or [name for name in NINE if read_world_model(name).manifest.dynamics == "latent"]
+    print(json.dumps([measure(name, arguments.rounds) for name in names], indent=1))

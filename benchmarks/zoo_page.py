@@ -157,7 +157,7 @@ def diagnosis_table(zoo: list[Model]) -> str:
         verdict = judge(model.manifest.twins, None)
         controls = "yes" if model.calibration.controls else "**no**"
         rows.append([model.name, controls, verdict.regime, f"{verdict.rho_k4:.2f}", f"{verdict.rho_k1:.2f}"])
-    return table(["Task", "Controls it", "Regime", "ρ", "ρ at K=1"], rows, words=3)
+    return table(["Task", "Controls it", "Regime", "ρ at K=4", "ρ at K=1"], rows, words=3)
 
 
 def published_table(zoo: list[Model]) -> str:
