@@ -83,6 +83,19 @@ def test_leaps_lead_from_a_low_hill_to_a_high_one_and_only_blind_ones_lead_back(
     assert not slope_to_leaps(two_hills, states, high, torch.ones(2000)).any()
 
 
+@pytest.mark.parametrize("leaps", [False, True])
+def test_an_explorer_that_acted_with_leaps_teaches_with_them(leaps, monkeypatch):
+    torch.manual_seed(0)
+    explorer = Explorer(1, 1, TwinConfig(**SMALL, leaps=leaps))
+    monkeypatch.setattr(explorer, "judge", two_hills)
+    states, chance = torch.tensor([[1.0], [-1.0]]).repeat(1000, 1), torch.get_rng_state()
+    actions, values = explorer.teach(states)
+    # An untrained actor answers about 0, which is on the low hill.
+    torch.testing.assert_close(actions, states * leaps, rtol=0, atol=0.2)
+    torch.testing.assert_close(values, two_hills(torch.cat([states, actions], dim=1)))
+    assert torch.equal(torch.get_rng_state(), chance)
+
+
 def test_a_recipe_without_leaps_is_stored_as_before_there_were_any():
     assert "leaps" not in TwinConfig().model_dump() and TwinConfig(leaps=True).model_dump()["leaps"]
 

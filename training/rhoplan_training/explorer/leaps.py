@@ -1,6 +1,6 @@
 """Leaps: actions far from the policy's, which neither its noise nor its critic's slope would lead it to.
 
-Both functions take `level`, which maps states with their actions, (N, inputs), to the critic's (N,) levels.
+The functions take `level`, which maps states with their actions, (N, inputs), to the critic's (N,) levels.
 """
 
 from collections.abc import Callable
@@ -22,6 +22,15 @@ def take_leaps(level: Callable[[Tensor], Tensor], states: Tensor, actions: Tenso
     return torch.where(torch.rand_like(actions[:, :1]) < _BLIND_SHARE, leaps[:, 0], best)
 
 
+def best_of_leaps(level: Callable[[Tensor], Tensor], states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """The highest level among each action and some leaps from it, and the action that has it.
+
+    The draws are the same for every row and call, so the result is a function of the state, which a prior can learn.
+    """
+    draws = torch.rand(2, 1, _TRIED_IN_ACTING, actions.shape[1], generator=torch.Generator().manual_seed(0))
+    return _best(level, states, torch.cat([actions[:, None], _drawn(actions, draws.to(actions.device))], dim=1))
+
+
 @torch.no_grad()
 def slope_to_leaps(level: Callable[[Tensor], Tensor], states: Tensor, actions: Tensor, levels: Tensor) -> Tensor:
     """The slope of the straight line from each action, which is worth `levels`, up to a better leap. Else zero."""
@@ -31,9 +40,13 @@ def slope_to_leaps(level: Callable[[Tensor], Tensor], states: Tensor, actions: T
 
 
 def _leaps(actions: Tensor, count: int) -> Tensor:
-    """(N, size) to (N, count, size). Half of the new numbers are at a bound, where best actions often are."""
-    rows, size = actions.shape
-    places, chances = torch.rand(2, rows, count, size, device=actions.device)
+    """(N, size) to (N, count, size)."""
+    return _drawn(actions, torch.rand(2, len(actions), count, actions.shape[1], device=actions.device))
+
+
+def _drawn(actions: Tensor, draws: Tensor) -> Tensor:
+    """The leaps that uniform `draws` decide. Half of the new numbers are at a bound, where best actions often are."""
+    (places, chances), size = draws, actions.shape[1]
     return torch.where(chances < _CHANGED / size, (4 * places - 2).clamp(-1, 1).to(actions.dtype), actions[:, None])
 
 

@@ -74,7 +74,7 @@ class CategoricalLearner:
             state = explorer.standardise(torch.from_numpy(observations).float())
             action, _ = choose(explorer.actor(state), noise)
             if config.leaps:
-                action = take_leaps(lambda pairs: explorer.level(explorer.critic(pairs)), state, action)
+                action = take_leaps(explorer.judge, state, action)
             return action.numpy()
 
         return count, act

@@ -12,10 +12,11 @@ from torch.nn import functional
 
 from rhoplan_training.explorer.agent import Teacher
 from rhoplan_training.explorer.config import ExplorerConfig, TwinConfig
+from rhoplan_training.explorer.leaps import best_of_leaps
 
 BINS = 64
 _BLUR = 0.75 / BINS  # The spread of a target's histogram. Any narrower, and its mean would snap to the bins.
-_TAUGHT_AT_ONCE = 16_384  # Rows. It bounds memory, as a data set may have millions.
+_TAUGHT_AT_ONCE = 1024  # Rows. It bounds memory, as a data set may have millions.
 
 
 class LayerCritic(nn.Module):
@@ -94,6 +95,7 @@ class Explorer(Teacher):
 
     def __init__(self, observation_size: int, action_size: int, config: ExplorerConfig) -> None:
         super().__init__()
+        self._leaps = config.leaps
         self.actor = _network(observation_size, config.actor_width, 2, 2 * action_size)
         single = BatchCritic if config.normalisation == "batch" else LayerCritic
         critic = TwinCritics if isinstance(config, TwinConfig) else single
@@ -115,6 +117,10 @@ class Explorer(Teacher):
         levels = (outputs[..., :BINS].float().softmax(dim=-1) * self.centres).sum(dim=-1)
         return levels.amin(dim=0) if outputs.ndim == 3 else levels
 
+    def judge(self, pairs: Tensor) -> Tensor:
+        """The level of each state with its action."""
+        return self.level(self.critic(pairs))
+
     def histogram(self, levels: Tensor) -> Tensor:
         """(N,) to (N, BINS): a narrow Gaussian around each level, or around the nearest that the bins can show."""
         centres = levels.clamp(2 * _BLUR, 1 - 2 * _BLUR)[:, None]
@@ -126,8 +132,14 @@ class Explorer(Teacher):
         actions, levels = [], []
         for part in observations.split(_TAUGHT_AT_ONCE):
             state = self.standardise(part)
-            actions.append(choose(self.actor(state), state.new_zeros(()))[0])
-            levels.append(self.level(self.critic(torch.cat([state, actions[-1]], dim=1))))
+            action, _ = choose(self.actor(state), state.new_zeros(()))
+            if self._leaps:
+                # As it acted. An actor that leaps were always there to correct may earn under half as much alone.
+                level, action = best_of_leaps(self.judge, state, action)
+            else:
+                level = self.judge(torch.cat([state, action], dim=1))
+            actions.append(action)
+            levels.append(level)
         return torch.cat(actions), self.value_low + self.value_span * torch.cat(levels)
 
 

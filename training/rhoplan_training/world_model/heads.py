@@ -1,6 +1,7 @@
 """Stage 3: small networks on the frozen latent. Each is saved when done, so a killed run loses one at most."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -145,10 +146,10 @@ class _Trainer:
         )
 
     def value(self, head: nn.Sequential) -> None:
-        self._regress(head, *self._both(self._taught()[1][:, None]))
+        self._regress(head, *self._both(self._taught[1][:, None]))
 
     def prior(self, head: nn.Sequential) -> None:
-        self._descend(head, *self._both(self._taught()[0]), functional.mse_loss)
+        self._descend(head, *self._both(self._taught[0]), functional.mse_loss)
 
     def router(self, head: nn.Sequential) -> None:
         """Learns the log of each shallow exit's error, then spreads its outputs evenly over 0 to 1."""
@@ -186,6 +187,7 @@ class _Trainer:
     def _both(self, by_row: Tensor) -> tuple[Tensor, Tensor]:
         return torch.cat([self._encoded, self._ahead()]), torch.cat([by_row, by_row[self._next]])
 
+    @cached_property
     def _taught(self) -> tuple[Tensor, Tensor]:
         assert self._explorer is not None
         return self._explorer.to(self._encoded.device).teach(self._windows.observations)
