@@ -75,7 +75,7 @@ def test_it_matches_its_simulator_and_its_recipe(folder):
     settled = {"search": recipe.search, "collect": stored.collect.as_classic(), "calibrate": calibrate}
     assert stored.model_copy(update=settled) == recipe
     assert recipe.search.model_dump(exclude_none=True).items() <= manifest.search.model_dump().items()
-    rollouts = [8, 1, 4] if recipe.dynamics == "state" else [4, 1]
+    rollouts = {8: [8, 1, 4], 4: [4, 1]}[recipe.fit.k]
     assert [(twin.k, twin.healthy) for twin in manifest.twins] == [(k, True) for k in rollouts]
     assert manifest.calibration.mode == "closed_loop" and manifest.calibration.auto.planner.candidates >= 8
 
