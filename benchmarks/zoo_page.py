@@ -234,7 +234,6 @@ Calibration aims for `auto` to keep 0.95. On these seeds it falls short on {shor
 
 `python benchmarks/bench_returns.py --time MACHINE`: 200 plans for each preset in closed loop, on one core of {machine}.
 Times are the server's median, except the last, which is what the client waits.
-The times for acrobot, finger, cheetah and humanoid are of the first release's bundles, and the MMAC are of the zoo's.
 
 {cost_table(zoo)}
 
