@@ -28,6 +28,7 @@ from rhoplan_training.calibration.command import read_world_model  # noqa: E402
 from rhoplan_training.config import Config  # noqa: E402
 from rhoplan_training.study.claims import NINE  # noqa: E402
 from rhoplan_training.support.layers import mlp  # noqa: E402
+from rhoplan_training.world_model.heads import new_head
 from rhoplan_training.world_model.network import WorldModel  # noqa: E402
 
 FULL = Planner(depth=12)
@@ -57,7 +58,7 @@ def mppi_planner(engine: WorldModelEngine, with_prior: bool) -> Callable[[PlanRe
     model = WorldModel(len(manifest.normalisation.mean), size, config.model)
     predictor, reward, value = model.predictor, mlp(2 * latent + size, width // 2, 1), mlp(latent, width, 1)
     fill([predictor.embed_action, predictor.enter, predictor.blocks, predictor.exits[-1]], files, "exit_12")
-    prior = mlp(latent, width, size).append(nn.Tanh())
+    prior = new_head("prior", model, manifest.interface.frame_size, config.heads)
     for name, network in (("encoder", model.encoder), ("reward", reward), ("value", value), ("prior", prior)):
         fill([network], files, name)
     horizon = manifest.search.horizon

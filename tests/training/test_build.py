@@ -7,6 +7,7 @@ import pytest
 
 import rhoplan
 from commands import refusal, serve_side, train
+from rhoplan.bundle.store import read_bundle
 from rhoplan.server.child import child_server
 from rhoplan_client.drive import run_episode
 from rhoplan_client.envs import make_env
@@ -36,6 +37,19 @@ def test_stages_reuse_finished_work_and_an_uncalibrated_auto_is_full(smoke, tmp_
     assert (tmp_path / "again/weights.bin").read_bytes() == (folder / "weights.bin").read_bytes()
     plan = rhoplan.load(tmp_path / "again").plan([0, 1, 0, 0, 0])
     assert not plan.settings.calibrated and plan.compute.blocks == plan.compute.baseline_blocks
+
+
+@pytest.mark.parametrize("dynamics", ["latent", "state"])
+def test_the_prior_has_its_own_size_and_a_recipe_without_one_is_stored_as_before(smoke, tmp_path, dynamics):
+    (tmp_path / "recipe.toml").write_text(f"dynamics = '{dynamics}'\n[heads]\nprior_width = 24\nprior_layers = 3\n")
+    run = shutil.copytree(smoke[1].folder, tmp_path / "wide.run")
+    options = ["--profile", "smoke", "--recipe", tmp_path / "recipe.toml", "--no-twin", "--run", run]
+    train("export", CARTPOLE, *options, "--out", tmp_path / "wide")
+    wide, usual = read_bundle(tmp_path / "wide"), read_bundle(smoke[0])
+    latent = wide.manifest.latent_size
+    assert wide.manifest.macs["prior"] == 24 * (latent + 2 * 24 + 1)
+    assert wide.manifest.macs["value"] == 16 * (latent + 16 + 1)
+    assert not {"prior_width", "prior_layers"} & usual.manifest.provenance.config["heads"].keys()
 
 
 def test_calibrating_again_changes_the_version_and_keeps_other_files(smoke, tmp_path):

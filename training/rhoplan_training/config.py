@@ -61,6 +61,8 @@ class HeadsConfig(Record):
     batch: PositiveInt = 256  # Rows in a step.
     rate: PositiveFloat = 3e-3  # Adam's, falling to zero.
     width: PositiveInt = 128  # Of the value and the prior. Heads that run at every step have half of it.
+    prior_width: PositiveInt | None = added(None)  # None: `width`. A plan runs it on one row, so it costs little.
+    prior_layers: int = added(2, ge=1, le=8)  # Hidden ones.
     reward: Literal["mlp", "ridge"] = "mlp"  # A small network, or a linear fit.
 
 

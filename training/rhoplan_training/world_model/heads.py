@@ -53,7 +53,7 @@ def new_head(name: str, model: Predicting, frame_size: int, config: HeadsConfig)
         case "value":
             return mlp(latent, config.width, 1)
         case "prior":
-            return mlp(latent, config.width, actions).append(nn.Tanh())
+            return mlp(latent, config.prior_width or config.width, actions, config.prior_layers).append(nn.Tanh())
     assert name == "router"
     router = [nn.Linear(latent + actions, _ROUTER_WIDTH), nn.ReLU(), nn.Linear(_ROUTER_WIDTH, len(DEPTHS) - 1)]
     return nn.Sequential(*router, nn.Sigmoid())
