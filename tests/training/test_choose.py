@@ -1,11 +1,16 @@
 """Calibration's statistics, on simulated returns whose true means are known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from rhoplan.bundle.calibration import Planner
 from rhoplan_training.calibration.choose import ErrorRace, Race
 from rhoplan_training.calibration.ladder import ladder
+from rhoplan_training.calibration.presets import AUTO_TARGET, Chooser
+from rhoplan_training.calibration.scoreboard import Scoreboard
+from rhoplan_training.calibration.trials import OWN_TASK
 from rhoplan_training.config import CalibrateConfig
 
 TRIALS = 200
@@ -59,6 +64,23 @@ def test_negative_returns_are_measured_from_the_random_policy():
 def test_full_must_beat_random():
     assert race([], 0).full_beats_baseline()
     assert np.mean([race([], seed, random=1000).full_beats_baseline() for seed in range(TRIALS)]) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("prior", "depth"),
+    [(990, 8), (980, 2), (1010, 12)],
+    ids=["a small but steady loss to the prior", "no loss", "full is under the prior too"],
+)
+def test_auto_is_no_worse_than_the_prior(prior, depth):
+    full, planners = Planner(depth=12), [Planner(depth=each, candidates=8) for each in (2, 8, 12)]
+    means = {"prior": prior, full: 1000, "random": 0, "idle": 0, **dict(zip(planners, (986, 995, 1001), strict=True))}
+    draws = dict(zip(means, np.random.default_rng(0).normal(0, 0.5, (len(means), EPISODES)), strict=True))
+
+    def run(arm, seeds, course):
+        return [SimpleNamespace(score=means[arm] + draws[arm][seed]) for seed in seeds]
+
+    chooser = Chooser([Scoreboard(run, OWN_TASK, 0, full, EPISODES)], None, None, prior=True)
+    assert chooser.quickest(planners, AUTO_TARGET, full).planner == Planner(depth=depth, candidates=8)
 
 
 def test_under_a_budget_the_best_return_wins():

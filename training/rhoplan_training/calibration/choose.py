@@ -17,6 +17,7 @@ Returns = NDArray[np.float64]
 
 # One-sided, for each look. It is strict because many planners get several looks, and any of them may be lucky.
 CONFIDENCE = 0.99
+_TO_DROP = 0.9  # Less, since dropping a good planner only costs some of the saving.
 # When returns are too noisy to show anything, the search must end rather than give every planner every trial.
 MOST_FINALISTS = 8
 # Even `full` sometimes takes the long way round, and one such trial must not outweigh all the others.
@@ -35,12 +36,12 @@ class Race(Generic[P]):
     _LOOKS: tuple[int, ...] = (8, 4, 2, 1)  # The most trials, over those of each look.
 
     def __init__(self, returns: Callable[[P, int], Returns], full: P, baseline: P, most_trials: int) -> None:
-        self._returns, self._full, self._baseline = returns, full, baseline
+        self._returns, self.full, self._baseline = returns, full, baseline
         self.looks = sorted({max(2, most_trials // share) for share in self._LOOKS})
 
     def full_beats_baseline(self, by: float = 0.0) -> bool:
         for trials in self.looks[-2:]:
-            gain = self._gain(self._full, trials)
+            gain = self._gain(self.full, trials)
             if gain.mean() > by + margin(gain, self.confidence):
                 return True
         return False
@@ -57,11 +58,16 @@ class Race(Generic[P]):
             # A few good episodes say nothing of a rare fall, so no planner passes on the early looks.
             if trials in self.looks[-2:] and mean >= margin(surplus, self.confidence) and even:
                 return True, trials
-            if mean + margin(surplus, 0.9) < 0:
+            if mean + margin(surplus, _TO_DROP) < 0:
                 return False, trials
             if trials > self.looks[0] and not (mean >= 0 and even):
                 break  # Even if it does meet the target, the trials left could hardly show it.
         return None, trials
+
+    def trails(self, planner: P, other: P, trials: int) -> bool:
+        """Whether it is clearly worse than `other`, by however little."""
+        lead = self._gain(planner, trials) - self._gain(other, trials)
+        return bool(lead.mean() + margin(lead, _TO_DROP) < 0)
 
     def cheapest(
         self, cheapest_first: Iterable[P], target: float, also: Callable[[P], bool] = lambda _: True
@@ -89,7 +95,7 @@ class Race(Generic[P]):
     def kept(self, planner: P, trials: int) -> tuple[float | None, float | None]:
         """The share kept, and its lower bound by the delta method. None where `full` gains nothing."""
         own, full = (
-            self._returns(each, trials) - self._returns(self._baseline, trials) for each in (planner, self._full)
+            self._returns(each, trials) - self._returns(self._baseline, trials) for each in (planner, self.full)
         )
         if (gain := float(full.mean())) <= 0:
             return None, None
@@ -101,7 +107,7 @@ class Race(Generic[P]):
 
     def _surplus(self, planner: P, target: float, trials: int) -> Returns:
         """For each trial, by how much the planner is better than the target asks."""
-        return self._gain(planner, trials) - target * self._gain(self._full, trials)
+        return self._gain(planner, trials) - target * self._gain(self.full, trials)
 
     def _even(self, surplus: Returns) -> bool:
         """Whether no part of the trials falls short by itself."""
@@ -127,14 +133,14 @@ class ErrorRace(Race[P]):
 
     def ratio(self, planner: P, trials: int) -> tuple[float, float]:
         """The geometric mean of its error over `full`'s, and the same for the kind of task where that is greatest."""
-        logs = np.log(self._returns(planner, trials) / self._returns(self._full, trials))
+        logs = np.log(self._returns(planner, trials) / self._returns(self.full, trials))
         return math.exp(logs.mean()), math.exp(max(each.mean() for each in self._by_kind(logs)))
 
     def _gain(self, planner: P, trials: int) -> Returns:
         return np.log(self._returns(self._baseline, trials) / self._returns(planner, trials))
 
     def _surplus(self, planner: P, target: float, trials: int) -> Returns:
-        ratios = self._returns(planner, trials) / self._returns(self._full, trials)
+        ratios = self._returns(planner, trials) / self._returns(self.full, trials)
         return np.log(target / np.clip(ratios, 1 / _MOST_RATIO, _MOST_RATIO))
 
     def _even(self, surplus: Returns) -> bool:

@@ -91,10 +91,11 @@ class Chooser:
         return best if isinstance(best, Planner) else None
 
     def _under_prior(self, arm: Arm) -> bool:
-        board = self._boards[0]
-        _, trials = board.race.verdict(arm, AUTO_TARGET)
-        own, prior = (board.race.kept(each, trials)[0] or 0.0 for each in (arm, "prior"))
-        return own < min(prior, 1.0) - _BELOW_PRIOR
+        """Where `full` is itself under the prior, no planner is asked to do better than `full`."""
+        race = self._boards[0].race
+        _, trials = race.verdict(arm, AUTO_TARGET)
+        own, prior = (race.kept(each, trials)[0] or 0.0 for each in (arm, "prior"))
+        return own < min(prior, 1.0) - _BELOW_PRIOR or race.trails(arm, "prior" if prior <= 1 else race.full, trials)
 
 
 def _target(board: Scoreboard, share: float) -> float:
