@@ -28,7 +28,7 @@ from rhoplan_training.calibration.command import read_world_model  # noqa: E402
 from rhoplan_training.config import Config  # noqa: E402
 from rhoplan_training.study.claims import NINE  # noqa: E402
 from rhoplan_training.support.layers import mlp  # noqa: E402
-from rhoplan_training.world_model.heads import new_head
+from rhoplan_training.world_model.heads import new_head  # noqa: E402
 from rhoplan_training.world_model.network import WorldModel  # noqa: E402
 
 FULL = Planner(depth=12)
