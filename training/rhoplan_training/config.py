@@ -21,6 +21,7 @@ class ModelConfig(Record):
 
     width: PositiveInt | None = None  # Of the blocks. None: chosen from the data.
     find_invariant: bool = added(True)  # State only. False leaves just the columns given to `--invariant`.
+    frames: int | None = added(None, ge=1, le=65)  # State only, as `--frames`. With 1 it needs no `history`.
     latent: PositiveInt | None = None  # Latent only: numbers in the latent. None: 32 or 64, by the inputs.
     encoder_width: PositiveInt = 128  # Latent only.
     action_embedding: PositiveInt = 32  # Latent only: numbers that an action becomes.

@@ -67,6 +67,8 @@ def lambda_returns(path: Episode, later: np.ndarray, discount: float) -> np.ndar
 
 def _descend(head: nn.Sequential, inputs: Tensor, wanted: Tensor, imagined: Tensor, steps: int) -> None:
     remembered, unit = head(imagined), wanted.var(dim=0, correction=0).mean().clamp(min=1e-6)
+    seen = head.get_parameter("0.weight").any(dim=0)  # A head that was built blind to the past stays so.
+    inputs, imagined = inputs * seen, imagined * seen
     optimiser = torch.optim.Adam(head.requires_grad_(True).parameters(), fused=True)
     for step in range(steps):
         # Rising at first, since Adam's first steps are all of full size and would undo a good head.

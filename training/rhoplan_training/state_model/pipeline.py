@@ -42,9 +42,10 @@ class StatePipeline(Stages):
         invariant: Sequence[int] = (),
         frames: int | None = None,
     ) -> None:
-        """`frames` fixes how many observations the state draws on, the newest included."""
+        """`frames` fixes how many observations the state draws on, the newest included. It outranks the recipe."""
         decisions = sum(map(len, logs.train)) if logs else config.collect.decisions
         super().__init__(source, config.for_state_model(decisions), folder, logs, invariant)
+        frames = frames or config.model.frames
         self._history = None if frames is None else frames - 1
 
     @cached_property

@@ -146,10 +146,10 @@ class _Trainer:
         )
 
     def value(self, head: nn.Sequential) -> None:
-        self._regress(head, *self._both(self._taught[1][:, None]))
+        self._regress(head, *self._lesson(head, self._taught[1][:, None]))
 
     def prior(self, head: nn.Sequential) -> None:
-        self._descend(head, *self._both(self._taught[0]), functional.mse_loss)
+        self._descend(head, *self._lesson(head, self._taught[0]), functional.mse_loss)
 
     def router(self, head: nn.Sequential) -> None:
         """Learns the log of each shallow exit's error, then spreads its outputs evenly over 0 to 1."""
@@ -186,6 +186,17 @@ class _Trainer:
 
     def _both(self, by_row: Tensor) -> tuple[Tensor, Tensor]:
         return torch.cat([self._encoded, self._ahead()]), torch.cat([by_row, by_row[self._next]])
+
+    def _lesson(self, head: nn.Sequential, taught: Tensor) -> tuple[Tensor, Tensor]:
+        """As `_both`, and it blinds `head` to the past that a state model keeps, which the explorer never saw.
+
+        A prior that saw earlier actions would learn to repeat them, and fail in a request without `history`.
+        """
+        inputs, wanted = self._both(taught)
+        if not isinstance(self._model, WorldModel):
+            past = slice(self._windows.frame_size, None)
+            inputs[:, past] = head.get_parameter("0.weight").data[:, past] = 0
+        return inputs, wanted
 
     @cached_property
     def _taught(self) -> tuple[Tensor, Tensor]:
