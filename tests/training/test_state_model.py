@@ -21,6 +21,8 @@ from rhoplan.runtime.sessions import Sessions
 from rhoplan_training.config import make_config
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.split import hold_out
+from rhoplan_training.explorer.agent import Teacher
+from rhoplan_training.improve.heads import _descend
 from rhoplan_training.state_model import fit as fitting
 from rhoplan_training.state_model.blocks import run_blocks
 from rhoplan_training.state_model.network import StateModel
@@ -177,6 +179,28 @@ def test_a_missing_past_is_filled_in_better_than_by_zeros(built):
     known = whole.clone()
     known[:, 1 - model.layout.actions :] = torch.nan  # All but the last action.
     assert (model.encoder(known) - whole).square().mean() < 0.7 * (known.nan_to_num() - whole).square().mean()
+
+
+def test_a_taught_prior_and_value_ignore_the_past_even_when_trained_on(built, tmp_path):
+    class Homing(Teacher):
+        def teach(self, observations):
+            return -observations[:, :1].tanh(), -observations[:, 0].abs()
+
+    model, _ = recover(read_bundle(built[0]))
+    paid = [replace(each, rewards=each.actions[:, 0]) for each in built[1].dataset.train]
+    heads = Round(paid, built[1].interface, config(), tmp_path).heads(model, Homing())
+    states = torch.rand(50, model.latent)
+    other_past = torch.cat([states[:, : model.frame_size], -states[:, model.frame_size :]], dim=1)
+    _descend(heads["prior"], states, states[:, -1:], states, steps=30)
+    for name in ("prior", "value"):
+        assert torch.equal(heads[name](states), heads[name](other_past)) and heads[name](states).std() > 0
+    assert model.layout.history > 0
+
+
+@pytest.mark.parametrize(("flag", "history"), [(None, 0), (3, 2)])
+def test_a_recipe_fixes_the_past_unless_a_flag_does(built, tmp_path, flag, history):
+    recipe = make_config("smoke", {"model": {"frames": 1}})
+    assert StatePipeline("cart", recipe, tmp_path, built[1].dataset, frames=flag).structure.layout.history == history
 
 
 def test_a_round_from_the_bundle_alone_follows_the_episodes_that_weigh_most(built, tmp_path):
