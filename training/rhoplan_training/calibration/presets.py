@@ -93,7 +93,7 @@ class Chooser:
     def _under_prior(self, arm: Arm) -> bool:
         """Where `full` is itself under the prior, no planner is asked to do better than `full`."""
         race = self._boards[0].race
-        _, trials = race.verdict(arm, AUTO_TARGET)
+        trials = race.looks[-1]  # The few that show a share of 0.95 would hide a loss of a hundredth.
         own, prior = (race.kept(each, trials)[0] or 0.0 for each in (arm, "prior"))
         return own < min(prior, 1.0) - _BELOW_PRIOR or race.trails(arm, "prior" if prior <= 1 else race.full, trials)
 
