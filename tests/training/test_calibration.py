@@ -157,8 +157,8 @@ def test_an_error_is_in_goal_units_and_ending_early_does_not_lower_it(plant):
 
 @pytest.mark.parametrize(
     ("falls", "gain", "chosen"),
-    [({0: 0.3, 3: 0.3}, 0, 24), ({}, 100, 0), ({0: 0.5, 3: 0.4, 24: 0.2, 190: 0.4}, 0, 24)],
-    ids=["the search falls", "the search helps", "none is good"],
+    [({0: 0.3, 3: 0.3}, 0, 24), ({}, 100, 0), ({}, 0, 3), ({0: 0.5, 3: 0.4, 24: 0.2, 190: 0.4}, 0, 24)],
+    ids=["the search falls", "the search helps", "the search adds nothing", "none is good"],
 )
 def test_the_anchor_is_the_least_that_is_no_worse_than_the_prior(falls, gain, chosen):
     def run(arm, seeds, course):

@@ -30,7 +30,9 @@ def choose_anchor(run: Runner, full: Planner, most_trials: int) -> tuple[float, 
     decisions = sum(each.plans for each in outcomes("prior", trials))
     gain = abs(float((returns("prior", trials) - returns("random", trials)).sum())) / decisions
     options = [float(f"{gain * multiple:.2g}") for multiple in _MULTIPLES]
-    found, why = race.cheapest(options, _PRIOR_SHARE), "the least with which `full` was shown to be"
+    # A search that gains nothing can only drift, and a small one then falls too rarely for these trials to see.
+    found = race.cheapest(options, _PRIOR_SHARE, lambda anchor: anchor != 0 or race.trails("prior", anchor, trials))
+    why = f"the least {'above 0 ' if found else ''}with which `full` was shown to be"
     if found is None:
         found, why = race.best(options), "the best that was tried, though with none was `full` shown to be"
     assert isinstance(found, int | float)
