@@ -60,11 +60,11 @@ class Model:
         return self.returns(arm) - self.returns("policy")
 
     def against_prior(self, arm: str) -> str:
-        """Clear means beyond the paired interval, and by a hundredth of the prior's return or more."""
+        """Any loss beyond the paired interval counts. A gain must also be a hundredth of the prior's return."""
         gain = self.over_prior(arm)
-        if abs(gain.mean()) < max(margin(gain, 0.975), 0.01 * self.returns("policy").mean()):
-            return "level"
-        return "better" if gain.mean() > 0 else "worse"
+        if gain.mean() < -margin(gain, 0.975):
+            return "worse"
+        return "better" if gain.mean() > max(margin(gain, 0.975), 0.01 * self.returns("policy").mean()) else "level"
 
     def kept(self, arm: str) -> float:
         random = self.returns("random").mean()
@@ -204,7 +204,7 @@ measured with the first release's search.
 ## Does planning earn its cost?
 
 Each planner's return minus that of the prior alone, which costs no blocks, on the same seeds. "Level" means inside the
-interval, or under 1% of the prior's return.
+interval, or a gain of under 1% of the prior's return.
 
 {prior_table(controlled)}
 
