@@ -27,7 +27,6 @@ from rhoplan.runtime.graph import RuntimeOptions  # noqa: E402
 from rhoplan_training.calibration.command import read_world_model  # noqa: E402
 from rhoplan_training.config import Config  # noqa: E402
 from rhoplan_training.study.claims import NINE  # noqa: E402
-from rhoplan_training.support.layers import mlp  # noqa: E402
 from rhoplan_training.world_model.heads import new_head  # noqa: E402
 from rhoplan_training.world_model.network import WorldModel  # noqa: E402
 
@@ -54,11 +53,13 @@ def mppi_planner(engine: WorldModelEngine, with_prior: bool) -> Callable[[PlanRe
     """
     manifest, files = engine.bundle.manifest, engine.bundle.files
     config = Config.model_validate(manifest.provenance.config)
-    latent, size, width = manifest.latent_size, manifest.interface.action_size, config.heads.width
+    latent, size = manifest.latent_size, manifest.interface.action_size
     model = WorldModel(len(manifest.normalisation.mean), size, config.model)
-    predictor, reward, value = model.predictor, mlp(2 * latent + size, width // 2, 1), mlp(latent, width, 1)
+    predictor = model.predictor
     fill([predictor.embed_action, predictor.enter, predictor.blocks, predictor.exits[-1]], files, "exit_12")
-    prior = new_head("prior", model, manifest.interface.frame_size, config.heads)
+    reward, value, prior = (
+        new_head(name, model, manifest.interface.frame_size, config.heads) for name in ("reward", "value", "prior")
+    )
     for name, network in (("encoder", model.encoder), ("reward", reward), ("value", value), ("prior", prior)):
         fill([network], files, name)
     horizon = manifest.search.horizon
