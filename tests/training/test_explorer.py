@@ -96,8 +96,24 @@ def test_an_explorer_that_acted_with_leaps_teaches_with_them(leaps, monkeypatch)
     assert torch.equal(torch.get_rng_state(), chance)
 
 
-def test_a_recipe_without_leaps_is_stored_as_before_there_were_any():
-    assert "leaps" not in TwinConfig().model_dump() and TwinConfig(leaps=True).model_dump()["leaps"]
+@pytest.mark.parametrize(("name", "value"), [("leaps", True), ("hobbled", 0.2)])
+def test_a_recipe_without_a_later_setting_is_stored_as_before_there_was_one(name, value):
+    assert name not in TwinConfig().model_dump() and TwinConfig(**{name: value}).model_dump()[name] == value
+
+
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_a_share_of_episodes_is_hobbled_from_start_to_end_and_each_by_its_own_amount(share):
+    torch.manual_seed(0)
+    config = TwinConfig(**SMALL, hobbled=share, leaps=True, random_decisions=1, environments=200)
+    learner = CategoricalLearner(INTERFACE, config, 10**6, CPU)
+    learner.remember([Episode(np.zeros((2, 1)), np.zeros((1, 1)), np.ones(1))] * 3200)
+    count, act = learner.next_wave()
+    actions = np.hstack([act(np.zeros((count, 1))) for _ in range(300)])
+    reaches = actions.max(axis=1)  # Leaps go to both bounds, so in this long every episode meets its own.
+    np.testing.assert_array_equal(actions.min(axis=1), -reaches)
+    held = reaches[reaches < 1]
+    assert len(held) / count == pytest.approx(share, rel=0.25)
+    assert len(set(held)) == len(held) and ((held >= 0.25) & (held <= 0.85)).all()
 
 
 def test_twins_differ_and_the_lower_one_is_taught():
@@ -177,11 +193,22 @@ def test_episodes_side_by_side_are_those_run_alone_though_they_end_at_different_
         np.testing.assert_equal(vars(one), vars(other))
 
 
+@pytest.mark.parametrize("policy", ["explorer", "random"])
+def test_episodes_that_are_cut_short_start_afresh_and_are_not_terminations(policy, tmp_path):
+    settings = {"policy": policy, "decisions": 100, "episode_decisions": 25, "explorer": TINY}
+    config = make_config("smoke", {"collect": settings}).collect
+    dataset = collect.collect("gym:Pendulum-v1", 1, config, 0, tmp_path)
+    episodes = [*dataset.train, *dataset.heldout]
+    assert [(len(each), each.terminated) for each in episodes] == [(25, False)] * 4
+    assert len({each.observations[0].tobytes() for each in episodes}) == 4
+    assert "episode_decisions" not in make_config("smoke").collect.model_dump()
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {"bfloat16": False},
-        {"leaps": True},
+        {"leaps": True, "hobbled": 0.5},
         {"normalisation": "batch"},
         {"restarts": [100], "follow_reward_scale": True, "normalise_all": True},
     ],

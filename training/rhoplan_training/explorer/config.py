@@ -27,6 +27,7 @@ class ExplorerConfig(Record):
     entropy: float = Field(-0.5, lt=0.69)  # Nats an action that the policy keeps. A uniform one has 0.69.
     noise_correlation: float = Field(0.5, ge=0, lt=1)  # Between one decision's exploration and the next's.
     leaps: bool = added(False)  # Whether it also tries actions far from its own, to leave a habit that is second best.
+    hobbled: float = added(0.0, ge=0, lt=1)  # The share of episodes whose actions are held to a part of their range.
     forecast_weight: NonNegativeFloat = 1.0  # Of a second job for the critic: to predict the observation's change.
     environments: PositiveInt = 8  # The most copies of the simulator that run side by side.
     bfloat16: bool | None = None  # For updates. None: on a CPU that has it. On one that lacks it, many times slower.
@@ -70,6 +71,7 @@ _KINDS: dict[str, type[Record]] = {"twin": TwinConfig, "categorical": ExplorerCo
 class CollectConfig(Record):
     policy: Literal["explorer", "random"] = "explorer"  # What acts in a simulator. Only an explorer gives a prior.
     decisions: PositiveInt = 40_000  # At least: the last episodes run to their end.
+    episode_decisions: int | None = added(None, ge=20)  # Cuts each episode short, so that the run has more starts.
     explorer: TwinConfig | ExplorerConfig | ClassicConfig = Field({}, validate_default=True)
 
     @field_validator("explorer", mode="before")

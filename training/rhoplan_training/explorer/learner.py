@@ -24,6 +24,7 @@ _WAVE_SHARE = 16  # A wave adds about one part in so many to the replay at most,
 _BATCHES_AT_ONCE = 32  # Gathered, scaled and sent to the device together.
 _TARGET_EVERY = 4  # Updates.
 _TEMPERATURE_RATE = 2e-3
+_HOBBLED_REACH = (0.25, 0.85)  # The least and the most of the actions' range that a hobbled episode has.
 _NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 # Room below the worst return seen and above the best, as shares of their distance. Values lead returns as it improves.
 _ROOM_BELOW, _ROOM_ABOVE = 0.1, 0.25
@@ -65,6 +66,7 @@ class CategoricalLearner:
         count = max(1, min(config.environments, size // (_WAVE_SHARE * self._longest), needed))
         explorer = self.explorer if self._device.type == "cpu" else copy.deepcopy(self.explorer).cpu()
         noise, fresh = torch.randn(count, self._action_size), math.sqrt(1 - config.noise_correlation**2)
+        reach = _reaches(count, config.hobbled)
 
         @torch.no_grad()
         def act(observations: NDArray[np.float64]) -> NDArray[np.floating]:
@@ -75,7 +77,7 @@ class CategoricalLearner:
             action, _ = choose(explorer.actor(state), noise)
             if config.leaps:
                 action = take_leaps(explorer.judge, state, action)
-            return action.numpy()
+            return action.clamp(-reach, reach).numpy()
 
         return count, act
 
@@ -177,6 +179,14 @@ def discounted_returns(episode: Episode, discount: float) -> NDArray[np.float64]
     rewards = episode.rewards[::-1].astype(np.float64)
     beyond = 0.0 if episode.terminated else rewards[: round(1 / (1 - discount))].mean() / (1 - discount)
     return lfilter([1.0], [1.0, -discount], rewards, zi=[discount * beyond])[0][::-1]
+
+
+def _reaches(count: int, hobbled: float) -> Tensor:
+    """How far from the middle of its bounds each episode's actions may go, as (count, 1)."""
+    reach = torch.ones(count, 1)
+    if not hobbled:
+        return reach  # A draw would change the data of every recipe that does not ask for this.
+    return torch.where(torch.rand(count, 1) < hobbled, torch.empty(count, 1).uniform_(*_HOBBLED_REACH), reach)
 
 
 def _wants_bfloat16(config: ExplorerConfig, device: torch.device) -> bool:
