@@ -193,17 +193,6 @@ def test_episodes_side_by_side_are_those_run_alone_though_they_end_at_different_
         np.testing.assert_equal(vars(one), vars(other))
 
 
-@pytest.mark.parametrize("policy", ["explorer", "random"])
-def test_episodes_that_are_cut_short_start_afresh_and_are_not_terminations(policy, tmp_path):
-    settings = {"policy": policy, "decisions": 100, "episode_decisions": 25, "explorer": TINY}
-    config = make_config("smoke", {"collect": settings}).collect
-    dataset = collect.collect("gym:Pendulum-v1", 1, config, 0, tmp_path)
-    episodes = [*dataset.train, *dataset.heldout]
-    assert [(len(each), each.terminated) for each in episodes] == [(25, False)] * 4
-    assert len({each.observations[0].tobytes() for each in episodes}) == 4
-    assert "episode_decisions" not in make_config("smoke").collect.model_dump()
-
-
 @pytest.mark.parametrize(
     "options",
     [

@@ -3,7 +3,6 @@
 Neither depends on a world model, so twins trained on the result differ only in their loss.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -93,18 +92,10 @@ def run_episode(
     return _stored(play(env, act, seed, action_repeat=interface.action_repeat, max_decisions=max_decisions))
 
 
-def run_wave(
-    envs: Sequence[Environment],
-    interface: Interface,
-    policy: Policy,
-    seeds: Sequence[int],
-    max_decisions: int | None = None,
-) -> list[Episode]:
+def run_wave(envs: Sequence[Environment], interface: Interface, policy: Policy, seeds: Sequence[int]) -> list[Episode]:
     """An episode in each environment, side by side. The policy keeps its rows: one that is over sees its last state."""
     wave = [Playing(env, seed) for env, seed in zip(envs, seeds, strict=True)]
-    for _ in itertools.count() if max_decisions is None else range(max_decisions):
-        if all(episode.over for episode in wave):
-            break
+    while not all(episode.over for episode in wave):
         actions = interface.robot_actions(policy(np.array([episode.observation for episode in wave])))
         for episode, action in zip(wave, actions, strict=True):
             if not episode.over:
@@ -137,7 +128,7 @@ def _gather(
             torch.manual_seed(collection_seed(seed, len(episodes)))
             count, policy = learner.next_wave()
             seeds = [collection_seed(seed, len(episodes) + offset) for offset in range(count)]
-            wave = run_wave(copies(count), interface, policy, seeds, config.episode_decisions)
+            wave = run_wave(copies(count), interface, policy, seeds)
             learner.learn(wave)
             episodes += wave
             decisions += sum(map(len, wave))

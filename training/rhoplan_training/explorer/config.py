@@ -71,7 +71,6 @@ _KINDS: dict[str, type[Record]] = {"twin": TwinConfig, "categorical": ExplorerCo
 class CollectConfig(Record):
     policy: Literal["explorer", "random"] = "explorer"  # What acts in a simulator. Only an explorer gives a prior.
     decisions: PositiveInt = 40_000  # At least: the last episodes run to their end.
-    episode_decisions: int | None = added(None, ge=20)  # Cuts each episode short, so that the run has more starts.
     explorer: TwinConfig | ExplorerConfig | ClassicConfig = Field({}, validate_default=True)
 
     @field_validator("explorer", mode="before")
