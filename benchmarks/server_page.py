@@ -19,9 +19,10 @@ Results = dict[str, Any]
 _HEAD = """# Speed of the server
 
 The server ran on one core of a 2-vCPU Ice Lake virtual machine, and its clients on the other, over loopback. That
-machine's speed drifts by a fifth or more, so trust the ratios more than the rates. Unless another is named, the model is the
-first release's walker-walk (commit f1f5798), whose predictor is the size of the zoo's and whose `auto` has twice the
-candidates. [server.json](results/server.json) and [loadtest.json](results/loadtest.json) have every figure, and
+machine's speed drifts by a fifth or more, so trust the ratios more than the rates. Unless another is named,
+the model is the first release's walker-walk (commit f1f5798). Its predictor is the size of the zoo's, and its `auto`
+has twice the candidates.
+[server.json](results/server.json) and [loadtest.json](results/loadtest.json) have every figure, and
 these commands write them and this page:
 
 ```sh
