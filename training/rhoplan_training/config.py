@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.interface import MAX_FRAMES, Record
 from rhoplan.errors import RhoplanError, explain, quote
 from rhoplan_training.explorer.config import CollectConfig
 from rhoplan_training.support.settings import added
@@ -21,7 +21,7 @@ class ModelConfig(Record):
 
     width: PositiveInt | None = None  # Of the blocks. None: chosen from the data.
     find_invariant: bool = added(True)  # State only. False leaves just the columns given to `--invariant`.
-    frames: int | None = added(None, ge=1, le=65)  # State only, as `--frames`. With 1 it needs no `history`.
+    frames: int | None = added(None, ge=1, le=MAX_FRAMES)  # State only, as `--frames`. With 1 it needs no `history`.
     latent: PositiveInt | None = None  # Latent only: numbers in the latent. None: 32 or 64, by the inputs.
     encoder_width: PositiveInt = 128  # Latent only.
     action_embedding: PositiveInt = 32  # Latent only: numbers that an action becomes.

@@ -12,6 +12,7 @@ from rhoplan.bundle.episodes import Floats
 
 # Standardised features are cut here, so that a wild but finite observation cannot overflow a graph.
 FEATURE_LIMIT = 1e4
+MAX_FRAMES = 65  # The most observations that a model may draw on, the newest included.
 
 
 class Record(BaseModel):
@@ -38,7 +39,7 @@ class Interface(Record):
     action_repeat: PositiveInt = 1
     period_s: PositiveFloat | None = None  # Of one decision, so with the repeat included.
     angles: tuple[NonNegativeInt, ...] = ()  # Positions in the flat observation; radians.
-    frames: int = Field(1, ge=1, le=65)  # Observations that the encoder sees, the newest included.
+    frames: int = Field(1, ge=1, le=MAX_FRAMES)  # Observations that the encoder sees, the newest included.
     # Left out when empty, so that a data set without names keeps its hash, and with it its checkpoints.
     action_names: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
 

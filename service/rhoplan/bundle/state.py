@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.bundle.interface import FEATURE_LIMIT, Interface, Record
+from rhoplan.bundle.interface import FEATURE_LIMIT, MAX_FRAMES, Interface, Record
 
 
 class StateLayout(Record):
@@ -15,8 +15,8 @@ class StateLayout(Record):
     a little inside ±1, which lets one clamp in a graph keep the network's input near what it has seen.
     """
 
-    changes: int = Field(ge=0, le=64)
-    actions: int = Field(ge=0, le=64)
+    changes: int = Field(ge=0, le=MAX_FRAMES - 1)
+    actions: int = Field(ge=0, le=MAX_FRAMES - 1)
     centre: tuple[float, ...]  # Of each number of a frame, in the robot's units.
     radius: tuple[PositiveFloat, ...]  # What 1 stands for in a frame.
     stride: tuple[PositiveFloat, ...]  # What 1 stands for in a change.

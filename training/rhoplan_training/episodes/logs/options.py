@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat
 
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.interface import MAX_FRAMES, Record
 
 TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "d"]
 
@@ -21,5 +21,5 @@ class LogOptions(Record):
     decision_period: PositiveFloat | None = None  # Seconds.
     action_low: tuple[float, ...] = ()  # One number for all actions, or one for each.
     action_high: tuple[float, ...] = ()
-    frames: Annotated[int, Field(ge=1, le=65)] | None = None  # A request has up to 64 rows of history.
+    frames: Annotated[int, Field(ge=1, le=MAX_FRAMES)] | None = None
     observation_after_action: bool = False
