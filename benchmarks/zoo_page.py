@@ -196,8 +196,6 @@ rhoplan-train build dmc:walker-walk --recipe model_zoo/rhoplan_zoo/recipes/walke
 
 `python benchmarks/bench_returns.py TASK`: over HTTP, on seeds 0 to 19, which no training, tuning or calibration used.
 Each ± is a 95% interval. "Depth 2" is `full` at the shallowest exit. The best possible return is 1,000.
-Where the recipe names the [classic explorer](explorer.md#the-classic-explorer), "Depth 2" and `router` were
-measured with the first release's search.
 
 {returns_table(zoo)}
 
