@@ -10,7 +10,7 @@ import torch
 def training_device() -> torch.device:
     """CUDA when present. On a CPU, one thread unless OMP_NUM_THREADS says otherwise.
 
-    These networks are too small for a second thread to pay; cores do more on separate runs.
+    These networks are too small for a second thread to gain much; cores do more on separate runs.
     """
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
