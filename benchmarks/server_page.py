@@ -18,10 +18,9 @@ Results = dict[str, Any]
 
 _HEAD = """# Speed of the server
 
-The server ran on one core of a 2-vCPU Ice Lake virtual machine, and its clients on the other, over loopback. That
-machine's speed drifts by a fifth or more, so trust the ratios more than the rates. Unless another is named,
-the model is the first release's walker-walk (commit f1f5798). Its predictor is the size of the zoo's, and its `auto`
-has twice the candidates.
+The server ran on one core of a 2-vCPU AMD EPYC (Zen 5) virtual machine, and its clients on the other, over loopback.
+That machine's speed drifts by a fifth or more, so trust the ratios more than the rates. Unless another is named, the
+model is the zoo's walker-walk.
 [server.json](results/server.json) and [loadtest.json](results/loadtest.json) have every figure, and
 these commands write them and this page:
 
@@ -65,7 +64,7 @@ def _robots(load: Results) -> Iterator[str]:
     yield "## How many robots one core holds"
     yield (
         f"From [the load test](load-test.md). Rates and latencies are with {load['clients']} clients that never pause. "
-        "A fleet is held if nothing\nfails and its p99 is within one decision."
+        "A fleet is held if nothing\nfails and its p99 is within one decision, and each smaller one was held."
     )
     for part, task in (("plan", "its own task"), ("follow", "following a reference")):
         if run := load.get(part):

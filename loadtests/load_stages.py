@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import httpx
@@ -121,3 +122,8 @@ def summarise(stages: Sequence[Stage]) -> dict[str, Any]:
 
 def within(level: Mapping[str, Any], p99_ms: float) -> bool:
     return level["replies"] > 0 and not level["failures"] and level["p99_ms"] <= p99_ms
+
+
+def robots_held(fleets: Sequence[Mapping[str, Any]], p99_ms: float) -> int:
+    """Of fleets in rising size, the last before one was late. A larger one that passes after that was lucky."""
+    return max((fleet["robots"] for fleet in takewhile(lambda fleet: within(fleet, p99_ms), fleets)), default=0)

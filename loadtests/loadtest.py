@@ -21,7 +21,7 @@ from typing import Annotated, Any, Literal
 import typer
 from load_report import write_report
 from load_scenarios import INPUTS_A_REQUEST, Scenario, infer_scenarios, plan_scenarios
-from load_stages import Target, summarise, within
+from load_stages import Target, robots_held, summarise
 
 from rhoplan import terminal
 from rhoplan.engine.catalog import locate
@@ -134,7 +134,7 @@ def add_robots(
                 tried[robots] = {"robots": robots, **summarise([target.run(scenario, robots, seconds, period_s)])}
     for row, tried in zip(rows, fleets, strict=True):
         row["fleets"] = list(tried.values())
-        row["robots_held"] = max((size for size, fleet in tried.items() if within(fleet, 1000 * period_s)), default=0)
+        row["robots_held"] = robots_held(row["fleets"], 1000 * period_s)
 
 
 if __name__ == "__main__":

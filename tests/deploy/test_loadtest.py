@@ -49,3 +49,13 @@ def test_a_model_that_is_not_served_gets_one_message(url, tmp_path):
     done = loadtest(url, tmp_path, "--flow-model", "nothing")
     assert done.returncode == 1
     assert done.stderr.startswith("error: the server has no flow network 'nothing'; it has moons")
+
+
+def test_a_fleet_that_is_on_time_after_a_smaller_one_was_late_is_not_held():
+    def fleets(*p99s):
+        return [{"robots": size, "replies": 9, "failures": {}, "p99_ms": p99} for size, p99 in enumerate(p99s, 1)]
+
+    cases = [fleets(20, 30, 100), fleets(20, 170, 80), fleets(170, 80)]
+    code = f"from load_stages import robots_held; print([robots_held(case, 100) for case in {cases}])"
+    done = subprocess.run([sys.executable, "-c", code], cwd=LOADTEST.parent, capture_output=True, text=True, timeout=60)
+    assert done.stdout.strip() == "[3, 1, 0]", done.stderr
