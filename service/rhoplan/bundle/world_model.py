@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from rhoplan.bundle.calibration import Calibration
 from rhoplan.bundle.extent import Extent
@@ -85,6 +85,8 @@ class WorldModelManifest(Manifest):
     search: Search
     goal_units: tuple[PositiveFloat, ...]  # A distance of 1 from a goal, for each number of a frame.
     extent: Extent | None = None  # None if the model came with no data.
+    # Of an imported model, which may have no extent: the columns that its graphs get relative to the present.
+    invariant: tuple[NonNegativeInt, ...] = Field((), exclude_if=lambda columns: not columns)
     env: str | None = None
     goal: tuple[float | None, ...] | None = None  # Flat, in the robot's units; used when a request has none.
     twins: tuple[Twin, ...] = ()  # The first is the served model.
@@ -94,6 +96,11 @@ class WorldModelManifest(Manifest):
     def imported(self) -> bool:
         """Whether the dynamics are a user's own, which rhoplan did not train."""
         return self.dynamics in ("graph", "derivative")
+
+    @property
+    def invariant_columns(self) -> tuple[int, ...]:
+        """The columns whose level does not affect how the robot moves."""
+        return self.invariant or (self.extent.invariant if self.extent else ())
 
     @property
     def graphs(self) -> list[str]:
@@ -125,6 +132,8 @@ class WorldModelManifest(Manifest):
             self.state.check(interface, self.latent_size)
         if self.extent:
             self.extent.check(interface)
+        if any(column >= interface.observation_size for column in self.invariant):
+            raise ValueError("an invariant column lies outside the observation")
         if uncounted := set(self.graphs) - {"step"} - set(self.macs):
             raise ValueError(f"macs lacks {', '.join(sorted(uncounted))}")
         return self
