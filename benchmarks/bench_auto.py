@@ -23,11 +23,11 @@ from rhoplan.engine.local import Local
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.presets import full_planner
 from rhoplan.engine.world_model import WorldModelEngine
-from rhoplan_training.calibration.choose import margin
-from rhoplan_training.calibration.command import read_world_model
-from rhoplan_training.calibration.trials import Trials, Venue, fields_of
-from rhoplan_training.frontier.draw import plot, table
-from rhoplan_training.frontier.measure import Frontier, Point
+from rhoplan_training.checks.calibration.choose import margin
+from rhoplan_training.checks.calibration.command import read_world_model
+from rhoplan_training.checks.calibration.trials import Trials, Venue, fields_of
+from rhoplan_training.research.frontier.draw import plot, table
+from rhoplan_training.research.frontier.measure import Frontier, Point
 
 TIMED_PLANS = 40
 EQUAL_TIME = 1.05  # A rival may take this much longer than `auto`.

@@ -29,7 +29,7 @@ from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.dynamics import Reals
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.graph_model import GraphModel
-from rhoplan_training.importing.bundle import import_graphs
+from rhoplan_training.models.imported.bundle import import_graphs
 
 PERIOD, HORIZON, MOST_FORCE = 0.05, 20, 4.0
 INTERFACE = Interface(

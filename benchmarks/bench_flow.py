@@ -29,7 +29,7 @@ from rhoplan.flow import step_doubling, uniform_grid
 from rhoplan.flow.render import Reals
 from rhoplan.runtime.flow_model import FlowModel
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan_training.flow.examples import TOYS, toy
+from rhoplan_training.models.flow.examples import TOYS, toy
 from rhoplan_zoo import BUNDLES
 
 Outcome = tuple[Reals, float]  # Final states (inputs, 2 × size), and forces an input.

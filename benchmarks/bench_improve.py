@@ -23,7 +23,7 @@ import rhoplan
 from rhoplan.bundle.calibration import Planner
 from rhoplan_client.drive import run_episode
 from rhoplan_client.envs import make_env
-from rhoplan_training.calibration.command import read_world_model
+from rhoplan_training.checks.calibration.command import read_world_model
 
 RESULTS = Path(__file__).parents[1] / "docs/results/improve.json"
 MASS, RECORDED_S, RECORDING_SEED = 1.4, 120, 10_000_000

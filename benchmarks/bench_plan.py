@@ -24,11 +24,11 @@ from rhoplan.engine.messages import Limits  # noqa: E402
 from rhoplan.engine.plan_messages import PlanRequest  # noqa: E402
 from rhoplan.engine.world_model import WorldModelEngine  # noqa: E402
 from rhoplan.runtime.graph import RuntimeOptions  # noqa: E402
-from rhoplan_training.calibration.command import read_world_model  # noqa: E402
+from rhoplan_training.checks.calibration.command import read_world_model  # noqa: E402
 from rhoplan_training.config import Config  # noqa: E402
-from rhoplan_training.study.claims import NINE  # noqa: E402
-from rhoplan_training.world_model.heads import new_head  # noqa: E402
-from rhoplan_training.world_model.network import WorldModel  # noqa: E402
+from rhoplan_training.models.heads import new_head  # noqa: E402
+from rhoplan_training.models.latent.network import WorldModel  # noqa: E402
+from rhoplan_training.research.study.claims import NINE  # noqa: E402
 
 FULL = Planner(depth=12)
 

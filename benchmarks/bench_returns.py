@@ -10,8 +10,8 @@ from rhoplan.server.child import child_server
 from rhoplan_client import Client
 from rhoplan_client.drive import run_episode, summarise
 from rhoplan_client.envs import make_env
-from rhoplan_training.calibration.command import read_world_model
-from rhoplan_training.calibration.trials import Trials, Venue
+from rhoplan_training.checks.calibration.command import read_world_model
+from rhoplan_training.checks.calibration.trials import Trials, Venue
 
 RESULTS = Path(__file__).parents[1] / "docs/results"
 ARMS: dict[str, dict[str, Any]] = {

@@ -25,7 +25,7 @@ from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_client.drive import run_episode
 from rhoplan_client.envs import make_env
-from rhoplan_training.study.claims import NINE
+from rhoplan_training.research.study.claims import NINE
 
 RESULTS = Path(__file__).parents[1] / "docs/results/task.json"
 GOAL = {"goal": {"x": 2.0, "z": 2.0}}

@@ -12,8 +12,8 @@ import rhoplan_zoo
 from rhoplan.bundle.calibration import Calibration
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.verdict import judge
-from rhoplan_training.calibration.choose import margin
-from rhoplan_training.calibration.command import read_world_model
+from rhoplan_training.checks.calibration.choose import margin
+from rhoplan_training.checks.calibration.command import read_world_model
 from rhoplan_training.support.markdown import table
 
 DOCS = Path(__file__).parents[1] / "docs"

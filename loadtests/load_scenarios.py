@@ -13,7 +13,7 @@ from rhoplan.bundle.store import read_bundle
 from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
 from rhoplan.errors import RhoplanError
 from rhoplan_client import Client, ModelInfo
-from rhoplan_training.flow.examples import TOYS, toy
+from rhoplan_training.models.flow.examples import TOYS, toy
 
 PRESETS = ("full", "router", "auto")
 INPUTS_A_REQUEST = 64

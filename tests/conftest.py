@@ -29,7 +29,7 @@ def smoke(tmp_path_factory):
     """A whole `smoke` build on dm_control: its folder, and the pipeline that can reach its torch models."""
     from commands import train
     from rhoplan_training.config import make_config
-    from rhoplan_training.world_model.pipeline import Pipeline
+    from rhoplan_training.rounds.pipeline import Pipeline
 
     folder = tmp_path_factory.mktemp("models") / "tiny"
     train("build", "dmc:cartpole-swingup", "--profile", "smoke", "--out", folder)

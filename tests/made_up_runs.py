@@ -1,7 +1,7 @@
 """A study's results with figures that a test chooses."""
 
 from rhoplan_training.config import make_config
-from rhoplan_training.study.records import Result, Rollout
+from rhoplan_training.research.study.records import Result, Rollout
 
 SETTINGS = make_config("paper-v1")
 

@@ -22,7 +22,7 @@ from rhoplan.runtime.sessions import Sessions
 from rhoplan_client.envs import make_env
 from rhoplan_training.config import Config, make_config, read_toml
 from rhoplan_training.episodes.collect import interface_of
-from rhoplan_training.study.claims import NINE
+from rhoplan_training.research.study.claims import NINE
 
 ZOO = sorted(path.parent for path in rhoplan_zoo.BUNDLES.glob("*/step.onnx"))
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("world-model-v*"))

@@ -21,8 +21,8 @@ from rhoplan.bundle.store import read_bundle
 from rhoplan.engine.flow import FlowEngine, InferRequest
 from rhoplan.engine.messages import Limits
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan_training.flow.command import HELDOUT_SHARE, flow
-from rhoplan_training.flow.table import read_examples
+from rhoplan_training.models.flow.command import HELDOUT_SHARE, flow
+from rhoplan_training.models.flow.table import read_examples
 
 TABLES = {
     "wine": (load_wine, ["class_0", "class_1", "class_2"]),

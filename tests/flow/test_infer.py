@@ -17,7 +17,7 @@ from rhoplan.engine.flow import FlowEngine, InferRequest
 from rhoplan.engine.messages import Limits
 from rhoplan.errors import BadBundle, InvalidRequest, TooLarge
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan_training.flow.examples import TOYS, toy
+from rhoplan_training.models.flow.examples import TOYS, toy
 from rhoplan_zoo import BUNDLES
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/flow-v1"

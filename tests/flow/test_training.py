@@ -15,15 +15,15 @@ from rhoplan.engine.messages import Limits
 from rhoplan.errors import RhoplanError
 from rhoplan.flow import uniform_grid
 from rhoplan.runtime.graph import Graph, RuntimeOptions
-from rhoplan_training.flow import replicate
-from rhoplan_training.flow.build import export
-from rhoplan_training.flow.command import flow
-from rhoplan_training.flow.examples import TOYS, toy
-from rhoplan_training.flow.measure import Run
-from rhoplan_training.flow.network import LeapfrogClassifier
-from rhoplan_training.flow.page import write_page
-from rhoplan_training.flow.recipe import Recipe
-from rhoplan_training.flow.table import read_examples
+from rhoplan_training.models.flow.build import export
+from rhoplan_training.models.flow.command import flow
+from rhoplan_training.models.flow.examples import TOYS, toy
+from rhoplan_training.models.flow.network import LeapfrogClassifier
+from rhoplan_training.models.flow.recipe import Recipe
+from rhoplan_training.models.flow.table import read_examples
+from rhoplan_training.research.flow import replicate
+from rhoplan_training.research.flow.measure import Run
+from rhoplan_training.research.flow.page import write_page
 from rhoplan_zoo import BUNDLES
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -13,7 +13,7 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.store import read_bundle
 from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.logs.split import cut
-from rhoplan_training.improve.ledger import LEDGER_FILE, Ledger
+from rhoplan_training.rounds.ledger import LEDGER_FILE, Ledger
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EMPTY = Ledger(np.empty(0, np.uint64), np.empty(0, np.uint64))

@@ -15,9 +15,9 @@ from plants import imported, linear_graph
 from rhoplan.bundle.store import read_bundle
 from rhoplan.server.child import child_server
 from rhoplan_client import Client
-from rhoplan_training.improve import work
-from rhoplan_training.improve.ledger import heldout_of
-from rhoplan_training.state_model import fit
+from rhoplan_training.models.state import fit
+from rhoplan_training.rounds import work
+from rhoplan_training.rounds.ledger import heldout_of
 from servers import until
 
 

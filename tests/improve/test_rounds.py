@@ -15,12 +15,12 @@ from rhoplan.bundle.store import read_bundle
 from rhoplan.runtime.graph import Graph, RuntimeOptions
 from rhoplan_client.envs import make_env
 from rhoplan_client.episode import play
-from rhoplan_training.calibration.command import read_world_model
-from rhoplan_training.improve import work
-from rhoplan_training.improve.comparison import Comparison, Errors, Returns
-from rhoplan_training.improve.graphs import layers_of, predictor_of
-from rhoplan_training.improve.heads import lambda_returns
-from rhoplan_training.improve.ledger import Ledger
+from rhoplan_training.checks.calibration.command import read_world_model
+from rhoplan_training.rounds import work
+from rhoplan_training.rounds.comparison import Comparison, Errors, Returns
+from rhoplan_training.rounds.graphs import layers_of, predictor_of
+from rhoplan_training.rounds.heads import lambda_returns
+from rhoplan_training.rounds.ledger import Ledger
 
 RELEASED = Path(__file__).parents[1] / "fixtures/world-model-v1"
 COMMAND = ["gym:Pendulum-v1", "--rounds", 2, "--decisions", 20, "--planner", '{"depth": 4, "candidates": 8}', "--json"]

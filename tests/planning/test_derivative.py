@@ -82,7 +82,9 @@ def whole(tmp_path_factory):
     graphs = mass(folder / "soft.onnx", WALL, -2e3), mass(folder / "true.onnx", WALL, -1e4)
     gains = np.array([[-1.0], [-1.0]])
     prior = write_graph(folder / "prior.onnx", "u = MatMul(s, k)", "float[rows, 2] s", "float[rows, 1] u", k=gains)
-    with mock.patch("rhoplan_training.calibration.table.calibrated", lambda bundle, *_, **__: bundle):  # It is slow.
+    with mock.patch(
+        "rhoplan_training.checks.calibration.table.calibrated", lambda bundle, *_, **__: bundle
+    ):  # It is slow.
         return load(derivative(folder / "whole", *graphs, prior=prior, data=write_log(folder / "log.csv")))
 
 

@@ -5,10 +5,10 @@ import pytest
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface
+from rhoplan_training.checks.report import baselines, forecast
+from rhoplan_training.checks.report.findings import Errors, PlanTime, prediction_warnings, speed_warnings
+from rhoplan_training.checks.report.forecast import Windows
 from rhoplan_training.episodes.logs.resample import wrap
-from rhoplan_training.report import baselines, forecast
-from rhoplan_training.report.findings import Errors, PlanTime, prediction_warnings, speed_warnings
-from rhoplan_training.report.forecast import Windows
 
 
 def wheel(seed, size):

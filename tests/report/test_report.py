@@ -8,8 +8,8 @@ import pytest
 
 from rhoplan.bundle.interface import Entry
 from rhoplan.bundle.store import read_bundle
+from rhoplan_training.checks.report import Report, show, write_report
 from rhoplan_training.episodes.logs import LogOptions, read_logs
-from rhoplan_training.report import Report, show, write_report
 
 NAME = "<script>$\\x$ 速[/b]"
 

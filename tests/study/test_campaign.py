@@ -12,8 +12,8 @@ from filelock import FileLock
 
 from commands import refusal, train
 from rhoplan.errors import RhoplanError
-from rhoplan_training.study.backends import isolated
-from rhoplan_training.study.config import read_study, runs_of
+from rhoplan_training.research.study.backends import isolated
+from rhoplan_training.research.study.config import read_study, runs_of
 
 STORED = Path(__file__).parents[2] / "docs/results"
 TINY = 'profile = "smoke"\nsettings = { fit.steps = 5, heads.steps = 2, collect.decisions = 400 }\n'

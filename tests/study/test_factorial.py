@@ -9,10 +9,10 @@ import pytest
 from commands import train
 from made_up_runs import run
 from rhoplan_training.config import make_config
-from rhoplan_training.study.config import read_study, runs_of
-from rhoplan_training.study.factorial import effect, ranked
-from rhoplan_training.study.published import CARTPOLE, CHEETAH, Cell
-from rhoplan_training.study.records import Results
+from rhoplan_training.research.study.config import read_study, runs_of
+from rhoplan_training.research.study.factorial import effect, ranked
+from rhoplan_training.research.study.published import CARTPOLE, CHEETAH, Cell
+from rhoplan_training.research.study.records import Results
 
 TWO_FACTORS = """
 profile = "smoke"

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from made_up_runs import run
-from rhoplan_training.study.claims import CLAIMS
-from rhoplan_training.study.gates import PREDICTORS, Findings, keeps, with_gates
-from rhoplan_training.study.page import PAGE_FILE, page, write_page
-from rhoplan_training.study.published import NINE
-from rhoplan_training.study.records import Plans, Results, Routed, read_results
+from rhoplan_training.research.study.claims import CLAIMS
+from rhoplan_training.research.study.gates import PREDICTORS, Findings, keeps, with_gates
+from rhoplan_training.research.study.page import PAGE_FILE, page, write_page
+from rhoplan_training.research.study.published import NINE
+from rhoplan_training.research.study.records import Plans, Results, Routed, read_results
 
 DOCS = Path(__file__).parents[2] / "docs"
 STUDIES = "paper", "reduced", "readings-reduced", "confirmation"

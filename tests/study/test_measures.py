@@ -5,11 +5,11 @@ import torch
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface, Normalisation
 from rhoplan_training.config import make_config
-from rhoplan_training.study import pixels, stability
-from rhoplan_training.world_model.export import export_graphs
-from rhoplan_training.world_model.heads import reward_r2, ridge_reward
-from rhoplan_training.world_model.network import DEPTHS, WorldModel
-from rhoplan_training.world_model.windows import Windows
+from rhoplan_training.models.heads import reward_r2, ridge_reward
+from rhoplan_training.models.latent.export import export_graphs
+from rhoplan_training.models.latent.network import DEPTHS, WorldModel
+from rhoplan_training.models.windows import Windows
+from rhoplan_training.research.study import pixels, stability
 
 SHAPE = make_config("smoke").model
 INTERFACE = Interface(observation=(Entry(name="x", shape=(2,)),), action_low=(-1,), action_high=(1,))

@@ -7,10 +7,10 @@ import torch
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface, Normalisation
 from rhoplan_training.config import make_config
-from rhoplan_training.study import stack
+from rhoplan_training.models.latent.fit import fit, kept_files
+from rhoplan_training.models.windows import Windows
+from rhoplan_training.research.study import stack
 from rhoplan_training.support import checkpoint
-from rhoplan_training.world_model.fit import fit, kept_files
-from rhoplan_training.world_model.windows import Windows
 
 SHARED = {"steps": 7, "warmup": 2, "checkpoints": 2, "decoder_weight": 0, "reward_weight": 0}
 UNLIKE = (

@@ -12,15 +12,15 @@ from rhoplan.bundle.store import seal
 from rhoplan.engine.local import Local
 from rhoplan.views import show_calibration
 from rhoplan_client.episode import play
-from rhoplan_training.calibration.anchor import choose_anchor
-from rhoplan_training.calibration.command import read_world_model
-from rhoplan_training.calibration.stand_in import StandIn
-from rhoplan_training.calibration.table import calibrated
-from rhoplan_training.calibration.tasks import KINDS, Moment, StatedTask, Tasks
-from rhoplan_training.calibration.timing import predicted_s, quickest_first
-from rhoplan_training.calibration.trials import Course, Outcome, Trials, Venue
+from rhoplan_training.checks.calibration.anchor import choose_anchor
+from rhoplan_training.checks.calibration.command import read_world_model
+from rhoplan_training.checks.calibration.stand_in import StandIn
+from rhoplan_training.checks.calibration.table import calibrated
+from rhoplan_training.checks.calibration.tasks import KINDS, Moment, StatedTask, Tasks
+from rhoplan_training.checks.calibration.timing import predicted_s, quickest_first
+from rhoplan_training.checks.calibration.trials import Course, Outcome, Trials, Venue
 from rhoplan_training.config import CalibrateConfig
-from rhoplan_training.importing.bundle import import_graphs
+from rhoplan_training.models.imported.bundle import import_graphs
 
 FULL = Planner(depth=2)
 QUICK = CalibrateConfig(states=12, decisions=8, workers=1)
@@ -109,7 +109,7 @@ def test_a_planner_that_fits_the_period_is_preferred_and_a_lack_is_said(tmp_path
     def times(trials, planners, limit_ms):
         return {planner: 1.0 if quick(planner) and planner.iterations == 1 else 99.0 for planner in planners}
 
-    monkeypatch.setattr("rhoplan_training.calibration.presets.slow_plan_ms", times)
+    monkeypatch.setattr("rhoplan_training.checks.calibration.presets.slow_plan_ms", times)
     plant = bundle_of(tmp_path, (0.2, 0.0), (0.0, 0.0), period_s=0.05)
     table = calibrated(plant, QUICK.model_copy(update={"decisions": 6}), tmp_path).manifest.calibration
     assert (table.fits_period, table.auto.qualified, table.auto.planner.depth == 1) == (fits, not fits, fits)
@@ -181,7 +181,7 @@ def test_the_anchor_is_tried_for_real_and_stored_unless_the_recipe_gave_one(tmp_
     )
     assert held == pytest.approx(prior, rel=1e-4) and free != pytest.approx(prior, rel=1e-4)
 
-    monkeypatch.setattr("rhoplan_training.calibration.table.choose_anchor", lambda *_: (7.0, "Seven."))
+    monkeypatch.setattr("rhoplan_training.checks.calibration.table.choose_anchor", lambda *_: (7.0, "Seven."))
     config = CalibrateConfig(episodes=2, check_episodes=2, decisions=2, workers=1)
     manifest = calibrated(bundle, config, tmp_path).manifest
     assert manifest.search.anchor == 7 and "Seven." in manifest.calibration.notes

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from rhoplan.bundle.calibration import Planner
-from rhoplan_training.calibration.choose import ErrorRace, Race
-from rhoplan_training.calibration.ladder import ladder
-from rhoplan_training.calibration.presets import AUTO_TARGET, Chooser
-from rhoplan_training.calibration.scoreboard import Scoreboard
-from rhoplan_training.calibration.trials import OWN_TASK
+from rhoplan_training.checks.calibration.choose import ErrorRace, Race
+from rhoplan_training.checks.calibration.ladder import ladder
+from rhoplan_training.checks.calibration.presets import AUTO_TARGET, Chooser
+from rhoplan_training.checks.calibration.scoreboard import Scoreboard
+from rhoplan_training.checks.calibration.trials import OWN_TASK
 from rhoplan_training.config import CalibrateConfig
 
 TRIALS = 200

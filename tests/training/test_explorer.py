@@ -23,7 +23,7 @@ from rhoplan_training.explorer.leaps import slope_to_leaps, take_leaps
 from rhoplan_training.explorer.learner import CategoricalLearner, discounted_returns
 from rhoplan_training.explorer.network import Explorer
 from rhoplan_training.explorer.replay import Replay
-from rhoplan_training.world_model.pipeline import Pipeline
+from rhoplan_training.rounds.pipeline import Pipeline
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 INTERFACE = Interface(observation=(Entry(name="x"),), action_low=(-1,), action_high=(1,))

@@ -8,11 +8,11 @@ from rhoplan.bundle.interface import Entry, Interface, Normalisation
 from rhoplan.runtime.exits import Exits
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_training.config import make_config
+from rhoplan_training.models.latent import fit
+from rhoplan_training.models.latent.export import export_graphs
+from rhoplan_training.models.latent.network import DEPTHS, WorldModel
+from rhoplan_training.models.windows import Windows
 from rhoplan_training.support.graphs import count_macs
-from rhoplan_training.world_model import fit
-from rhoplan_training.world_model.export import export_graphs
-from rhoplan_training.world_model.network import DEPTHS, WorldModel
-from rhoplan_training.world_model.windows import Windows
 
 SMOKE = make_config("smoke", {"fit": {"steps": 8}})
 WHOLE = SMOKE.model.model_copy(update={"exits": "whole"})

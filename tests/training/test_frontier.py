@@ -11,11 +11,11 @@ from rhoplan.bundle.calibration import Planner, Row
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.latent_model import LatentModel
 from rhoplan.runtime.sessions import Sessions
-from rhoplan_training.calibration.command import read_world_model
-from rhoplan_training.calibration.trials import Venue
-from rhoplan_training.frontier.controls import Oracle, OracleTrials, RandomTrials, every_exit_graph
-from rhoplan_training.frontier.draw import savings
-from rhoplan_training.frontier.measure import Point
+from rhoplan_training.checks.calibration.command import read_world_model
+from rhoplan_training.checks.calibration.trials import Venue
+from rhoplan_training.research.frontier.controls import Oracle, OracleTrials, RandomTrials, every_exit_graph
+from rhoplan_training.research.frontier.draw import savings
+from rhoplan_training.research.frontier.measure import Point
 
 
 @pytest.mark.parametrize(("tolerance", "depth"), [(0.0, 12), (np.inf, 2)])
@@ -48,7 +48,7 @@ def test_a_saving_splits_into_search_and_depth():
 
 
 def test_the_command_measures_every_planner_on_the_same_seeds_and_times_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("rhoplan_training.frontier.measure._TIMED_PLANS", 2)
+    monkeypatch.setattr("rhoplan_training.research.frontier.measure._TIMED_PLANS", 2)
     options = ["cartpole-swingup", "--docs", tmp_path, "--episodes", 2, "--decisions", 3, "--workers", 1, "--json"]
     points = train("frontier", *options, "--search", "32 x 1")["points"]
     rows = {(point["family"], point["row"]["label"]): point["row"] for point in points}
@@ -67,7 +67,15 @@ def test_the_released_command_still_draws_a_released_result(tmp_path):
     (tmp_path / "results").mkdir()
     stored = Path(__file__).parents[1] / "fixtures/frontier-v1.json"
     shutil.copy(stored, tmp_path / "results/frontier-cartpole-swingup.json")
-    command = [sys.executable, "-m", "rhoplan_training.frontier", "cartpole-swingup", "--docs", tmp_path, "--redraw"]
+    command = [
+        sys.executable,
+        "-m",
+        "rhoplan_training.research.frontier",
+        "cartpole-swingup",
+        "--docs",
+        tmp_path,
+        "--redraw",
+    ]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "| auto | depth 2, 16 × 1 | 865.4 ± 0.4 | 1.000 |  | 100 | 96% | 3% |" in printed
     assert (tmp_path / "figures/frontier-cartpole-swingup.png").stat().st_size

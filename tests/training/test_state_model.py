@@ -22,15 +22,15 @@ from rhoplan_training.config import make_config
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.split import hold_out
 from rhoplan_training.explorer.agent import Teacher
-from rhoplan_training.improve.heads import _descend
-from rhoplan_training.state_model import fit as fitting
-from rhoplan_training.state_model.blocks import run_blocks
-from rhoplan_training.state_model.network import StateModel
-from rhoplan_training.state_model.pipeline import StatePipeline
-from rhoplan_training.state_model.round import Round
-from rhoplan_training.state_model.stored import model_files, recover
-from rhoplan_training.state_model.structure import find_structure
-from rhoplan_training.state_model.tape import Tape
+from rhoplan_training.models.state import fit as fitting
+from rhoplan_training.models.state.blocks import run_blocks
+from rhoplan_training.models.state.network import StateModel
+from rhoplan_training.models.state.round import Round
+from rhoplan_training.models.state.stored import model_files, recover
+from rhoplan_training.models.state.structure import find_structure
+from rhoplan_training.models.state.tape import Tape
+from rhoplan_training.rounds.heads import _descend
+from rhoplan_training.rounds.state_pipeline import StatePipeline
 from rhoplan_training.support.checkpoint import SaveTimer
 
 DEAD_TIME = 7

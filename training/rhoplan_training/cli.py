@@ -10,14 +10,14 @@ def main() -> None:
         sys.exit(f"error: rhoplan-train needs {', '.join(missing)}: install the `train` extra, pip install '.[train]'")
 
     from rhoplan.terminal import make_app, run
-    from rhoplan_training.calibration.command import calibrate
+    from rhoplan_training.checks.calibration.command import calibrate
     from rhoplan_training.episodes.logs.command import inspect
-    from rhoplan_training.flow.command import flow
-    from rhoplan_training.frontier.command import frontier
-    from rhoplan_training.importing.command import import_dynamics
-    from rhoplan_training.improve.command import improve
-    from rhoplan_training.study.command import redraw, study
-    from rhoplan_training.world_model.command import STAGES, stage_command
+    from rhoplan_training.models.flow.command import flow
+    from rhoplan_training.research.frontier.command import frontier
+    from rhoplan_training.research.study.command import redraw, study
+    from rhoplan_training.rounds.build_command import STAGES, stage_command
+    from rhoplan_training.rounds.import_command import import_dynamics
+    from rhoplan_training.rounds.improve_command import improve
 
     app = make_app("Make the bundles that rhoplan serves.")
     app.command("build", help="The whole pipeline, from a simulator or logs to a calibrated bundle.")(

@@ -1,1 +1,1 @@
-"""Flow networks: leapfrog classifiers, from examples to a bundle."""
+"""The entry point of the flow replication, which is in `research.flow`."""

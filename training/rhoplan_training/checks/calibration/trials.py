@@ -1,0 +1,186 @@
+"""One trial of one planner: a closed-loop episode, in a simulator or inside the model."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from rhoplan.bundle.calibration import Planner
+from rhoplan.bundle.interface import Record
+from rhoplan.bundle.store import Bundle, seal
+from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.diagnosis.forecasts import step_misses
+from rhoplan.engine.local import Local
+from rhoplan.engine.messages import Limits
+from rhoplan.engine.plan_messages import PlanRequest
+from rhoplan.engine.world_model import WorldModelEngine
+from rhoplan.runtime.dynamics import Reals
+from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan_client.drive import Run, run_episode
+from rhoplan_client.envs import Environment, make_env
+from rhoplan_client.episode import Policy, play
+from rhoplan_client.errors import RequestError
+from rhoplan_training.checks.calibration.stand_in import StandIn
+from rhoplan_training.checks.calibration.tasks import StatedTask, Tasks
+
+Arm = Planner | Literal["random", "idle", "prior"]
+
+# The largest plan that calibration tries is `full` at the longest horizon, whatever a server's limits are.
+LIMITS = Limits(max_predictor_calls=10**7)
+
+_LABELS = {"random": "random policy", "idle": "doing nothing", "prior": "prior alone"}
+_DECISIONS = 24, 80  # A trial inside the model lasts two horizons, within these.
+
+
+class Course(NamedTuple):
+    """What a trial asks. `stated` is a drawn goal or reference, whose score is minus its error, and not the reward."""
+
+    stated: bool = False
+    anchor: float | None = None  # In place of the bundle's.
+
+
+OWN_TASK = Course()
+
+
+class Outcome(Record):
+    score: float
+    plans: int = 0
+    exits: dict[int, int] = {}  # Predictor calls by depth, over all the plans.
+
+
+@dataclass(frozen=True)
+class Venue:
+    """Where trials are run. It is sent to each worker."""
+
+    bundle: Bundle[WorldModelManifest]
+    env: str | None  # None: inside the model.
+    max_decisions: int | None = None
+
+    @property
+    def decisions(self) -> int:
+        """Of a trial inside the model."""
+        usual = int(np.clip(2 * self.bundle.manifest.search.horizon, *_DECISIONS))
+        return min(usual, self.max_decisions or usual)
+
+
+def label(arm: Arm) -> str:
+    return _LABELS[arm] if isinstance(arm, str) else arm.label
+
+
+def fields_of(arm: Arm) -> dict[str, Any]:
+    """What to send to /plan."""
+    return {"preset": "policy"} if isinstance(arm, str) else {"preset": "full", **arm.model_dump(exclude_none=True)}
+
+
+def anchored(bundle: Bundle[WorldModelManifest], anchor: float) -> Bundle[WorldModelManifest]:
+    search = bundle.manifest.search.model_copy(update={"anchor": anchor})
+    return seal(bundle.name, bundle.manifest.model_copy(update={"search": search}), bundle.files)
+
+
+class Trials:
+    def __init__(self, venue: Venue, engine: WorldModelEngine | None = None) -> None:
+        self.engine = engine or WorldModelEngine(venue.bundle, RuntimeOptions(), LIMITS)
+        self._venue, self._manifest = venue, venue.bundle.manifest
+        self._engines = {None: self.engine, self._manifest.search.anchor: self.engine}
+        self._tasks = Tasks(self._manifest, self.engine.heldout)
+
+    def run(self, arm: Arm, seed: int, course: Course = OWN_TASK) -> Outcome:
+        if course.anchor not in self._engines:
+            bundle = anchored(self._venue.bundle, course.anchor or 0.0)
+            self._engines[course.anchor] = WorldModelEngine(bundle, RuntimeOptions(), LIMITS)
+        planner = Local(self._engines[course.anchor])
+        with _without_warnings():
+            if self._venue.env and not course.stated:
+                return self._simulate(planner, arm, seed)
+            return self._rehearse(planner, arm, seed, course.stated)
+
+    def heldout_request(self, arm: Arm, seed: int) -> PlanRequest:
+        """From a held-out state. A model with no objective of its own aims at the end of that episode."""
+        episode, now = self._tasks.moment(np.random.default_rng(seed))
+        past = slice(max(0, now - self.engine.dynamics().history - 1), now)
+        fields = {
+            "observation": episode.observations[now].tolist(),
+            "history": episode.observations[past].tolist(),
+            "past_actions": episode.actions[past].tolist(),
+            "seed": seed,
+        }
+        if self._manifest.goal is None and "reward" not in self._manifest.heads:
+            fields["goal"] = episode.observations[-1].tolist()
+        return PlanRequest.parse({**fields, **fields_of(arm)})
+
+    def allowing_refusals(self) -> AbstractContextManager[None]:
+        """A derivative may be impossible to integrate from some states. No other model has cause to refuse a trial."""
+        return suppress(RequestError) if self._manifest.tol else nullcontext()
+
+    def _simulate(self, planner: Local, arm: Arm, seed: int) -> Outcome:
+        limit, repeat = self._venue.max_decisions, self._manifest.interface.action_repeat
+        if blind := self._blind(arm, seed):
+            return Outcome(score=play(self._env, blind, seed, action_repeat=repeat, max_decisions=limit).rewards.sum())
+        run = run_episode(planner, self._env, seed, max_decisions=limit, **fields_of(arm))
+        return Outcome(score=run.total_return, plans=len(run.compute_ms), exits=run.exits)
+
+    def _rehearse(self, planner: Local, arm: Arm, seed: int, stated: bool) -> Outcome:
+        decisions, run = self._venue.decisions, Run(seed)
+        task = self._tasks.draw(seed, decisions) if stated else None
+        start = task.start if task else self._tasks.moment(np.random.default_rng(seed))
+        robot = StandIn(self.engine.dynamics(), self._noise, start)
+        policy = self._blind(arm, seed) or self._controlled(planner, arm, robot, task, run)
+        score = 0.0
+        with self.allowing_refusals():  # The rest of the episode is then lost.
+            score = play(robot, policy, seed, max_decisions=decisions).rewards.sum()
+        if task:
+            observed = np.reshape(robot.predicted, (-1, self._manifest.interface.observation_size))
+            score = -self._tasks.error(task, observed, decisions)
+        return Outcome(score=score, plans=len(run.compute_ms), exits=run.exits)
+
+    def _controlled(self, planner: Local, arm: Arm, robot: StandIn, task: StatedTask | None, run: Run) -> Policy:
+        """The real controller, which is told the past from before the trial as if it had been running then."""
+        controller = planner.controller(seed=run.seed * 2**20, **fields_of(arm), **(task.fields if task else {}))
+        if task and len(task.targets) > 1:
+            controller.follow(task.rows)
+        rows = self.engine.dynamics().history + 1
+
+        def policy(observation: Reals) -> Reals:
+            past = {"history": robot.observations[-rows - 1 : -1], "past_actions": robot.actions[-rows:]}
+            action = controller.act(observation, None, **(past if robot.actions else {}))
+            assert controller.last_plan is not None
+            run.count(controller.last_plan)
+            return action
+
+        return policy
+
+    def _blind(self, arm: Arm, seed: int) -> Policy | None:
+        """Doing nothing is holding the mean recorded action: a throttle of 0 would be far too easy to beat."""
+        low, high = self._manifest.interface.action_low, self._manifest.interface.action_high
+        if arm == "idle":
+            usual = np.clip(np.concatenate([each.actions for each in self.engine.heldout]).mean(axis=0), low, high)
+            return lambda _: usual
+        rng = np.random.default_rng(seed)
+        return (lambda _: rng.uniform(low, high)) if arm == "random" else None
+
+    @cached_property
+    def _env(self) -> Environment:
+        assert self._venue.env is not None
+        return make_env(self._venue.env)
+
+    @cached_property
+    def _noise(self) -> Reals:
+        model = self.engine.dynamics()
+        with np.errstate(all="ignore"):
+            return step_misses(model, self.engine.heldout, model.history).columns
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """A controller warns of infeasible plans and unfamiliar states. Planners are tried here that are sure to fail."""
+    logger = logging.getLogger("rhoplan_client")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,99 @@
+"""What an engineer would try first, given the same data and as much of the past as the model."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from rhoplan.bundle.interface import Interface, Normalisation
+from rhoplan.bundle.state import StateLayout
+from rhoplan_training.checks.report.forecast import Forecast, Values, Windows
+
+_RIDGE = 1e-5  # Of a standardised input's variance: enough for constant and repeated columns.
+_WIDTH, _BATCH, _RATE = 64, 256, 3e-3
+
+
+class Inputs:
+    """The newest frame, its last `changes` changes and the last `actions` actions, standardised on `training`."""
+
+    def __init__(self, training: Windows, interface: Interface, changes: int, actions: int) -> None:
+        usual = Normalisation.of(interface.frame(training.observations[:, 0]))
+        self._layout = StateLayout(
+            changes=changes, actions=actions, centre=usual.mean, radius=usual.scale, stride=usual.scale
+        )
+        self._interface = interface
+        self._normalisation = Normalisation.of(self._raw(training.history, training.past_actions))
+
+    def __call__(self, history: Values, past_actions: np.ndarray) -> Values:
+        return self._normalisation.apply(self._raw(history, past_actions)).astype(np.float64)
+
+    def _raw(self, history: Values, past_actions: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(self._layout.states(self._interface.frame(history), past_actions))
+
+
+def persistence(windows: Windows) -> Values:
+    return np.repeat(windows.observations[:, :1], windows.actions.shape[1], axis=1)
+
+
+def linear(training: Windows, inputs: Inputs) -> Forecast:
+    """For each step ahead, least squares from the inputs and the actions so far to the change.
+
+    Iterating a one-step linear model is a special case of this, and lets errors compound. Predicting an angle's
+    change, and not its sine and cosine, lets it use that velocity integrates to position.
+    """
+
+    def known(windows: Windows) -> list[Values]:
+        count, horizon, _ = windows.actions.shape
+        start = np.column_stack([np.ones(count), inputs(windows.history, windows.past_actions)])
+        table = np.hstack([start, windows.actions.reshape(count, -1)])
+        return [table[:, : start.shape[1] + steps * windows.actions.shape[2]] for steps in range(1, horizon + 1)]
+
+    weights = []
+    for steps, table in enumerate(known(training), start=1):
+        change = training.observations[:, steps] - training.observations[:, 0]
+        ridge = _RIDGE * len(table) * np.eye(table.shape[1])
+        weights.append(np.linalg.solve(table.T @ table + ridge, table.T @ change))
+
+    def forecast(windows: Windows) -> Values:
+        changes = [table @ each for table, each in zip(known(windows), weights, strict=True)]
+        return windows.observations[:, :1] + np.stack(changes, axis=1)
+
+    return forecast
+
+
+def small_mlp(training: Windows, inputs: Inputs, steps: int) -> Forecast:
+    """Two hidden layers from the inputs and an action to the next change, fitted one step ahead and then iterated."""
+
+    def known(history: Values, past_actions: np.ndarray, action: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.hstack([inputs(history, past_actions), action], dtype=np.float32))
+
+    changes = training.observations[:, 1] - training.observations[:, 0]
+    units = Normalisation.of(changes)
+    seen, wanted = known(training.history, training.past_actions, training.actions[:, 0]), units.apply(changes)
+    network = _fitted(seen, torch.from_numpy(wanted), steps)
+    moves = np.ptp(changes, axis=0) > 0
+
+    @torch.no_grad()
+    def forecast(windows: Windows) -> Values:
+        history, past_actions, observations = windows.history, windows.past_actions, []
+        for action in windows.actions.swapaxes(0, 1):
+            change = units.undo(network(known(history, past_actions, action)).numpy() * moves)
+            observations.append(history[:, -1] + change)
+            history = np.concatenate([history, observations[-1][:, None]], axis=1)[:, 1:]
+            past_actions = np.concatenate([past_actions, action[:, None]], axis=1)[:, 1:]
+        return np.stack(observations, axis=1)
+
+    return forecast
+
+
+def _fitted(seen: torch.Tensor, wanted: torch.Tensor, steps: int) -> nn.Module:
+    torch.manual_seed(0)
+    hidden = nn.Linear(seen.shape[1], _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU()
+    network = nn.Sequential(*hidden, nn.Linear(_WIDTH, wanted.shape[1]))
+    optimiser = torch.optim.Adam(network.parameters(), fused=True)
+    for step in range(steps):
+        rows = torch.randint(len(seen), (_BATCH,))
+        optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps)
+        optimiser.zero_grad()
+        nn.functional.mse_loss(network(seen[rows]), wanted[rows]).backward()
+        optimiser.step()
+    return network

@@ -1,0 +1,1 @@
+"""Flow networks: leapfrog classifiers, from examples to a bundle."""

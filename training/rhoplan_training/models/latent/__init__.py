@@ -1,0 +1,1 @@
+"""The latent model: an encoder, and dynamics on what it gives."""

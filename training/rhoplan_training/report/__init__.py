@@ -1,7 +1,0 @@
-"""How good a bundle is, in the user's units and beside plain baselines: for the terminal, and as a page."""
-
-from rhoplan_training.report.findings import Report
-from rhoplan_training.report.summary import show
-from rhoplan_training.report.write import write_report
-
-__all__ = ["Report", "show", "write_report"]

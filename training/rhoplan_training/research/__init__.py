@@ -1,0 +1,1 @@
+"""The study, the flow replication and the frontier. Only the command line imports them."""

@@ -1,0 +1,1 @@
+"""The replication of "Depth on Demand": its measures, figures and page."""

@@ -1,0 +1,1 @@
+"""From episodes to a bundle. A build is the first round, and `improve` a later one."""

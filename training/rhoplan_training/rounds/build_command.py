@@ -1,0 +1,159 @@
+"""`rhoplan-train build`, and its stages as commands with the same options."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rhoplan.bundle.interface import Interface
+from rhoplan.bundle.store import write_bundle
+from rhoplan.engine.inputs import flatten
+from rhoplan.engine.plan_messages import PlanRequest
+from rhoplan.engine.presets import MAX_HORIZON
+from rhoplan.errors import RhoplanError
+from rhoplan.terminal import JsonFlag, err, out, parse_json, print_json
+from rhoplan.views import show_calibration
+from rhoplan_client.envs import is_environment, make_env
+from rhoplan_training.config import Config, make_config, read_toml
+from rhoplan_training.episodes.logs import flags, read_logs
+from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.support.destination import checkpoints_of, locked, reserved
+
+if TYPE_CHECKING:
+    from rhoplan_training.rounds.stages import Stages
+
+STAGES = {
+    "collect": "Gather a data set with the explorer or a random policy, or read it from logs.",
+    "fit": "Train the dynamics, and their twins.",
+    "heads": "Train the router, and the reward, value and prior where the data allow.",
+    "export": "Write a bundle that is neither audited nor calibrated.",
+    "audit": "Write a bundle with its twins' error tables, not yet calibrated.",
+}
+
+REPORT_FILE = "report.html"
+
+
+def stage_command(until: str | None) -> Callable[..., None]:
+    """A command that runs every stage up to `until`, reusing those that are done. None is the whole build."""
+
+    def command(
+        sources: Annotated[list[str], typer.Argument(help="dmc:TASK, gym:ID, or log files and folders.")],
+        destination: Annotated[Path, typer.Option("--out", help="The bundle's folder, which names the model.")],
+        profile: Annotated[str, typer.Option(help="compact, paper, paper-v1 or smoke.")] = "compact",
+        recipe: Annotated[Path | None, typer.Option(help="A TOML file of settings over the profile's.")] = None,
+        seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
+        horizon: Annotated[
+            int | None,
+            typer.Option(min=1, max=MAX_HORIZON, help="Default: 3 with a learned value, else 20 past any dead time."),
+        ] = None,
+        action_repeat: Annotated[int | None, typer.Option(min=1, help="Steps that a decision is held for.")] = None,
+        goal: Annotated[str | None, typer.Option(help="The default goal, as JSON shaped like an observation.")] = None,
+        seeds: Annotated[int | None, typer.Option(min=1, help="Pairs of twins to train. Default: 1.")] = None,
+        no_twin: Annotated[bool, typer.Option("--no-twin", help="Skip the K=1 twin, and so the regime.")] = False,
+        run_folder: Annotated[Path | None, typer.Option("--run", help="For checkpoints. Default: BUNDLE.run.")] = None,
+        observation: flags.Observation = None,
+        action: flags.Action = None,
+        reward: flags.Reward = None,
+        time: flags.Time = None,
+        episode: flags.Episode = None,
+        angle: flags.Angle = None,
+        time_unit: flags.TimeUnit = None,
+        sample_period: flags.SamplePeriod = None,
+        decision_period: flags.DecisionPeriod = None,
+        action_low: flags.ActionLow = None,
+        action_high: flags.ActionHigh = None,
+        frames: flags.Frames = None,
+        observation_after_action: flags.ObservationAfterAction = None,
+        invariant: Annotated[
+            list[str] | None,
+            typer.Option(metavar="A,B", help="Columns that do not affect how the robot moves, such as its position."),
+        ] = None,
+        as_json: JsonFlag = False,
+    ) -> None:
+        given = locals()
+        log_options = flags.log_options(**{name: given[name] for name in LogOptions.model_fields})
+        overrides = {"seed": seed, "seeds": seeds, "action_repeat": action_repeat, "twin": False if no_twin else None}
+        chosen = [read_toml(recipe) if recipe else {}, overrides, {"search": {"horizon": horizon}}]
+        if make_config(profile).action_repeat and not any(map(is_environment, sources)):
+            chosen.insert(0, {"action_repeat": 1})  # A profile's repeat counts a simulator's steps, not a log's rows.
+        config = make_config(profile, *chosen)
+        destination = destination.resolve()
+        folder = checkpoints_of(destination, run_folder)
+        with reserved(destination), locked(folder):
+            pipeline, interface = _open(sources, log_options, flags.listed(invariant or []), config, folder)
+            result = _run(pipeline, until, destination, None if goal is None else _goal(goal, interface), as_json)
+        if as_json:
+            print_json({**result, "run": str(folder)})
+        else:
+            out.print(f"Wrote {result.get('bundle', 'the stage')}. Checkpoints are in {folder}.", soft_wrap=True)
+
+    return command
+
+
+def _open(
+    sources: list[str], log_options: LogOptions, invariant: list[str], config: Config, folder: Path
+) -> tuple["Stages", Interface]:
+    """All that can be checked before the long work starts."""
+    from rhoplan_training.episodes.collect import interface_of
+    from rhoplan_training.episodes.logs.log import pick
+    from rhoplan_training.rounds.pipeline import Pipeline
+    from rhoplan_training.rounds.state_pipeline import StatePipeline
+
+    if not any(map(is_environment, sources)):
+        logs = read_logs([Path(source) for source in sources], log_options, config.action_repeat)
+        for warning in logs.warnings:
+            err.print(f"warning: {warning}")
+        source, interface = ", ".join(Path(source).name for source in sources), logs.interface
+    elif len(sources) > 1:
+        raise RhoplanError("a build takes one environment, or any number of logs, but not both")
+    elif unused := log_options.model_fields_set:
+        raise RhoplanError(f"--{min(unused).replace('_', '-')} describes a log, and {sources[0]} is an environment")
+    else:
+        source, logs, interface = sources[0], None, interface_of(make_env(sources[0]).spec, 1)
+    columns = sorted(set(pick(interface.columns, invariant, "for --invariant, the observation")))
+    if (config.dynamics or ("state" if logs else "latent")) == "state":
+        return StatePipeline(source, config, folder, logs, columns, log_options.frames), interface
+    return Pipeline(source, config, folder, logs, columns), interface
+
+
+def _goal(text: str, interface: Interface) -> list[float | None]:
+    shaped = PlanRequest.parse({"observation": [], "goal": parse_json(text, "--goal")}).goal
+    values = flatten(shaped or {}, interface, "--goal", partial=True).tolist()
+    if all(map(math.isnan, values)):
+        raise RhoplanError("--goal cares about nothing: give at least one entry a number")
+    return [None if math.isnan(value) else value for value in values]
+
+
+def _run(
+    pipeline: "Stages", until: str | None, destination: Path, goal: list[float | None] | None, quiet: bool
+) -> dict[str, Any]:
+    from rhoplan_training.checks import report
+    from rhoplan_training.checks.calibration.table import calibrated
+
+    dataset = pipeline.dataset
+    episodes = [*dataset.train, *dataset.heldout]
+    result: dict[str, Any] = {"episodes": len(episodes), "transitions": sum(map(len, episodes))}
+    if until == "fit":
+        for twin in pipeline.twins:
+            pipeline.fitted(*twin)
+    if until == "heads":
+        result["heads"] = list(pipeline.heads)
+    if until in ("collect", "fit", "heads"):
+        return result
+    bundle = pipeline.bundle(destination.name, goal, audited=until != "export")
+    if until is None and pipeline.config.calibrate.enabled:
+        bundle = calibrated(bundle, pipeline.config.calibrate, pipeline.folder)
+    write_bundle(destination, bundle)
+    calibration = bundle.manifest.calibration
+    result |= {"bundle": str(destination), "model": bundle.name, "version": bundle.version}
+    if until is None:
+        findings = report.write_report(bundle, dataset, destination / REPORT_FILE, pipeline.config.heads.steps)
+        result |= findings.model_dump(mode="json")
+        result["calibration"] = calibration and calibration.model_dump(mode="json")
+        if not quiet:
+            if calibration:
+                show_calibration(calibration)
+            report.show(findings)
+    return result

@@ -1,0 +1,140 @@
+"""`rhoplan-train improve`."""
+
+import contextlib
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from rhoplan.bundle.calibration import Planner
+from rhoplan.bundle.store import write_bundle
+from rhoplan.errors import RhoplanError, explain
+from rhoplan.terminal import JsonFlag, err, out, parse_json, print_json
+from rhoplan_client.envs import is_environment, make_env
+from rhoplan_training.checks.calibration.command import read_world_model
+from rhoplan_training.episodes.logs import flags
+from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.rounds.build_command import REPORT_FILE
+from rhoplan_training.support.destination import checkpoints_of, locked, reserved
+
+if TYPE_CHECKING:
+    from rhoplan_training.rounds.work import Improvement, Outcome
+
+_ROUNDS, _DECISIONS = 3, 1000
+
+
+def improve(
+    bundle: Annotated[str, typer.Argument(help="A bundle's folder, or a zoo model's name.")],
+    sources: Annotated[list[str], typer.Argument(help="Recorded folders and log files; or dmc:TASK or gym:ID.")],
+    destination: Annotated[Path, typer.Option("--out", help="The new bundle's folder. It may be BUNDLE itself.")],
+    rounds: Annotated[
+        int | None, typer.Option(min=1, help=f"In an environment: times to collect and train. Default: {_ROUNDS}.")
+    ] = None,
+    decisions: Annotated[
+        int | None, typer.Option(min=20, help=f"In an environment: the least a round collects. Default: {_DECISIONS}.")
+    ] = None,
+    planner: Annotated[
+        str | None,
+        typer.Option(help='In an environment: what collects, as {"depth": 4, "candidates": 32}. Default: `auto`.'),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Of training, a round. Default: 1000, or more for long logs.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1)] = 0,
+    run_folder: Annotated[Path | None, typer.Option("--run", help="For checkpoints. Default: NEW.run.")] = None,
+    observation: flags.Observation = None,
+    action: flags.Action = None,
+    reward: flags.Reward = None,
+    time: flags.Time = None,
+    episode: flags.Episode = None,
+    time_unit: flags.TimeUnit = None,
+    sample_period: flags.SamplePeriod = None,
+    decision_period: flags.DecisionPeriod = None,
+    observation_after_action: flags.ObservationAfterAction = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a bundle further, on new episodes. If it gets no better, nothing is written."""
+    given = locals()
+    options = flags.log_options(**{name: given.get(name) for name in LogOptions.model_fields})
+    destination = destination.resolve()
+    folder = checkpoints_of(destination, run_folder)
+    with reserved(destination), locked(folder):
+        start = read_world_model(bundle)
+        if start.manifest.imported:
+            raise RhoplanError(
+                f"{start.name} was imported, so rhoplan has no network of its own there to train: "
+                "retrain your graph and import it again, or build a model from the logs"
+            )
+        from rhoplan_training.rounds.work import Improvement
+
+        source = ", ".join(each if is_environment(each) else Path(each).resolve().name for each in sources)
+        work = Improvement(replace(start, name=destination.name), source, folder, steps, seed, _planner(planner))
+        result = _conclude(_run(work, sources, options, rounds, decisions), destination, as_json)
+    if as_json:
+        print_json(result)
+    else:
+        out.print(f"Wrote {destination}.", soft_wrap=True)
+
+
+def _planner(text: str | None) -> Planner | None:
+    try:
+        return None if text is None else Planner.model_validate(parse_json(text, "--planner"))
+    except ValidationError as error:
+        raise RhoplanError(f"--planner: {explain(error)}") from None
+
+
+def _run(
+    work: "Improvement", sources: list[str], options: LogOptions, rounds: int | None, decisions: int | None
+) -> "Outcome":
+    from rhoplan_training.rounds.sources import check_environment, read_episodes
+
+    if not any(map(is_environment, sources)):
+        if decisions or work.planner or (rounds or 1) > 1:
+            raise RhoplanError("--rounds, --decisions and --planner are for an environment. Logs take --steps")
+        episodes, warnings = read_episodes([Path(each) for each in sources], options, work.bundle.manifest.interface)
+        for warning in warnings:
+            err.print(f"warning: {warning}")
+        return work.from_logs(episodes)
+    if len(sources) > 1:
+        raise RhoplanError("improve takes one environment, or any number of logs, but not both")
+    if unused := options.model_fields_set:
+        raise RhoplanError(f"--{min(unused).replace('_', '-')} describes a log, and {sources[0]} is an environment")
+    with contextlib.closing(make_env(sources[0])) as env:
+        check_environment(sources[0], env.spec, work.bundle.manifest)
+        return work.in_environment(env, rounds or _ROUNDS, decisions or _DECISIONS)
+
+
+def _conclude(outcome: "Outcome", destination: Path, quiet: bool) -> dict[str, Any]:
+    from rhoplan_training.checks.report import write_report
+    from rhoplan_training.rounds.networks import heads_config
+
+    bundle, comparison = outcome.bundle, outcome.comparison
+    result = {"written": False, **comparison.model_dump(mode="json")}
+    if not quiet:
+        comparison.show()
+    if objection := comparison.objection():
+        if quiet:
+            print_json(result)
+        if comparison.returns:  # More rounds can go on from these.
+            raise RhoplanError(f"{objection}. No bundle was written. The rounds are kept in {outcome.folder}")
+        _clear(outcome.folder)
+        raise RhoplanError(f"{objection}. Nothing was written")
+    write_bundle(destination, bundle)
+    write_report(bundle, outcome.data, destination / REPORT_FILE, min(1000, heads_config(bundle).steps))
+    _clear(outcome.folder)
+    warnings = comparison.warnings()
+    if bundle.manifest.calibration:
+        warnings.append(f"Its calibration is the old model's. To renew it: rhoplan-train calibrate {destination}")
+    for warning in warnings:
+        err.print(f"warning: {warning}")
+    about = {"bundle": str(destination), "model": bundle.name, "version": bundle.version, "warnings": warnings}
+    return result | about | {"written": True}
+
+
+def _clear(checkpoints: Path) -> None:
+    shutil.rmtree(checkpoints)
+    with contextlib.suppress(OSError):  # The run folder may hold other work.
+        checkpoints.parent.rmdir()

@@ -1,1 +1,0 @@
-"""A world model, from episodes to a bundle."""
