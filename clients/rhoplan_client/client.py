@@ -95,6 +95,14 @@ class Client(Calls):
         detail = reply.get("detail") if isinstance(reply, dict) else None
         message = str(detail or f"{self._url}{path} answered {status}, but not as a rhoplan server would")
         if response.is_client_error and status not in (408, 429):
-            raise RequestError(message, status)
+            raise RequestError(message, status, _errors(reply))
         retry_after = response.headers.get("Retry-After", "")
         raise Unavailable(message, float(retry_after) if retry_after.isdecimal() else None)
+
+
+def _errors(reply: Any) -> list[dict[str, str]]:
+    """A refusal's fields at fault. A proxy's refusal may have anything under that name."""
+    listed = reply.get("errors") if isinstance(reply, dict) else None
+    if not isinstance(listed, list):
+        return []
+    return [each for each in listed if isinstance(each, dict) and isinstance(each.get("pointer"), str)]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rhoplan_client.results import Plan
+
+NO_FINITE_SCORE = "no_finite_score"
 
 
 class RhoplanError(Exception):
@@ -17,11 +20,25 @@ class BadSetting(RhoplanError, ValueError):
 
 
 class RequestError(RhoplanError):
-    """The request was refused, and would be again. `status` is its HTTP status."""
+    """The request was refused, and would be again. `status` is its HTTP status.
 
-    def __init__(self, detail: str, status: int = 422) -> None:
+    `errors` lists the fields at fault, each with a JSON `pointer`, such as "/history/3", and a `detail`. The pointer
+    "" is the whole request. A cause that a program may want to tell from others also has a `code`.
+    """
+
+    def __init__(self, detail: str, status: int = 422, errors: Iterable[dict[str, str]] = ()) -> None:
         super().__init__(detail)
-        self.detail, self.status = detail, status
+        self.detail, self.status, self.errors = detail, status, list(errors)
+
+    @property
+    def fields(self) -> set[str]:
+        """The request's own fields that are at fault, such as "history"."""
+        return {each["pointer"].split("/")[1] for each in self.errors if each["pointer"].startswith("/")}
+
+    @property
+    def no_finite_score(self) -> bool:
+        """Whether the request was well formed, but no plan from its observation could be scored."""
+        return any(each.get("code") == NO_FINITE_SCORE for each in self.errors)
 
 
 class Unavailable(RhoplanError):

@@ -1,19 +1,54 @@
 """The service's own errors. A refusal is the client's RequestError, in-process as over HTTP."""
 
+import re
 from collections.abc import Iterable
 
 from pydantic import ValidationError
 
-from rhoplan_client.errors import RequestError, RhoplanError
+from rhoplan_client.errors import NO_FINITE_SCORE, RequestError, RhoplanError
 
-__all__ = ["BadBundle", "InvalidRequest", "RhoplanError", "TooLarge", "UnknownModel", "explain", "quote"]
+__all__ = [
+    "BadBundle",
+    "InvalidRequest",
+    "NoFiniteScore",
+    "RhoplanError",
+    "TooLarge",
+    "UnknownModel",
+    "explain",
+    "quote",
+]
 
 MAX_CAUSES = 10
+_UNKNOWN = "unknown field"
 _UNION_TAGS = ("<number>", "<list>", "<object>")  # pydantic puts these in a place; no user wrote them.
 
 
 class InvalidRequest(RequestError):
-    """Bad values or unknown fields."""
+    """Bad values or unknown fields.
+
+    `field` is the place at fault as a message writes it, such as "history[3].x", or several places.
+    """
+
+    def __init__(self, detail: str, *, field: str | Iterable[str] = (), errors: Iterable[dict[str, str]] = ()) -> None:
+        places = [field] if isinstance(field, str) else field
+        named = [{"pointer": _pointer(re.findall(r"[^.\[\]]+", place)), "detail": detail} for place in places]
+        super().__init__(detail, 422, [*named, *errors])
+
+    @classmethod
+    def of(cls, error: ValidationError, known_fields: Iterable[str] = ()) -> "InvalidRequest":
+        errors = [{"pointer": _pointer(place), "detail": message} for place, message in _causes(error)]
+        return cls(explain(error, known_fields), errors=errors)
+
+
+class NoFiniteScore(InvalidRequest):
+    """No plan from this observation could be scored. A controller that has something else to play goes on.
+
+    `field` is the expression at fault, such as "costs.barrier". It is left out where the model's graph is.
+    """
+
+    def __init__(self, detail: str, *, field: str | Iterable[str] = "") -> None:
+        super().__init__(detail, field=field or "")
+        self.errors = [{**each, "code": NO_FINITE_SCORE} for each in self.errors]
 
 
 class UnknownModel(RequestError):
@@ -40,16 +75,27 @@ def quote(text: object, limit: int = 40) -> str:
 
 def explain(error: ValidationError, known_fields: Iterable[str] = ()) -> str:
     """At most ten causes, each with its place. Values are left out: they may be huge or not text."""
-    found = error.errors(include_url=False, include_input=False, include_context=False)
-    causes = []
-    for cause in found[:MAX_CAUSES]:
-        place = ".".join(str(part)[:40] for part in cause["loc"][:6] if part not in _UNION_TAGS)
-        message = "unknown field" if cause["type"] == "extra_forbidden" else cause["msg"][:200]
-        causes.append(f"{place}: {message}".removeprefix(": ").replace("Value error, ", ""))
-    text = "; ".join(causes)
-    if len(found) > MAX_CAUSES:
-        text += f"; and {len(found) - MAX_CAUSES} more"
+    causes = _causes(error)
+    text = "; ".join(f"{'.'.join(place)}: {message}".removeprefix(": ") for place, message in causes)
+    if error.error_count() > MAX_CAUSES:
+        text += f"; and {error.error_count() - MAX_CAUSES} more"
     fields = ", ".join(known_fields)
-    if fields and any(cause["type"] == "extra_forbidden" for cause in found[:MAX_CAUSES]):
+    if fields and any(message == _UNKNOWN for _, message in causes):
         text += f". The fields are: {fields}"
     return text
+
+
+def _causes(error: ValidationError) -> list[tuple[list[str], str]]:
+    """The place and the message of each of the first few."""
+    return [
+        (
+            [str(part)[:40] for part in cause["loc"][:6] if part not in _UNION_TAGS],
+            _UNKNOWN if cause["type"] == "extra_forbidden" else cause["msg"][:200].replace("Value error, ", ""),
+        )
+        for cause in error.errors(include_url=False, include_input=False, include_context=False)[:MAX_CAUSES]
+    ]
+
+
+def _pointer(place: Iterable[str]) -> str:
+    """RFC 6901."""
+    return "".join("/" + part.replace("~", "~0").replace("/", "~1") for part in place)

@@ -74,7 +74,7 @@ CASES = {
 def test_refused_by_name(http, path, body, status, cause):
     reply = http.request("GET" if body is None else "POST", path, content=body)
     assert (reply.status_code, reply.headers["content-type"]) == (status, "application/problem+json")
-    assert reply.json().keys() == {"type", "title", "status", "detail"}
+    assert reply.json().keys() - {"errors"} == {"type", "title", "status", "detail"}
     assert reply.json()["status"] == status
     assert cause in reply.json()["detail"]
     assert len(reply.content) < 4096

@@ -15,7 +15,7 @@ from rhoplan.engine.inputs import Past
 from rhoplan.engine.plan_messages import Adaptation, PlanRequest
 from rhoplan.errors import InvalidRequest
 from rhoplan.planning.task import Work
-from rhoplan.runtime.dynamics import Dynamics
+from rhoplan.runtime.dynamics import Dynamics, Reals
 
 _RATE = 0.06  # The share of each error that joins the bias. It settles in about 50 decisions.
 _MOST_MISSES, _MOST_MOVES = 6.0, 2.0  # The bias's limit is this many usual errors, or usual moves if that is more.
@@ -30,6 +30,7 @@ class Reading(NamedTuple):
     bias: Floats | None = None  # For this plan.
     adaptation: Adaptation | None = None  # For the next.
     before: Floats | None = None  # The state before, while the transition from it is still to be judged.
+    errors: Reals | None = None  # Of the last transition: each column's, over its usual one.
 
 
 class Watcher:
@@ -46,6 +47,12 @@ class Watcher:
         depths = {model.depths[0], model.depths[-1]}
         with np.errstate(all="ignore"):
             self._usual = {known: step_misses_by_depth(dynamics(), heldout, known, depths) for known in lengths}
+
+    @property
+    def usual_errors(self) -> Reals | None:
+        """Of each column over a decision, at the deepest exit and with the whole history."""
+        by_depth = self._usual[max(self._usual)] if self._usual else None
+        return by_depth[max(by_depth)].columns if by_depth else None
 
     def read(self, model: Dynamics, past: Past, request: PlanRequest, planner: Planner) -> Reading:
         """All that can be known without taking a step."""
@@ -70,8 +77,10 @@ class Watcher:
         )
         surprise = float(np.fmin(np.sqrt(errors @ errors / len(errors)), _MOST_SURPRISE))  # NaN is the most.
         if not request.adapt:
-            return Reading(z, depth, surprise)
-        return Reading(z, depth, surprise, *self._adapted(request, depth, z[0] - predicted[0], usual.states))
+            return Reading(z, depth, surprise, errors=errors)
+        return Reading(
+            z, depth, surprise, *self._adapted(request, depth, z[0] - predicted[0], usual.states), errors=errors
+        )
 
     def _adapted(
         self, request: PlanRequest, depth: int, error: Floats | None, noise: Floats | None

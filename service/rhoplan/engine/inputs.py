@@ -28,20 +28,22 @@ def flatten(values: Shaped, interface: Interface, field: str, *, partial: bool =
     if not isinstance(values, Mapping):
         if len(values) != interface.observation_size:
             raise InvalidRequest(
-                f"{field} has {len(values)} numbers; this model expects {interface.observation_size}: {layout()}"
+                f"{field} has {len(values)} numbers; this model expects {interface.observation_size}: {layout()}",
+                field=field,
             )
         return within_float32(np.array(values, dtype=np.float64), field)
     names = {entry.name for entry in interface.observation}
     if (unknown := next((key for key in values if key not in names), None)) is not None:
-        raise InvalidRequest(f"{field} has the unknown key {quote(unknown)}; this model's are {layout()}")
+        raise InvalidRequest(f"{field} has the unknown key {quote(unknown)}; this model's are {layout()}", field=field)
     parts = []
     for entry in interface.observation:
         part = values.get(entry.name)
         if part is None and not partial:
-            raise InvalidRequest(f"{field} lacks {entry.name!r}; this model expects {layout()}")
+            raise InvalidRequest(f"{field} lacks {entry.name!r}; this model expects {layout()}", field=field)
         numbers = np.full(entry.size, math.nan) if part is None else np.array(part, dtype=np.float64, ndmin=1)
         if len(numbers) != entry.size:
-            raise InvalidRequest(f"{field}.{entry.name} has {len(numbers)} numbers; this model expects {entry.size}")
+            place = f"{field}.{entry.name}"
+            raise InvalidRequest(f"{place} has {len(numbers)} numbers; this model expects {entry.size}", field=place)
         parts.append(within_float32(numbers, f"{field}.{entry.name}"))
     return np.concatenate(parts)
 
@@ -92,7 +94,8 @@ def past_of(request: PlanRequest, interface: Interface, wanted: int) -> Past:
         if len(request.past_actions) != len(history):
             raise InvalidRequest(
                 f"past_actions has {len(request.past_actions)} rows, and history has {len(history)}; "
-                "expected the action that ran from each row of history"
+                "expected the action that ran from each row of history",
+                field="past_actions",
             )
         actions = as_matrix(request.past_actions, size, "past_actions")[first:]
     elif history and request.previous_action is not None and not request.pending_actions:
@@ -116,7 +119,8 @@ def limits_of(request: PlanRequest, interface: Interface, pending: Reals) -> Act
         index = (low > high).argmax()
         raise InvalidRequest(
             f"action_low and action_high leave nothing for action {index}: at least {low[index]:g} and at most "
-            f"{high[index]:g}, within the model's [{interface.action_low[index]:g}, {interface.action_high[index]:g}]"
+            f"{high[index]:g}, within the model's [{interface.action_low[index]:g}, {interface.action_high[index]:g}]",
+            field=[name for name in ("action_low", "action_high") if getattr(request, name) is not None],
         )
     previous = None if request.previous_action is None else per_action(request.previous_action, "previous_action")
     if len(pending):
@@ -125,14 +129,15 @@ def limits_of(request: PlanRequest, interface: Interface, pending: Reals) -> Act
         return ActionLimits(low, high, None, previous)
     change = per_action(request.max_action_change, "max_action_change")
     if (change < 0).any():
-        raise InvalidRequest(f"max_action_change is {change.min():g}; expected 0 or more")
+        raise InvalidRequest(f"max_action_change is {change.min():g}; expected 0 or more", field="max_action_change")
     if previous is not None:
         lowest, highest = reach(previous, change)
         if (stranded := (lowest > high) | (highest < low)).any():
             index = stranded.argmax()
             raise InvalidRequest(
                 f"max_action_change and the bounds cannot both hold: action {index} was {previous[index]:g} and may "
-                f"change by {change[index]:g}, but must lie in [{low[index]:g}, {high[index]:g}]"
+                f"change by {change[index]:g}, but must lie in [{low[index]:g}, {high[index]:g}]",
+                field=["max_action_change", "pending_actions" if len(pending) else "previous_action"],
             )
     return ActionLimits(low, high, change, previous)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from rhoplan.errors import InvalidRequest, explain
+from rhoplan.errors import InvalidRequest
 
 # Stopping at the first wrong value keeps a body full of them cheap to refuse.
 Vector = Annotated[list[float], Field(fail_fast=True)]
@@ -35,7 +35,7 @@ class Request(BaseModel):
         try:
             return cls.model_validate(body) if isinstance(body, dict) else cls.model_validate_json(body)
         except ValidationError as error:
-            raise InvalidRequest(explain(error, cls.model_fields)) from None
+            raise InvalidRequest.of(error, cls.model_fields) from None
 
 
 class Compute(BaseModel):
@@ -64,7 +64,7 @@ class Timing(BaseModel):
 
 def as_vector(values: list[float], size: int, field: str) -> NDArray[np.float64]:
     if len(values) != size:
-        raise InvalidRequest(f"{field} has {len(values)} numbers; this model expects {size}")
+        raise InvalidRequest(f"{field} has {len(values)} numbers; this model expects {size}", field=field)
     return within_float32(np.array(values, dtype=np.float64), field)
 
 
@@ -73,7 +73,8 @@ def as_matrix(rows: list[list[float]], width: int, field: str) -> NDArray[np.flo
         return np.empty((0, width))
     for index, row in enumerate(rows):
         if len(row) != width:
-            raise InvalidRequest(f"{field}[{index}] has {len(row)} numbers; this model expects {width}")
+            place = f"{field}[{index}]"
+            raise InvalidRequest(f"{place} has {len(row)} numbers; this model expects {width}", field=place)
     return within_float32(np.array(rows, dtype=np.float64).reshape(len(rows), width), field)
 
 
@@ -81,6 +82,8 @@ def within_float32(values: NDArray[np.float64], field: str) -> NDArray[np.float6
     """JSON allows 1e39, which becomes infinite in a graph."""
     beyond = np.abs(values) > _FLOAT32_MAX
     if np.count_nonzero(beyond):
-        place = "".join(f"[{index}]" for index in np.argwhere(beyond)[0])
-        raise InvalidRequest(f"{field}{place} is {values[beyond][0]:g}, beyond float32's range of ±{_FLOAT32_MAX:.1e}")
+        place = field + "".join(f"[{index}]" for index in np.argwhere(beyond)[0])
+        raise InvalidRequest(
+            f"{place} is {values[beyond][0]:g}, beyond float32's range of ±{_FLOAT32_MAX:.1e}", field=place
+        )
     return values

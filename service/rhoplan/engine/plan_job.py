@@ -12,6 +12,7 @@ from rhoplan.diagnosis.audit import finite
 from rhoplan.engine import inputs
 from rhoplan.engine.adaptation import Watcher
 from rhoplan.engine.messages import Compute, Limits, Timing, as_matrix
+from rhoplan.engine.monitor import Monitor
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest
 from rhoplan.engine.presets import full_planner, resolve
 from rhoplan.engine.tasks import task_of
@@ -37,6 +38,7 @@ class Served(NamedTuple):
     version: str
     limits: Limits
     watcher: Watcher
+    monitor: Monitor
 
 
 class PlanJob:
@@ -55,8 +57,8 @@ class PlanJob:
 
         past = inputs.past_of(request, interface, model.history + 1)  # One more, to encode the state before this one.
         present = past.observations[-1]
-        self._unfamiliar = manifest.extent.unfamiliar(present, interface) if manifest.extent else []
-        self._chosen = chosen = resolve(request, manifest, served.limits, not self._unfamiliar)
+        self._findings = served.monitor.inspect(request, past)
+        self._chosen = chosen = resolve(request, manifest, served.limits, not self._findings.unfamiliar)
         horizon = chosen.settings.horizon
         task = task_of(request, manifest, horizon, present)
         pending = as_matrix(request.pending_actions or [], interface.action_size, "pending_actions")
@@ -163,6 +165,8 @@ class PlanJob:
             macs=model.meter.macs,
             abandoned=model.meter.abandoned,
         )
+        reading = self._reading
+        warnings, adaptation = self._served.monitor.conclude(self._findings, reading.errors, reading.adaptation)
         now = time.perf_counter()
         compute_s = self._compute_s + now - slice_started
         return PlanReply(
@@ -172,10 +176,12 @@ class PlanJob:
             actions=actions,
             action_repeat=interface.action_repeat,
             history=model.history,
+            history_wanted=self._findings.history_wanted,
             source=planning.source,
-            unfamiliar=self._unfamiliar,
+            unfamiliar=self._findings.unfamiliar,
+            warnings=warnings,
             surprise=self._reading.surprise,
-            adaptation=self._reading.adaptation,
+            adaptation=adaptation,
             stopped="done" if planning.complete else "evaluations" if model.meter.exhausted else "deadline",
             iterations_done=planning.iterations,
             seed=self._seed,

@@ -10,6 +10,7 @@ from rhoplan.engine.messages import Compute, Matrix, Request, Timing, Vector
 from rhoplan.planning.planner import Source
 
 Preset = Literal["auto", "router", "full", "paper", "policy"]
+WarningCode = Literal["unfamiliar", "surprised", "stale", "broken", "stuck", "unconverged"]
 
 
 def _json_type(value: Any) -> str:
@@ -39,10 +40,12 @@ Weight = Annotated[float, Field(ge=0, le=1e12)]
 
 
 class Adaptation(Request):
-    """A correction of the model. It is the server's own business: send it back as it came."""
+    """What the server has learned of this robot. It is the server's own business: send it back as it came."""
 
     version: str = Field(max_length=64)
-    bias: Vector
+    bias: Vector = []
+    surprise: list[Weight] = Field([], fail_fast=True)  # Each column's recent errors, over its usual ones.
+    stale: list[int] = Field([], fail_fast=True)  # The columns that were found frozen.
 
 
 class PlanRequest(Request):
@@ -92,7 +95,7 @@ class PlanRequest(Request):
     )
     past_actions: Matrix | None = Field(None, description="The decision that ran from each row of `history`.")
     adapt: bool = Field(False, description="Correct the model by its recent errors.")
-    adaptation: Adaptation | None = Field(None, description="The last reply's. It is used only with `adapt`.")
+    adaptation: Adaptation | None = Field(None, description="The last reply's. Its bias is used only with `adapt`.")
     seed: int | None = Field(None, ge=0, lt=2**64)
     deadline_ms: PositiveFloat | None = Field(None, description="Counted from the request's arrival.")
 
@@ -119,6 +122,7 @@ class PlanReply(BaseModel):
     actions: list[list[float]]
     action_repeat: int
     history: int = Field(description="How many earlier observations the model uses.")
+    history_wanted: int = Field(description="How many to send with the next request: more while a column repeats.")
     source: Source = Field(description="`search`, or what stood in for it. Only a search's plan is scored.")
     predicted_return: float | None = Field(None, description="The score of this plan. Null if not finite.")
     costs: dict[str, float | None] | None = Field(None, description="Each cost's total on this plan.")
@@ -128,10 +132,11 @@ class PlanReply(BaseModel):
         None, exclude_if=lambda value: value is None, description="With `predict`: a flat row for each decision."
     )
     unfamiliar: list[str] = Field(description="The observation's columns that lie well outside the training data.")
+    warnings: dict[WarningCode, list[str]] = Field(description="Why not to trust this plan, with the names concerned.")
     surprise: float | None = Field(
         description="The last transition's error over the usual one: about 1 if all is well."
     )
-    adaptation: Adaptation | None = Field(None, exclude_if=lambda value: value is None, description="With `adapt`.")
+    adaptation: Adaptation | None = Field(None, exclude_if=lambda value: value is None, description="Send it back.")
     stopped: Literal["done", "deadline", "evaluations"]
     iterations_done: int
     seed: int

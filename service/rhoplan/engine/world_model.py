@@ -11,6 +11,7 @@ from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
 from rhoplan.engine.adaptation import Watcher
 from rhoplan.engine.diagnose import Diagnoser
 from rhoplan.engine.messages import Limits
+from rhoplan.engine.monitor import Monitor
 from rhoplan.engine.plan_job import PlanJob, Served
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
 from rhoplan.engine.presets import presets_of
@@ -31,7 +32,9 @@ class WorldModelEngine:
             self.dynamics().warm()
             heldout = bundle.files.get(HELDOUT_FILE)
             self.heldout: list[Episode] = load_episodes(io.BytesIO(heldout)) if heldout else []
-            self._served = Served(self.name, self.version, limits, Watcher(self.dynamics, self.heldout, self.version))
+            watcher = Watcher(self.dynamics, self.heldout, self.version)
+            monitor = Monitor(self.dynamics, self.heldout, watcher.usual_errors, self.version)
+            self._served = Served(self.name, self.version, limits, watcher, monitor)
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BadBundle(f"its files do not fit its manifest: {error}") from error
         self.diagnose = Diagnoser(bundle, self.heldout, self._limited, options, limits)

@@ -54,7 +54,7 @@ class _Task(Job):
         except StopIteration as end:
             return end.value
         except RequestError as error:
-            return RequestError(error.detail, error.status)  # Its traceback would keep megabytes alive.
+            return RequestError(error.detail, error.status, error.errors)  # Its traceback would keep megabytes alive.
         except Exception as error:
             return error
         return None
@@ -126,7 +126,7 @@ class Lane:
             self._finished += 1
         if isinstance(outcome, RequestError):
             # A new one, because raising what this frame holds would make a cycle, with the body in it.
-            raise RequestError(outcome.detail, outcome.status)
+            raise RequestError(outcome.detail, outcome.status, outcome.errors)
         if isinstance(outcome, Exception):
             raise outcome
         return outcome

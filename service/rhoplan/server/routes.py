@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 from rhoplan.engine.diagnose import DiagnoseReply, DiagnoseRequest
 from rhoplan.engine.flow import FlowInfo, InferReply, InferRequest
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
-from rhoplan.errors import InvalidRequest, explain
+from rhoplan.errors import InvalidRequest
 from rhoplan.server import metrics
 from rhoplan.server.bodies import R, Uploads, parse_in_stages, parse_object, parse_plan
 from rhoplan.server.lanes import Reply, Slices, whole
@@ -82,7 +82,7 @@ def add_work(app: FastAPI, service: Service) -> Callable[[Request], Awaitable[Re
         try:
             asked = DiagnoseRequest.model_validate(dict(request.query_params), strict=False)
         except ValidationError as error:
-            raise InvalidRequest(explain(error, (each["name"] for each in DIAGNOSE_QUERY["parameters"]))) from None
+            raise InvalidRequest.of(error, (each["name"] for each in DIAGNOSE_QUERY["parameters"])) from None
         visit = request.state.visit
         return _json(await lanes.diagnose.run(whole(lambda: diagnosed(asked, visit)), visit.link))
 

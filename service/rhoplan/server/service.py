@@ -57,7 +57,7 @@ class Visit:
         """Anything but a deliberate refusal is a fault, whose traceback goes to the log and never to the client."""
         if isinstance(error, RequestError):
             self.detail = error.detail
-            return problem(error.status, self.detail)
+            return problem(error.status, error.detail, errors=error.errors)
         _log.error("failed", exc_info=error, extra={"fields": {"request_id": self.id}})
         return problem(500, f"the server failed; its log has the cause, under the request id {self.id}")
 

@@ -1,0 +1,95 @@
+"""Why not to trust a plan, as far as the robot's readings show: `unfamiliar`, `stale` and `surprised`.
+
+What must outlast a request travels in `adaptation`. The client carries that, so it is never trusted.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rhoplan.bundle.episodes import Episode
+from rhoplan.diagnosis.forecasts import ratios
+from rhoplan.engine.familiarity import Familiarity
+from rhoplan.engine.inputs import Past, past_of
+from rhoplan.engine.plan_messages import Adaptation, PlanRequest, WarningCode
+from rhoplan.engine.stale import LONGEST_HISTORY, Repeats
+from rhoplan.runtime.dynamics import Dynamics, Reals
+
+# A column's recent surprise is a running mean of its error, in usual errors.
+_RATE = 0.1  # The newest error's share.
+_WORST = 20.0  # No error counts for more, so a wild reading or a collision cannot raise the warning by itself.
+_SURPRISED = 6.0
+
+
+class Findings(NamedTuple):
+    """What a request's readings show before its last transition is judged."""
+
+    unfamiliar: list[str]
+    stale: list[int]  # Columns.
+    history_wanted: int
+    sent: Adaptation | None  # The request's, if it is of this model.
+
+
+class Monitor:
+    """One model's checks. `usual` is each column's usual error over a decision, or None for a model without data."""
+
+    def __init__(
+        self, dynamics: Callable[[], Dynamics], heldout: Sequence[Episode], usual: Reals | None, version: str
+    ) -> None:
+        model = dynamics()
+        self._interface, self._names = model.manifest.interface, model.manifest.interface.columns
+        self._rows = model.history + 1  # One more than the plan uses, to predict from the decision before.
+        self._fresh = Adaptation(version=version)
+        self._familiarity = Familiarity(model.manifest, heldout)
+        self._repeats: Repeats | None = None
+        if usual is not None:
+            self._repeats = Repeats(dynamics, heldout, 1 / ratios(np.ones_like(usual), usual, model))
+
+    def inspect(self, request: PlanRequest, past: Past) -> Findings:
+        """`past` may be the end of the request's history. The rest is read only while a column repeats."""
+        sent = request.adaptation if request.adaptation and request.adaptation.version == self._fresh.version else None
+        stale, rows = self._stale(request, past, sent.stale if sent else [])
+        return Findings(self._familiarity.unfamiliar(past.observations[-1]), stale, max(rows, self._rows), sent)
+
+    def conclude(
+        self, found: Findings, errors: Reals | None, adaptation: Adaptation | None
+    ) -> tuple[dict[WarningCode, list[str]], Adaptation | None]:
+        """The reply's `warnings`, and its `adaptation`: the one given, or else the one sent, with the checks' memory.
+
+        `errors` are the last transition's, in usual errors, if it was judged.
+        """
+        size = len(self._names)
+        recent = found.sent.surprise if found.sent and len(found.sent.surprise) == size else []
+        if errors is not None:
+            # Hundredths are enough, and keep the text short. The comparison counts NaN as the worst.
+            recent = [
+                int(100 * ((1 - _RATE) * level + _RATE * (error if error < _WORST else _WORST))) / 100
+                for level, error in zip(recent or [1.0] * size, errors.tolist(), strict=True)
+            ]
+        warnings: dict[WarningCode, list[str]] = {}
+        if found.unfamiliar:
+            warnings["unfamiliar"] = found.unfamiliar
+        if recent and max(recent) > _SURPRISED:
+            warnings["surprised"] = [name for name, at in zip(self._names, recent, strict=True) if at > _SURPRISED]
+        if found.stale:
+            warnings["stale"] = [self._names[column] for column in found.stale]
+        if not (adaptation or found.sent or recent or found.stale):
+            return warnings, None
+        memory: dict[str, Any] = {"surprise": recent, "stale": found.stale}
+        return warnings, (adaptation or found.sent or self._fresh).model_copy(update=memory)
+
+    def _stale(self, request: PlanRequest, past: Past, known: Sequence[int]) -> tuple[list[int], int]:
+        """A column that was found frozen stays so until it changes. A fallback that rests would otherwise clear it."""
+        if self._repeats is None:
+            return [], 0
+        if len(past.observations) < 2:  # A break in the readings is no sign that the sensor works again.
+            return [column for column in range(len(self._names)) if column in known] if known else [], 0
+        repeating = ((past.observations[-1] == past.observations[-2]) & self._repeats.watched).nonzero()[0].tolist()
+        still = [column for column in repeating if column in known]
+        if len(still) == len(repeating):
+            return still, 0
+        if len(request.history or ()) >= len(past.observations):
+            past = past_of(request, self._interface, LONGEST_HISTORY)
+        frozen, rows = self._repeats.frozen(past, [column for column in repeating if column not in still])
+        return sorted(still + frozen), rows
