@@ -1,7 +1,7 @@
 """An explorer's return against processor time: python benchmarks/bench_explorer.py [TASK ...] [--arm classic]
 
 Each run is a build's collect stage. At each tenth of it, the greedy policy plays episodes that it never learns from,
-off the clock. A run replaces its own entry in the results file, and the table of docs/explorer.md is printed.
+off the clock. A run replaces its own entry in the results file, and its row of the table in docs/results.md.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from rhoplan_training.config import make_config
 from rhoplan_training.episodes.collect import collect, interface_of, run_wave
 from rhoplan_training.explorer.learner import discounted_returns
 from rhoplan_training.support.device import training_device
+from rhoplan_training.support.markdown import write_section
 
 RESULTS = Path(__file__).parents[1] / "docs/results/explorer.json"
 SEEDS = range(4_000_000, 4_000_020)  # Kept for development: the zoo's figures are from other seeds.
@@ -138,6 +139,8 @@ def main() -> None:
             if options.keep:
                 shutil.copytree(folder, options.keep / Path(folder).name)
     print(table(runs))
+    if options.results == RESULTS:
+        write_section(RESULTS.parents[1] / "results.md", "explorer", table(runs))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python benchmarks/bench_limits.py [TASK ...]
 
-Each is run with `full` and with the prior alone, on evaluation seeds. zoo_page.py puts the results in docs/zoo.md.
+Each is run with `full` and with the prior alone, on evaluation seeds. zoo_page.py puts them in docs/results.md.
 """
 
 import argparse

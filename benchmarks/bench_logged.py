@@ -1,4 +1,4 @@
-"""Closed-loop results of models built from logs, over HTTP, on evaluation seeds. docs/other-robots.md quotes them.
+"""Closed-loop results of models built from logs, over HTTP, on evaluation seeds. docs/results.md quotes them.
 
     python -m benchmarks.bench_logged drone models/drone
     python -m benchmarks.bench_logged rover models/rover      # Or heater. The true plant is run beside it.

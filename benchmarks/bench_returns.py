@@ -1,4 +1,4 @@
-"""Closed-loop returns of zoo models, over HTTP, on evaluation seeds. zoo_page.py turns them into docs/zoo.md."""
+"""Closed-loop returns of zoo models, over HTTP, on evaluation seeds. zoo_page.py puts them in docs/results.md."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Writes docs/server-speed.md from docs/results/server.json and loadtest.json. A part that was not run is left out.
+"""Writes the server's section of docs/results.md from server.json and loadtest.json. A part not run is left out.
 
 python benchmarks/server_page.py
 """
@@ -10,19 +10,16 @@ from statistics import median
 from typing import Any
 
 from rhoplan.bundle.calibration import Planner
-from rhoplan_training.support.markdown import table
+from rhoplan_training.support.markdown import table, write_section
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 Results = dict[str, Any]
 
-_HEAD = """# Speed of the server
+_HEAD = """### The server
 
 The server ran on one core of a 2-vCPU AMD EPYC (Zen 5) virtual machine, and its clients on the other, over loopback.
-That machine's speed drifts by a fifth or more, so trust the ratios more than the rates. Unless another is named, the
-model is the zoo's walker-walk.
-[server.json](results/server.json) and [loadtest.json](results/loadtest.json) have every figure, and
-these commands write them and this page:
+Unless another is named, the model is the zoo's walker-walk.
 
 ```sh
 for part in "" _load _fleet; do python benchmarks/bench_server$part.py --out docs/results/server.json; done
@@ -51,7 +48,7 @@ def _fleet(server: Results) -> Iterator[str]:
         if (run := server.get(name))
     ]
     if rows:
-        yield "## Robots beside long requests"
+        yield "### Robots beside long requests"
         yield (
             "Six robots ask for `auto` at 10 Hz with `deadline_ms: 50`, on one planning thread. A decision is on time "
             "if its search\nfinished and the robot had the reply within 50 ms of when it was due to ask."
@@ -61,15 +58,16 @@ def _fleet(server: Results) -> Iterator[str]:
 
 
 def _robots(load: Results) -> Iterator[str]:
-    yield "## How many robots one core holds"
+    yield "### How many robots one core holds"
     yield (
-        f"From [the load test](load-test.md). Rates and latencies are with {load['clients']} clients that never pause. "
-        "A fleet is held if nothing\nfails and its p99 is within one decision, and each smaller one was held."
+        f"Rates and latencies are with {load['clients']} clients of [the load test](operations.md#load-test) "
+        "that never pause.\nA fleet is held if nothing fails, its p99 is within one decision, "
+        "and each smaller one was held."
     )
     for part, task in (("plan", "its own task"), ("follow", "following a reference")):
         if run := load.get(part):
             yield f"{run['model']}, {task}, at {1 / run['period_s']:.3g} Hz:"
-            header = ["Preset", "Planner", "Plans a second", "p50 ms", "p99 ms", "Blocks a plan", "CPU ms a plan"]
+            header = ["Preset", "Planner", "Plans a second", "p50 ms", "p99 ms", "Blocks a plan"]
             rows = [
                 [f"`{row['name']}`", _planner(row), *_saturated(row["saturated"], 1), str(row["robots_held"])]
                 for row in run["rows"]
@@ -77,7 +75,7 @@ def _robots(load: Results) -> Iterator[str]:
             yield table([*header, "Robots held"], rows, 2)
     if run := load.get("infer"):
         yield f"`/infer` on {run['model']}, with {run['inputs']} inputs a request:"
-        header = ["Render", "Requests a second", "p50 ms", "p99 ms", "Forces an input", "CPU ms a request"]
+        header = ["Render", "Requests a second", "p50 ms", "p99 ms", "Forces an input"]
         rows = [
             [row["name"], *_saturated(row["saturated"], run["inputs"]), f"{row['agreement']:.1%}"]
             for row in run["rows"]
@@ -92,11 +90,11 @@ def _planner(row: Results) -> str:
 
 def _saturated(level: Results, inputs: int) -> list[str]:
     timed = [f"{level[name]:,.1f}" for name in ("per_s", "p50_ms", "p99_ms")]
-    return [*timed, f"{level['work'] / inputs:,.0f}", f"{1000 * level['cpu_s']:.1f}"]
+    return [*timed, f"{level['work'] / inputs:,.0f}"]
 
 
 def _overhead(server: Results) -> Iterator[str]:
-    yield "## What HTTP adds"
+    yield "### What HTTP adds"
     yield "Medians of a call's time outside the planner, less `rhoplan.load`'s, on a kept-alive connection."
     rows = [
         [f"`{preset}`", *(f"{ways[way]['added_ms']:.2f}" for way in ("http_client", "our_client"))]
@@ -106,7 +104,7 @@ def _overhead(server: Results) -> Iterator[str]:
 
 
 def _overload(server: Results) -> Iterator[str]:
-    yield "## Five times capacity"
+    yield "### Five times capacity"
     yield (
         "Requests arrive at random, at five times the capacity measured just before, and ignore `Retry-After`. "
         "A refusal costs\nthe same however cheap the plan, so cheaper plans keep a smaller share."
@@ -162,11 +160,11 @@ def _others(server: Results) -> Iterator[list[str]]:
     yield [measure, ", ".join(f"{run['mean_return'][way]:.0f}" for way in ("websocket", "http"))]
 
 
-def page() -> str:
+def section() -> str:
     server, load = (json.loads((DOCS / f"results/{name}.json").read_text()) for name in ("server", "loadtest"))
-    others = ["## Start, memory and stop", table(["Measure", "Result"], _others(server))]
-    return "\n\n".join([_HEAD, *_fleet(server), *_robots(load), *_overhead(server), *_overload(server), *others]) + "\n"
+    others = ["### Start, memory and stop", table(["Measure", "Result"], _others(server))]
+    return "\n\n".join([_HEAD, *_fleet(server), *_robots(load), *_overhead(server), *_overload(server), *others])
 
 
 if __name__ == "__main__":
-    (DOCS / "server-speed.md").write_text(page(), encoding="utf-8")
+    write_section(DOCS / "results.md", "server", section())

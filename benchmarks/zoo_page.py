@@ -1,4 +1,4 @@
-"""Writes docs/zoo.md, from the bundles and from the results that bench_returns.py stored."""
+"""Writes the zoo's section of docs/results.md, from the bundles and from the results that bench_returns.py stored."""
 
 import json
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.verdict import judge
 from rhoplan_training.checks.calibration.choose import margin
 from rhoplan_training.checks.calibration.command import read_world_model
-from rhoplan_training.support.markdown import table
+from rhoplan_training.support.markdown import table, write_section
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -170,7 +170,7 @@ def published_table(zoo: list[Model]) -> str:
     return table(header, rows, words=1)
 
 
-def page() -> str:
+def section() -> str:
     zoo = models()
     controlled = [model for model in zoo if model.calibration.controls]
     machine = json.loads((DOCS / "results/zoo-times.json").read_bytes())["machine"]
@@ -180,26 +180,24 @@ def page() -> str:
         return ", ".join(model.name for model in controlled if model.against_prior("full") == verdict) or "no task"
 
     return f"""\
-# The zoo
+## The zoo
 
-World models for {len(zoo)} of dm_control's tasks, each from one training seed. There are also three
-[flow networks](flow.md), and `drone`, which is [built from a log](other-robots.md#a-drone).
-`python benchmarks/zoo_page.py` writes this page from the bundles and
-[stored results](results). To rebuild a model from its
+World models for {len(zoo)} of dm_control's tasks, beside the [drone](#robots-from-logs) and three
+[flow networks](#flow-networks). To rebuild one from its
 [recipe](../model_zoo/rhoplan_zoo/recipes), which says how long that takes:
 
 ```sh
 rhoplan-train build dmc:walker-walk --recipe model_zoo/rhoplan_zoo/recipes/walker-walk.toml --out models/walker-walk
 ```
 
-## Returns
+### Returns
 
-`python benchmarks/bench_returns.py TASK`: over HTTP, on seeds 0 to 19, which no training, tuning or calibration used.
+`python benchmarks/bench_returns.py TASK`: over HTTP, on seeds 0 to 19.
 Each ± is a 95% interval. "Depth 2" is `full` at the shallowest exit. The best possible return is 1,000.
 
 {returns_table(zoo)}
 
-## Does planning earn its cost?
+### Does planning earn its cost?
 
 Each planner's return minus that of the prior alone, which costs no blocks, on the same seeds. "Level" means inside the
 interval, or a gain of under 1% of the prior's return.
@@ -210,7 +208,7 @@ interval, or a gain of under 1% of the prior's return.
 **The prior alone is as good on {where("level")}.**
 `full` is worse on {where("worse")}.
 
-## When the task changes
+### When the task changes
 
 A prior does only what it was trained for, and a plan can be [told of a new limit](tasks.md) in the request.
 `python benchmarks/bench_limits.py`, on seeds 0 to 4. The prior's actions are clipped to the halved range, and it
@@ -219,37 +217,37 @@ is still that of the original task, so keeping a speed limit may lower it.
 
 {limits_table(zoo)}
 
-## What the presets save
+### What the presets save
 
 The share of `full`'s gain over random that each keeps, at the share of its blocks that each saves.
-[Result against time](frontier.md) has more alternatives.
 
 {savings_table(controlled)}
 
 Calibration aims for `auto` to keep 0.95. On these seeds it falls short on {short}.
 
-## Cost of a plan
+### Cost of a plan
 
 `python benchmarks/bench_returns.py --time MACHINE`: 200 plans for each preset in closed loop, on one core of {machine}.
 Times are the server's median, except the last, which is what the client waits.
 
 {cost_table(zoo)}
 
-## Diagnosis
+### Diagnosis
 
 ρ is at horizon 10, on held-out episodes of the explorer. With one seed, each regime is provisional.
-[Calibration](calibration.md) says what counts as control.
+[Calibration](planning.md#targets) says what counts as control.
 
 {diagnosis_table(zoo)}
 
-## Beside published results
+### Beside published results
 
-TD-MPC2's budget is not ours: it trains on a GPU, decides every second simulator step, and spends about 23,000 MMAC
-a plan. Steps are the simulator's, spent on training. Its figures and SAC's are from its authors' result files.
+TD-MPC2's budget is not ours: it trains on a GPU, and decides every second simulator step. Counted from its default
+networks, a plan of 512 candidates and 6 iterations is about 23,000 MMAC, and the humanoid's 8 iterations are 31,000.
+Steps are the simulator's, spent on training. Its returns and SAC's are from its authors' result files
+(`nicklashansen/tdmpc2`). Its final ones are after 4,000,000 steps, or 14,000,000 on the humanoid.
 
-{published_table(zoo)}
-"""
+{published_table(zoo)}"""
 
 
 if __name__ == "__main__":
-    (DOCS / "zoo.md").write_text(page(), encoding="utf-8")
+    write_section(DOCS / "results.md", "zoo", section())

@@ -1,5 +1,5 @@
 # export RHOPLAN_API_KEY=$(openssl rand -hex 24) && docker compose -f deploy/compose.yaml up --build
-# Every port is published on this machine's loopback only. See docs/deploy.md before widening one.
+# Every port is published on this machine's loopback only. See docs/operations.md before widening one.
 name: rhoplan
 
 services:

@@ -1,4 +1,4 @@
-"""What each preset and each flow render costs a server under load. See docs/load-test.md.
+"""What each preset and each flow render costs a server under load. See docs/operations.md.
 
     python loadtests/loadtest.py [--url URL] [--model walker-walk] [--out loadtests/out]
 

@@ -2,7 +2,7 @@
 
 Each file is one episode, and describes itself: `MARK` and a JSON object on the first line, then a CSV table with a
 row for each decision. An observation is written as soon as it is seen, and the rest of its row when the next one
-is, so a file that a crash cuts short is still an episode. docs/python.md has the format.
+is, so a file that a crash cuts short is still an episode. docs/settings.md has the format.
 """
 
 from __future__ import annotations

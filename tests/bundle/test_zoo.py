@@ -23,6 +23,7 @@ from rhoplan_client.envs import make_env
 from rhoplan_training.config import Config, make_config, read_toml
 from rhoplan_training.episodes.collect import interface_of
 from rhoplan_training.research.study.claims import NINE
+from rhoplan_training.support.markdown import read_section
 
 ZOO = sorted(path.parent for path in rhoplan_zoo.BUNDLES.glob("*/step.onnx"))
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("world-model-v*"))
@@ -117,5 +118,5 @@ def test_the_listing_refuses_a_bundle_in_place_of_the_folder_that_holds_it():
 
 def test_the_zoo_page_follows_from_these_bundles_and_their_results():
     root = Path(__file__).parents[2]
-    page = runpy.run_path(str(root / "benchmarks/zoo_page.py"))["page"]
-    assert page() == (root / "docs/zoo.md").read_text(encoding="utf-8")
+    section = runpy.run_path(str(root / "benchmarks/zoo_page.py"))["section"]
+    assert section() == read_section(root / "docs/results.md", "zoo")

@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from rhoplan.server.settings import Settings
+from rhoplan_training.support.markdown import read_section
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -42,7 +43,9 @@ def test_an_orchestrator_waits_longer_than_the_servers_grace_period():
 
 def test_the_docs_list_every_setting_and_alert_and_follow_from_the_results():
     docs = {path.stem: path.read_text(encoding="utf-8") for path in (DEPLOY.parent / "docs").glob("*.md")}
-    assert [name for name in Settings.model_fields if f"--{name.replace('_', '-')}`" not in docs["api"]] == ["api_key"]
+    missing = [name for name in Settings.model_fields if f"--{name.replace('_', '-')}`" not in docs["settings"]]
+    assert missing == ["api_key"]
     alerts = re.findall(r"alert: (\w+)", (DEPLOY / "prometheus" / "alerts.yml").read_text())
-    assert sorted(alerts) == sorted(re.findall(r"^\| `(Rhoplan\w+)`", docs["deploy"], re.MULTILINE))
-    assert runpy.run_path(str(DEPLOY.parent / "benchmarks/server_page.py"))["page"]() == docs["server-speed"]
+    assert sorted(alerts) == sorted(re.findall(r"^\| `(Rhoplan\w+)`", docs["operations"], re.MULTILINE))
+    section = runpy.run_path(str(DEPLOY.parent / "benchmarks/server_page.py"))["section"]
+    assert section() == read_section(DEPLOY.parent / "docs/results.md", "server")

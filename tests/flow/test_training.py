@@ -159,14 +159,14 @@ def test_the_zoo_was_trained_with_the_default_recipe_on_its_toy(name):
 def test_the_committed_page_is_what_its_results_give():
     results = json.loads((DOCS / "results/flow.json").read_text())
     runs = {name: [Run(**run) for run in results["runs"] if run["data"] == name] for name in TOYS}
-    assert write_page(runs, Recipe(**results["recipe"])) == (DOCS / "flow-replication.md").read_text("utf-8")
+    assert write_page(runs, Recipe(**results["recipe"])) == (DOCS / "research/flow-replication.md").read_text("utf-8")
 
 
 def test_one_command_writes_the_page_and_its_figures(tmp_path, monkeypatch):
     monkeypatch.setattr(replicate.figures, "_MAP_POINTS", 16)
     replicate.replicate(out=tmp_path, work=tmp_path / "work", seeds=1, updates=2)
-    page = (tmp_path / "flow-replication.md").read_text("utf-8")
-    figures = [f"figures/{path.name}" for path in (tmp_path / "figures").iterdir()]
+    page = (tmp_path / "research/flow-replication.md").read_text("utf-8")
+    figures = [f"figures/{path.name}" for path in (tmp_path / "research/figures").iterdir()]
     assert len(figures) == 3 and all(f"]({figure})" in page for figure in figures)
     runs = json.loads((tmp_path / "results/flow.json").read_text())["runs"]
     assert [(run["data"], len(run["tolerances"])) for run in runs] == [(name, 5) for name in TOYS]

@@ -1,4 +1,4 @@
-"""One run of docs/your-robot.md up to its build, which the guide's test and the report's tests share."""
+"""One run of docs/tutorial.md up to its build, which the guide's test and the report's tests share."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-GUIDE = Path(__file__).parents[2] / "docs/your-robot.md"
+GUIDE = Path(__file__).parents[2] / "docs/tutorial.md"
 QUICK = "twin = false\n[fit]\nk = 3\nsteps = 500\n[heads]\nsteps = 200\n[calibrate]\nenabled = false\n"
 
 

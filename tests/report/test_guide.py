@@ -1,4 +1,4 @@
-"""The commands of docs/your-robot.md, as written but for shorter training, no calibration and a free port."""
+"""The commands of docs/tutorial.md, as written but for shorter training, no calibration and a free port."""
 
 import math
 import re

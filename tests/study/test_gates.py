@@ -136,8 +136,8 @@ def test_agreement_counts_the_seven_tasks_alone():
 def test_the_committed_page_and_gates_follow_from_the_committed_runs():
     studies = [read_results(DOCS / f"results/{name}.json") for name in STUDIES]
     text, figures = page(studies)
-    assert (DOCS / PAGE_FILE).read_text(encoding="utf-8").endswith(text)
-    assert {f"figures/{path.name}" for path in DOCS.glob("figures/study-*")} == set(figures)
+    assert (DOCS / "research" / PAGE_FILE).read_text(encoding="utf-8").endswith(text)
+    assert {f"figures/{path.name}" for path in DOCS.glob("research/figures/study-*")} == set(figures)
     assert all(with_gates(study) == study for study in studies)
 
 

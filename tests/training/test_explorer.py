@@ -24,6 +24,7 @@ from rhoplan_training.explorer.learner import CategoricalLearner, discounted_ret
 from rhoplan_training.explorer.network import Explorer
 from rhoplan_training.explorer.replay import Replay
 from rhoplan_training.rounds.pipeline import Pipeline
+from rhoplan_training.support.markdown import read_section
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 INTERFACE = Interface(observation=(Entry(name="x"),), action_low=(-1,), action_high=(1,))
@@ -306,4 +307,4 @@ def test_the_page_shows_the_stored_results():
     root = FIXTURES.parents[1]
     table = runpy.run_path(str(root / "benchmarks/bench_explorer.py"))["table"]
     runs = json.loads((root / "docs/results/explorer.json").read_text())["runs"]
-    assert table(runs) in (root / "docs/explorer.md").read_text(encoding="utf-8")
+    assert table(runs) == read_section(root / "docs/results.md", "explorer")

@@ -1,12 +1,13 @@
 from pathlib import Path
 
 from rhoplan_training.config import make_config
-from rhoplan_training.recipes import page
+from rhoplan_training.recipes import section
+from rhoplan_training.support.markdown import read_section
 
 
 def test_the_reference_is_current():
-    written = (Path(__file__).parents[2] / "docs/recipes.md").read_text(encoding="utf-8")
-    assert written == page(), "run: python -m rhoplan_training.recipes"
+    written = read_section(Path(__file__).parents[2] / "docs/settings.md", "recipes")
+    assert written == section(), "run: python -m rhoplan_training.recipes"
     assert "| `warmup` | `200`; state model `50` | Steps over which the rate rises. |" in written
 
 

@@ -1,6 +1,6 @@
 """Every setting of a build, the three profiles, and recipes that override them. Light to import.
 
-The comment after a setting is its entry in docs/recipes.md: after a change, run `python -m rhoplan_training.recipes`.
+The comment after a setting is its entry in docs/settings.md: after a change, run `python -m rhoplan_training.recipes`.
 """
 
 import tomllib

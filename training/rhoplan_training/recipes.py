@@ -1,4 +1,4 @@
-"""Writes docs/recipes.md from the settings' own declarations. Run it as a module, from the top of a checkout."""
+"""Writes the recipes in docs/settings.md from their declarations. Run it as a module, from the top of a checkout."""
 
 import inspect
 import json
@@ -11,20 +11,12 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from rhoplan_training.config import PROFILES, STATE_FIT, Config
-from rhoplan_training.support.markdown import table
-
-_OPENING = """# Recipe settings
-
-A recipe is a TOML file, given to `rhoplan-train build --recipe`. It changes the settings that it names, over those of
-the profile, and a flag such as `--seed` changes both. [Training](training.md#recipes) says what to try. "None" means
-that the setting is left out. "Latent only" settings do nothing in a [state model](state-model.md).
-
-`python -m rhoplan_training.recipes` writes this page."""
+from rhoplan_training.support.markdown import table, write_section
 
 
-def page() -> str:
-    profiles = [f"### `{name}`\n\n{_changes(settings)}" for name, settings in PROFILES.items()]
-    return "\n\n".join([_OPENING, *_sections(Config, ""), "## Profiles", *profiles]) + "\n"
+def section() -> str:
+    profiles = [f"- `{name}`: {_changes(settings)}" for name, settings in PROFILES.items()]
+    return "\n\n".join([*_sections(Config, ""), "### Profiles", *profiles])
 
 
 def _sections(settings: type[BaseModel], path: str) -> Iterator[str]:
@@ -43,7 +35,7 @@ def _sections(settings: type[BaseModel], path: str) -> Iterator[str]:
         ]
         either = f"{' or '.join(choices)}. " if len(choices) > 1 else ""
         rows.append([f"`{name}`", default, (either + comments.get(name, "")).strip()])
-    yield f"## `[{path}]`" if path else "## At the top"
+    yield f"### `[{path}]`" if path else "### At the top"
     if settings.__doc__:
         yield inspect.cleandoc(settings.__doc__)
     yield table(["Setting", "Default", "Meaning"], rows)
@@ -70,4 +62,4 @@ def _toml(value: Any) -> str:
 
 
 if __name__ == "__main__":
-    Path("docs/recipes.md").write_text(page(), encoding="utf-8")
+    write_section(Path("docs/settings.md"), "recipes", section())

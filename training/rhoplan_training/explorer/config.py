@@ -1,4 +1,4 @@
-"""The settings of the collect stage. Light to import. docs/explorer.md says when to change which."""
+"""The settings of the collect stage. Light to import. docs/simulators.md says when to change which."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self

@@ -1,4 +1,4 @@
-"""Episodes that the client's controller recorded. Each file says what its columns are: see docs/python.md."""
+"""Episodes that the client's controller recorded. Each file says what its columns are: see docs/settings.md."""
 
 import csv
 import json

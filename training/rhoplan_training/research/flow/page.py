@@ -20,8 +20,8 @@ def write_page(runs: Runs, recipe: Recipe) -> str:
     overall = slope(over_seeds(everything, "accepted_steps"))
     return f"""# Depth on demand, replicated
 
-rhoplan's [flow networks](flow.md) beside the figures of Taha Bouhsine's [Depth on Demand]({URL}).
-This command trains the models and writes this page, its figures and [the raw results](results/flow.json):
+rhoplan's [flow networks](../flow.md) beside the figures of Taha Bouhsine's [Depth on Demand]({URL}).
+This command trains the models and writes this page, its figures and [the raw results](../results/flow.json):
 
     python -m rhoplan_training.flow.replicate
 

@@ -42,18 +42,18 @@ def replicate(
             if seed == 0:
                 models[name], efforts[name] = model, effort
 
-    for folder in ("figures", "results"):
+    for folder in ("research/figures", "results"):
         (out / folder).mkdir(parents=True, exist_ok=True)
-    figures.draw_steps(runs, out / "figures/flow-steps.png")
-    figures.draw_maps(models, out / "figures/flow-map.png")
-    figures.draw_effort(efforts, out / "figures/flow-effort.png")
+    figures.draw_steps(runs, out / "research/figures/flow-steps.png")
+    figures.draw_maps(models, out / "research/figures/flow-map.png")
+    figures.draw_effort(efforts, out / "research/figures/flow-effort.png")
     results = {
         "format_version": 1,
         "recipe": recipe.model_dump(),
         "runs": [run.model_dump() for name in runs for run in runs[name]],
     }
     (out / "results/flow.json").write_text(json.dumps(results, indent=1) + "\n")
-    page = out / "flow-replication.md"
+    page = out / "research/flow-replication.md"
     page.write_text(write_page(runs, recipe), encoding="utf-8")
     terminal.out.print(f"Wrote {page}")
 
