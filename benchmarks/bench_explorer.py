@@ -1,4 +1,4 @@
-"""An explorer's return against processor time: python benchmarks/bench_explorer.py [TASK ...] [--arm classic]
+"""An explorer's return against processor time: python benchmarks/bench_explorer.py [TASK ...] [--arm single]
 
 Each run is a build's collect stage. At each tenth of it, the greedy policy plays episodes that it never learns from,
 off the clock. A run replaces its own entry in the results file, and its row of the table in docs/results.md.
@@ -37,15 +37,8 @@ TASKS = {
     "gym:InvertedPendulum-v5": (1, 12_000, {}),
     "gym:Pendulum-v1": (1, 8_000, {}),
 }
-# The settings that suited the classic explorer best.
-_LEAN = {"batch": 256, "decisions_per_update": 4, "actor_every": 2}
-_RARE = {"follow_reward_scale": True}
-CLASSIC = {
-    "acrobot-swingup": _LEAN | _RARE | {"normalise_all": True, "discount": 0.985, "return_steps": 5},
-    "finger-spin": _LEAN | {"normalise_all": True, "decisions_per_update": 2, "return_steps": 1},
-    "hopper-hop": _LEAN | _RARE,
-    "quadruped-walk": _LEAN | {"restarts": [300_000]},
-}
+ONE_CRITIC = {"critics": 1, "critic_width": 192, "rate": 1e-3, "return_steps": 3}
+ONE_CRITIC |= {"entropy_bonus": False, "noise_correlation": 0.5}
 
 
 class Curve:
@@ -116,7 +109,7 @@ def table(runs: list[dict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help="such as hopper-hop or gym:Pendulum-v1")
-    parser.add_argument("--arm", default="default", help="default, single, classic, or a name for --set's run")
+    parser.add_argument("--arm", default="default", help="default, single, or a name for --set's run")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="of collect.explorer")
     parser.add_argument("--decisions", type=int)
     parser.add_argument("--action-repeat", type=int)
@@ -128,9 +121,7 @@ def main() -> None:
     for task in options.tasks:
         repeat, decisions, settings = TASKS.get(task, (1 if ":" in task else 4, 40_000, {}))
         if options.arm == "single":
-            settings = {"kind": "categorical"} | settings
-        elif options.arm == "classic":
-            settings = {"kind": "classic"} | CLASSIC.get(task, {})
+            settings = ONE_CRITIC | settings
         settings = settings | tomllib.loads("\n".join(options.set))
         name = {"task": task, "arm": options.arm, "seed": options.seed}
         with tempfile.TemporaryDirectory(prefix=f"{task}-{options.arm}-") as folder:

@@ -25,7 +25,7 @@ from rhoplan.engine.plan_messages import PlanRequest  # noqa: E402
 from rhoplan.engine.world_model import WorldModelEngine  # noqa: E402
 from rhoplan.runtime.graph import RuntimeOptions  # noqa: E402
 from rhoplan_training.checks.calibration.command import read_world_model  # noqa: E402
-from rhoplan_training.config import Config  # noqa: E402
+from rhoplan_training.config import StoredConfig  # noqa: E402
 from rhoplan_training.models.heads import new_head  # noqa: E402
 from rhoplan_training.models.latent.network import WorldModel  # noqa: E402
 from rhoplan_training.research.study.claims import NINE  # noqa: E402
@@ -52,7 +52,7 @@ def mppi_planner(engine: WorldModelEngine, with_prior: bool) -> Callable[[PlanRe
     starts from the prior's rollout.
     """
     manifest, files = engine.bundle.manifest, engine.bundle.files
-    config = Config.model_validate(manifest.provenance.config)
+    config = StoredConfig.model_validate(manifest.provenance.config)
     latent, size = manifest.latent_size, manifest.interface.action_size
     model = WorldModel(len(manifest.normalisation.mean), size, config.model)
     predictor = model.predictor

@@ -20,7 +20,7 @@ from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.kinds import open_dynamics
 from rhoplan.runtime.sessions import Sessions
 from rhoplan_client.envs import make_env
-from rhoplan_training.config import Config, make_config, read_toml
+from rhoplan_training.config import Config, StoredConfig, make_config, read_toml, source_defaults
 from rhoplan_training.episodes.collect import interface_of
 from rhoplan_training.research.study.claims import NINE
 from rhoplan_training.support.markdown import read_section
@@ -68,13 +68,16 @@ def test_every_preset_plans_within_bounds_and_the_audit_is_reproduced(folder):
 def test_it_matches_its_simulator_and_its_recipe(folder):
     manifest = read_bundle(folder).manifest
     assert manifest.interface == interface_of(make_env(f"dmc:{folder.name}").spec, manifest.interface.action_repeat)
-    recipe = make_config("compact", read_toml(rhoplan_zoo.RECIPES / f"{folder.name}.toml"))
+    written = read_toml(rhoplan_zoo.RECIPES / f"{folder.name}.toml")
+    recipe = make_config("compact", source_defaults("compact", from_logs=False), written)
     if recipe.dynamics == "state":
         recipe = recipe.for_state_model(recipe.collect.decisions)
-    stored = Config.model_validate(manifest.provenance.config)
-    calibrate = stored.calibrate.model_copy(update={"states": recipe.calibrate.states})  # Unused with a simulator.
-    settled = {"search": recipe.search, "collect": stored.collect.as_classic(), "calibrate": calibrate}
-    assert stored.model_copy(update=settled) == recipe
+    stored = StoredConfig.model_validate(manifest.provenance.config).model_dump()
+    explorer = stored["collect"]["explorer"]
+    if explorer.pop("kind", None) == "categorical":  # The name under which a single critic with no bonus is stored.
+        explorer |= {"critics": 1, "entropy_bonus": False}
+    stored["calibrate"]["states"] = recipe.calibrate.states  # Unused with a simulator.
+    assert Config.model_validate(stored | {"search": recipe.search, "dynamics": manifest.dynamics}) == recipe
     assert recipe.search.model_dump(exclude_none=True).items() <= manifest.search.model_dump().items()
     rollouts = {8: [8, 1, 4], 4: [4, 1]}[recipe.fit.k]
     assert [(twin.k, twin.healthy) for twin in manifest.twins] == [(k, True) for k in rollouts]

@@ -74,13 +74,17 @@ def test_our_stored_runs_still_count_as_finished(tmp_path, name):
     assert train("study", name, "--out", tmp_path, "--estimate", "--json")["runs"] == 0
 
 
-@pytest.mark.parametrize(("name", "decisions"), [("reduced", 40_000), ("confirmation", 20_000)])
-def test_a_study_of_the_paper_profile_goes_on_under_the_reading_that_it_began_with(tmp_path, name, decisions):
+@pytest.mark.parametrize(
+    ("name", "profile", "other", "decisions"),
+    [("reduced", "paper-v1", "paper", 40_000), ("confirmation", "paper", "paper-v1", 20_000)],
+)
+def test_a_study_goes_on_only_under_the_profile_that_it_began_with(tmp_path, name, profile, other, decisions):
     """`reduced` was run under the first reading, and `confirmation` under the one that `paper` now has."""
     shutil.copy(STORED / f"{name}.json", tmp_path / "results.json")
     study = written(
         tmp_path,
         f"""
+        profile = "{profile}"
         [settings]
         collect.decisions = {decisions}
         model = {{ width = 128, encoder_width = 128, action_embedding = 32 }}
@@ -92,6 +96,8 @@ def test_a_study_of_the_paper_profile_goes_on_under_the_reading_that_it_began_wi
         """,
     )
     assert train("study", study, "--out", tmp_path, "--estimate", "--json")["runs"] == 0
+    study.write_text(study.read_text().replace(f'"{profile}"', f'"{other}"'))
+    assert "under other settings" in refusal("rhoplan-train", "study", study, "--out", tmp_path, "--estimate")
 
 
 def test_it_survives_a_failed_run_and_never_mixes_settings(tmp_path):

@@ -40,16 +40,15 @@ def test_stages_reuse_finished_work_and_an_uncalibrated_auto_is_full(smoke, tmp_
 
 
 @pytest.mark.parametrize("dynamics", ["latent", "state"])
-def test_the_prior_has_its_own_size_and_a_recipe_without_one_is_stored_as_before(smoke, tmp_path, dynamics):
+def test_the_prior_has_its_own_size(smoke, tmp_path, dynamics):
     (tmp_path / "recipe.toml").write_text(f"dynamics = '{dynamics}'\n[heads]\nprior_width = 24\nprior_layers = 3\n")
     run = shutil.copytree(smoke[1].folder, tmp_path / "wide.run")
     options = ["--profile", "smoke", "--recipe", tmp_path / "recipe.toml", "--no-twin", "--run", run]
     train("export", CARTPOLE, *options, "--out", tmp_path / "wide")
-    wide, usual = read_bundle(tmp_path / "wide"), read_bundle(smoke[0])
+    wide = read_bundle(tmp_path / "wide")
     latent = wide.manifest.latent_size
     assert wide.manifest.macs["prior"] == 24 * (latent + 2 * 24 + 1)
     assert wide.manifest.macs["value"] == 16 * (latent + 16 + 1)
-    assert not {"prior_width", "prior_layers"} & usual.manifest.provenance.config["heads"].keys()
 
 
 def test_calibrating_again_changes_the_version_and_keeps_other_files(smoke, tmp_path):
@@ -174,6 +173,19 @@ def test_a_declared_invariant_column_is_reported_and_never_unfamiliar(tmp_path):
 def test_a_mistake_is_refused_before_any_work(tmp_path, arguments, cause):
     assert cause in refusal("rhoplan-train", "build", *arguments, "--out", tmp_path / "model")
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("source", "recipe", "cause"),
+    [
+        ("log.csv", "model.latent = 8", "model.latent is a setting of the latent model, and this is a state model"),
+        (CARTPOLE, "dynamics = 'state'\nfit.bfloat16 = false", "fit.bfloat16 is a setting of the latent model"),
+        (CARTPOLE, "model.frames = 1", 'take it out, or set dynamics = "state"'),
+    ],
+)
+def test_a_setting_of_the_other_kind_of_model_is_refused(tmp_path, source, recipe, cause):
+    (file := tmp_path / "recipe.toml").write_text(recipe)
+    assert cause in refusal("rhoplan-train", "build", source, "--recipe", file, "--out", tmp_path / "model")
 
 
 def test_a_folder_that_is_not_a_bundle_is_never_replaced(tmp_path):

@@ -14,28 +14,27 @@ from kills import Killed, kill_after
 from rhoplan.bundle.episodes import Episode, load_episodes
 from rhoplan.bundle.interface import Entry, Interface
 from rhoplan_client.envs import make_env
-from rhoplan_training.config import Config, make_config
+from rhoplan_training.config import make_config
 from rhoplan_training.episodes import collect
-from rhoplan_training.explorer.classic import ClassicLearner
-from rhoplan_training.explorer.config import ClassicConfig, ExplorerConfig, TwinConfig
-from rhoplan_training.explorer.kinds import load_teacher
+from rhoplan_training.episodes.dataset import Dataset
+from rhoplan_training.explorer.config import ExplorerConfig
 from rhoplan_training.explorer.leaps import slope_to_leaps, take_leaps
-from rhoplan_training.explorer.learner import CategoricalLearner, discounted_returns
-from rhoplan_training.explorer.network import Explorer
+from rhoplan_training.explorer.learner import Learner, discounted_returns
+from rhoplan_training.explorer.network import Explorer, load_explorer
 from rhoplan_training.explorer.replay import Replay
-from rhoplan_training.rounds.pipeline import Pipeline
+from rhoplan_training.support.checkpoint import load_checkpoint
 from rhoplan_training.support.markdown import read_section
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 INTERFACE = Interface(observation=(Entry(name="x"),), action_low=(-1,), action_high=(1,))
 SMALL = {"actor_width": 16, "critic_width": 16, "batch": 32}
-# The settings of the run folder among the fixtures.
+# The settings of the explorers among the fixtures.
 TINY = {"actor_width": 4, "critic_width": 4, "random_decisions": 20}
 CPU = torch.device("cpu")
 
 
-def collecting(decisions, **explorer):
-    return make_config("smoke", {"action_repeat": 20, "collect": {"decisions": decisions, "explorer": explorer}})
+def collecting(decisions, policy=None, **explorer):
+    return make_config("smoke", {"collect": {"policy": policy, "decisions": decisions, "explorer": explorer}})
 
 
 @pytest.fixture(autouse=True)
@@ -44,17 +43,16 @@ def _own_environments(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("offset", "unit", "kind", "normalisation"),
-    [(0, 1e-4, ExplorerConfig, "batch"), (-5, 300, ExplorerConfig, "layer"), (2, 0.01, TwinConfig, "layer")],
+    ("offset", "unit", "critics", "normalisation"),
+    [(0, 1e-4, 1, "batch"), (-5, 300, 1, "layer"), (2, 0.01, 2, "layer")],
 )
-def test_it_finds_the_best_action_and_its_value_in_any_reward_units(offset, unit, kind, normalisation):
+def test_it_finds_the_best_action_and_its_value_in_any_reward_units(offset, unit, critics, normalisation):
     """The state never changes, and the best action is half of it. So the value is its best reward / (1 - discount)."""
     torch.manual_seed(0)
-    config = kind(**SMALL, discount=0.5, return_steps=1, entropy=-1.5, rate=5e-3, target_momentum=0.8)
-    config = config.model_copy(
-        update={"decisions_per_update": 4, "actor_every": 1, "random_decisions": 1, "normalisation": normalisation}
-    )
-    learner, rng = CategoricalLearner(INTERFACE, config, 2560, CPU), np.random.default_rng(0)
+    kind = {"critics": critics, "entropy_bonus": critics == 2, "normalisation": normalisation}
+    pace = {"decisions_per_update": 4, "actor_every": 1, "random_decisions": 1}
+    config = ExplorerConfig(**SMALL, **kind, **pace, discount=0.5, entropy=-1.5, rate=5e-3, target_momentum=0.8)
+    learner, rng = Learner(INTERFACE, config, 2560, CPU), np.random.default_rng(0)
     for _ in range(16):
         wave = []
         for x in rng.uniform(-1, 1, 20):
@@ -87,7 +85,7 @@ def test_leaps_lead_from_a_low_hill_to_a_high_one_and_only_blind_ones_lead_back(
 @pytest.mark.parametrize("leaps", [False, True])
 def test_an_explorer_that_acted_with_leaps_teaches_with_them(leaps, monkeypatch):
     torch.manual_seed(0)
-    explorer = Explorer(1, 1, TwinConfig(**SMALL, leaps=leaps))
+    explorer = Explorer(1, 1, ExplorerConfig(**SMALL, leaps=leaps))
     monkeypatch.setattr(explorer, "judge", two_hills)
     states, chance = torch.tensor([[1.0], [-1.0]]).repeat(1000, 1), torch.get_rng_state()
     actions, values = explorer.teach(states)
@@ -97,16 +95,11 @@ def test_an_explorer_that_acted_with_leaps_teaches_with_them(leaps, monkeypatch)
     assert torch.equal(torch.get_rng_state(), chance)
 
 
-@pytest.mark.parametrize(("name", "value"), [("leaps", True), ("hobbled", 0.2)])
-def test_a_recipe_without_a_later_setting_is_stored_as_before_there_was_one(name, value):
-    assert name not in TwinConfig().model_dump() and TwinConfig(**{name: value}).model_dump()[name] == value
-
-
 @pytest.mark.parametrize("share", [0, 0.3])
 def test_a_share_of_episodes_is_hobbled_from_start_to_end_and_each_by_its_own_amount(share):
     torch.manual_seed(0)
-    config = TwinConfig(**SMALL, hobbled=share, leaps=True, random_decisions=1, environments=200)
-    learner = CategoricalLearner(INTERFACE, config, 10**6, CPU)
+    config = ExplorerConfig(**SMALL, hobbled=share, leaps=True, random_decisions=1, environments=200)
+    learner = Learner(INTERFACE, config, 10**6, CPU)
     learner.remember([Episode(np.zeros((2, 1)), np.zeros((1, 1)), np.ones(1))] * 3200)
     count, act = learner.next_wave()
     actions = np.hstack([act(np.zeros((count, 1))) for _ in range(300)])
@@ -117,9 +110,9 @@ def test_a_share_of_episodes_is_hobbled_from_start_to_end_and_each_by_its_own_am
     assert len(set(held)) == len(held) and ((held >= 0.25) & (held <= 0.85)).all()
 
 
-def test_twins_differ_and_the_lower_one_is_taught():
+def test_two_critics_differ_and_the_lower_one_is_taught():
     torch.manual_seed(0)
-    explorer, states = Explorer(1, 1, TwinConfig(**SMALL)), torch.randn(50, 1)
+    explorer, states = Explorer(1, 1, ExplorerConfig(**SMALL)), torch.randn(50, 1)
     with torch.no_grad():
         explorer.critic.weights[-1].mul_(100)
         actions, values = explorer.teach(states)
@@ -128,19 +121,19 @@ def test_twins_differ_and_the_lower_one_is_taught():
     torch.testing.assert_close(values, torch.minimum(first, second))
 
 
-@pytest.mark.parametrize("kind", [ExplorerConfig, TwinConfig])
-def test_hidden_rows_are_held_at_unit_length_and_the_last_are_free(kind):
-    critic = CategoricalLearner(INTERFACE, kind(**SMALL), 20, CPU).explorer.critic
+@pytest.mark.parametrize("critics", [1, 2])
+def test_hidden_rows_are_held_at_unit_length_and_the_last_are_free(critics):
+    critic = Learner(INTERFACE, ExplorerConfig(**SMALL, critics=critics), 20, CPU).explorer.critic
     *hidden, last = (
         each.norm(dim=-1) for name, each in critic.named_parameters() if "weight" in name and each.ndim > 1
     )
     assert [each.mean().item() for each in hidden] == pytest.approx([1, 1, 1]) and last.max() < 0.1
 
 
-@pytest.mark.parametrize("kind", [ExplorerConfig, TwinConfig])
+@pytest.mark.parametrize("critics", [1, 2])
 @pytest.mark.parametrize("reward", [0.0, 7.0])
-def test_rewards_that_never_vary_are_valued_rightly(reward, kind):
-    learner = CategoricalLearner(INTERFACE, kind(**SMALL, discount=0.9), 20, CPU)
+def test_rewards_that_never_vary_are_valued_rightly(reward, critics):
+    learner = Learner(INTERFACE, ExplorerConfig(**SMALL, critics=critics, discount=0.9), 20, CPU)
     learner.learn([Episode(np.zeros((21, 1)), np.zeros((20, 1)), np.full(20, reward))])
     assert learner.explorer.teach(torch.zeros(1, 1))[1].item() == pytest.approx(10 * reward, rel=1e-3, abs=1e-6)
 
@@ -170,14 +163,14 @@ def test_values_go_on_through_a_time_limit_but_not_a_termination(terminated, las
 @pytest.mark.parametrize(
     "config",
     [
-        TwinConfig(**SMALL),
-        TwinConfig(**SMALL, bfloat16=True, leaps=True),
-        ExplorerConfig(**SMALL, bfloat16=True, normalisation="batch"),
+        ExplorerConfig(**SMALL),
+        ExplorerConfig(**SMALL, bfloat16=True, leaps=True),
+        ExplorerConfig(**SMALL, bfloat16=True, critics=1, normalisation="batch"),
     ],
 )
 def test_an_update_stays_on_its_device_and_reads_nothing_back(config):
     """A tensor on the meta device has no values to read, and refuses to meet one on the CPU."""
-    learner = CategoricalLearner(INTERFACE, config, 8, torch.device("meta"))
+    learner = Learner(INTERFACE, config, 8, torch.device("meta"))
     for network in (learner._actor, learner._critic):
         network.optimiser = torch.optim.SGD([network.weights])  # The fused Adam has no such kernel.
     learner.learn([Episode(np.zeros((9, 1)), np.zeros((8, 1)), np.ones(8))])
@@ -199,10 +192,10 @@ def test_episodes_side_by_side_are_those_run_alone_though_they_end_at_different_
     [
         {"bfloat16": False},
         {"leaps": True, "hobbled": 0.5},
-        {"normalisation": "batch"},
-        {"restarts": [100], "follow_reward_scale": True, "normalise_all": True},
+        {"critics": 1, "normalisation": "batch"},
+        {"policy": "random"},
     ],
-    ids=["twin", "leaps", "batch", "classic"],
+    ids=["default", "leaps", "batch", "random"],
 )
 def test_a_run_killed_twice_resumes_to_the_same_data(options, tmp_path, monkeypatch):
     config = collecting(400, **SMALL, random_decisions=50, decisions_per_update=16, **options).collect
@@ -231,31 +224,17 @@ def test_a_replay_that_is_ahead_of_its_checkpoint_is_cut_back(tmp_path, monkeypa
     assert collect.collect(*arguments, tmp_path / "b").digest() == unbroken.digest()
 
 
-@pytest.mark.parametrize(
-    ("settings", "kind"),
-    [
-        ({}, TwinConfig),
-        ({"explorer": {"batch": 256, "actor_every": 2}}, TwinConfig),
-        ({"explorer": {"kind": "categorical"}}, ExplorerConfig),
-        ({"explorer": {"normalisation": "batch"}}, ExplorerConfig),
-        ({"explorer": {"kind": "classic"}}, ClassicConfig),
-        ({"explorer": {"restarts": [5]}}, ClassicConfig),
-        ({"policy": "random"}, ClassicConfig),
-    ],
-)
-def test_a_recipe_chooses_the_explorer_and_is_stored_as_it_was_meant(settings, kind):
-    config = make_config("compact", {"collect": settings})
-    assert type(config.collect.explorer) is kind
-    assert Config.model_validate(config.model_dump(mode="json")) == config
+def test_writing_out_a_default_changes_nothing():
+    for name, value in ExplorerConfig():
+        assert make_config("compact", {"collect": {"explorer": {name: value}}}) == make_config("compact")
 
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"kind": "sac"}, "'categorical' or 'classic'"),
-        ({"kind": "categorical", "restarts": [5]}, "collect.explorer.restarts"),
-        ({"kind": ["twin"]}, "'categorical' or 'classic'"),
-        ({"kind": "twin", "normalisation": "batch"}, "collect.explorer.normalisation"),
+        ({"kind": "classic"}, "collect.explorer.kind"),
+        ({"critics": 3}, "collect.explorer.critics"),
+        ({"normalisation": "batch"}, "needs critics = 1"),
         ({"batch": 0}, "collect.explorer.batch"),
         ({"entropy": 1}, "collect.explorer.entropy"),
     ],
@@ -265,38 +244,18 @@ def test_a_bad_setting_is_named(settings, cause):
         make_config("compact", {"collect": {"explorer": settings}})
 
 
-@pytest.mark.parametrize("finished", [True, False])
-def test_a_released_run_folder_is_carried_on_by_the_same_command(finished, tmp_path):
-    folder = shutil.copytree(FIXTURES / "run-v1", tmp_path / "run")
-    (collected,) = folder.iterdir()
-    if not finished:
-        (collected / "dataset.json").unlink()
-    pipeline = Pipeline("gym:Pendulum-v1", collecting(40, **TINY), folder)
-    assert pipeline.dataset.digest().startswith("39c7c99a5d73f99c")
-    assert [part.item() for part in pipeline._explorer().teach(torch.tensor([[0.0, 1, 2]]))] == pytest.approx(
-        [-0.2798939049243927, 51.20813751220703], rel=1e-5
-    )
-    assert list(folder.iterdir()) == [collected] and pipeline.config.collect.explorer.discount == 0.97
-    asked = Pipeline("gym:Pendulum-v1", collecting(40, **TINY, kind="categorical"), folder)
-    assert asked.dataset.digest() != pipeline.dataset.digest()
-
-
-def test_a_new_value_unit_keeps_the_classic_values_and_a_restart_keeps_only_the_scales():
-    learner, states = ClassicLearner(INTERFACE, ClassicConfig(**SMALL)), torch.randn(5, 1)
-    explorer = learner.explorer
-    before = explorer.teach(states)
-    explorer.change_value_unit(0.01)
-    torch.testing.assert_close(explorer.teach(states), before)
-    learner.restart()
-    assert not torch.equal(explorer.teach(states)[0], before[0]) and explorer.value_unit == pytest.approx(0.01)
-    torch.testing.assert_close(explorer.target.state_dict(), explorer.critic.state_dict())
+def test_the_files_of_a_released_run_folder_still_open():
+    (collected,) = (FIXTURES / "run-v1").iterdir()
+    assert Dataset.load(collected).digest().startswith("39c7c99a5d73f99c")
+    saved = load_checkpoint(collected / collect.EXPLORER_FILE, {})["episodes"]
+    assert len(load_episodes(collected / "replay.npz")) == saved > 0
 
 
 @pytest.mark.parametrize("normalisation", ["layer", "batch"])
 def test_a_stored_explorer_teaches_what_it_taught(normalisation):
-    settings = ExplorerConfig(**TINY, normalisation=normalisation)
+    settings = ExplorerConfig(**TINY, critics=1, normalisation=normalisation)
     interface = collect.interface_of(make_env("gym:Pendulum-v1").spec, 20)
-    teacher = load_teacher(FIXTURES / f"explorer-{normalisation}-v1.safetensors", interface, settings)
+    teacher = load_explorer(FIXTURES / f"explorer-{normalisation}-v1.safetensors", interface, settings)
     taught = [part.item() for part in teacher.teach(torch.tensor([[0.0, 1, 2]]))]
     assert taught == pytest.approx(
         {"layer": [0.01261, -6125.295898], "batch": [-0.007729, -6228.709473]}[normalisation], rel=1e-4

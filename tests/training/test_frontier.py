@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -63,20 +61,11 @@ def test_the_command_measures_every_planner_on_the_same_seeds_and_times_it(tmp_p
     assert written == {"frontier-cartpole-swingup.json", "frontier-cartpole-swingup.png"}
 
 
-def test_the_released_command_still_draws_a_released_result(tmp_path):
+def test_a_released_result_is_still_drawn(tmp_path):
     (tmp_path / "results").mkdir()
     stored = Path(__file__).parents[1] / "fixtures/frontier-v1.json"
     shutil.copy(stored, tmp_path / "results/frontier-cartpole-swingup.json")
-    command = [
-        sys.executable,
-        "-m",
-        "rhoplan_training.research.frontier",
-        "cartpole-swingup",
-        "--docs",
-        tmp_path,
-        "--redraw",
-    ]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    printed = train("frontier", "cartpole-swingup", "--docs", tmp_path, "--redraw")
     assert "| auto | depth 2, 16 × 1 | 865.4 ± 0.4 | 1.000 |  | 100 | 96% | 3% |" in printed
     assert (tmp_path / "figures/frontier-cartpole-swingup.png").stat().st_size
 

@@ -21,7 +21,6 @@ from rhoplan.runtime.sessions import Sessions
 from rhoplan_training.config import make_config
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.split import hold_out
-from rhoplan_training.explorer.agent import Teacher
 from rhoplan_training.models.state import fit as fitting
 from rhoplan_training.models.state.blocks import run_blocks
 from rhoplan_training.models.state.network import StateModel
@@ -182,7 +181,7 @@ def test_a_missing_past_is_filled_in_better_than_by_zeros(built):
 
 
 def test_a_taught_prior_and_value_ignore_the_past_even_when_trained_on(built, tmp_path):
-    class Homing(Teacher):
+    class Homing(torch.nn.Module):
         def teach(self, observations):
             return -observations[:, :1].tanh(), -observations[:, 0].abs()
 

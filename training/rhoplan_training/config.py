@@ -1,6 +1,6 @@
-"""Every setting of a build, the three profiles, and recipes that override them. Light to import.
+"""Every setting of a build, the profiles, and recipes that override them. Light to import.
 
-The comment after a setting is its entry in docs/settings.md: after a change, run `python -m rhoplan_training.recipes`.
+After a change to a setting, run `python -m rhoplan_training.recipes`, which writes them into docs/settings.md.
 """
 
 import tomllib
@@ -8,25 +8,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import JsonValue, ValidationError
 
 from rhoplan.bundle.interface import MAX_FRAMES, Record
 from rhoplan.errors import RhoplanError, explain, quote
 from rhoplan_training.explorer.config import CollectConfig
-from rhoplan_training.support.settings import added
+from rhoplan_training.support.settings import only_for, setting
 
 
 class ModelConfig(Record):
     """The size and form of the network."""
 
-    width: PositiveInt | None = None  # Of the blocks. None: chosen from the data.
-    find_invariant: bool = added(True)  # State only. False leaves just the columns given to `--invariant`.
-    frames: int | None = added(None, ge=1, le=MAX_FRAMES)  # State only, as `--frames`. With 1 it needs no `history`.
-    latent: PositiveInt | None = None  # Latent only: numbers in the latent. None: 32 or 64, by the inputs.
-    encoder_width: PositiveInt = 128  # Latent only.
-    action_embedding: PositiveInt = 32  # Latent only: numbers that an action becomes.
-    exits: Literal["change", "whole"] = added("change")  # Latent only: what an exit predicts of the latent.
-    standardise: bool = added(True)  # Latent only. False feeds the encoder the robot's own units.
+    width: int | None = setting(None, "Of the blocks. None: chosen from the data.", ge=1)
+    find_invariant: bool = setting(True, "False leaves just the columns given to `--invariant`.", "state")
+    frames: int | None = setting(None, "As `--frames`. With 1 it needs no `history`.", "state", ge=1, le=MAX_FRAMES)
+    latent: int | None = setting(None, "Numbers in the latent. None: 32 or 64, by the inputs.", "latent", ge=1)
+    encoder_width: int = setting(128, "Units in its hidden layer.", "latent", ge=1)
+    action_embedding: int = setting(32, "Numbers that an action becomes.", "latent", ge=1)
+    exits: Literal["change", "whole"] = setting("change", "What an exit predicts of the latent.", "latent")
+    standardise: bool = setting(True, "False feeds the encoder the robot's own units.", "latent")
 
     def sized(self, features: int) -> Self:
         width, latent = (64, 32) if features <= 12 else (128, 64)
@@ -36,63 +36,65 @@ class ModelConfig(Record):
 class FitConfig(Record):
     """How the dynamics are trained."""
 
-    k: PositiveInt = 4  # Decisions that a training rollout runs on the model's own predictions.
-    deep_sup_first_step_only: bool = False  # Latent only: shallow exits learn from the first of them alone.
-    steps: PositiveInt = 4000  # Of the optimiser. A state model takes more, up to 6,000, on over 30,000 decisions.
-    batch: int = Field(96, ge=2)  # Rollouts in a step.
-    rate: PositiveFloat = 2e-3  # AdamW's. A state model wider than 32 takes less.
-    warmup: NonNegativeInt = 200  # Steps over which the rate rises.
-    anneal: bool = True  # A cosine to zero after the warm-up, or else a constant rate.
-    weight_decay: NonNegativeFloat = 1e-4  # AdamW's.
-    target_momentum: float = Field(0.99, ge=0, lt=1)  # Latent only: of the slow copy of the encoder.
-    distillation_weight: NonNegativeFloat = 0.5  # Latent only: of pulling shallow exits towards the deepest.
-    checkpoints: int = added(1, ge=1, le=20)  # Latent only: last weights that are kept, 2% of the run apart.
-    shallow_losses: Literal["mean", "sum"] = added("mean")  # Latent only: over the five shallow exits.
-    variance_weight: NonNegativeFloat = 0.1  # Latent only: of keeping the latent's numbers from collapsing.
-    covariance_weight: NonNegativeFloat = 0.001  # Latent only: of keeping them uncorrelated.
-    decoder_weight: NonNegativeFloat = 1.0  # Latent only: of keeping the observation readable from the latent.
-    reward_weight: NonNegativeFloat = 0.5  # Latent only: likewise for the reward.
-    bfloat16: bool = False  # Latent only. It pays at a width of 256, on hardware that has it.
+    k: int = setting(4, "Decisions that a training rollout runs on the model's own predictions.", ge=1)
+    deep_sup_first_step_only: bool = setting(False, "Shallow exits learn from the first of them alone.", "latent")
+    steps: int = setting(4000, "Of AdamW. A state model takes more, up to 6,000, on over 30,000 decisions.", ge=1)
+    batch: int = setting(96, "Rollouts in a step.", ge=2)
+    rate: float = setting(2e-3, "AdamW's. A state model wider than 32 takes less.", gt=0)
+    warmup: int = setting(200, "Steps over which the rate rises.", ge=0)
+    anneal: bool = setting(True, "A cosine to zero after the warm-up, or else a constant rate.")
+    weight_decay: float = setting(1e-4, "AdamW's.", ge=0)
+    target_momentum: float = setting(0.99, "Of the slow copy of the encoder.", "latent", ge=0, lt=1)
+    distillation_weight: float = setting(0.5, "Of pulling shallow exits towards the deepest.", "latent", ge=0)
+    checkpoints: int = setting(1, "Last weights that are kept, 2% of the run apart.", "latent", ge=1, le=20)
+    shallow_losses: Literal["mean", "sum"] = setting("mean", "Over the five shallow exits.", "latent")
+    variance_weight: float = setting(0.1, "Of keeping the latent's numbers from collapsing.", "latent", ge=0)
+    covariance_weight: float = setting(0.001, "Of keeping them uncorrelated.", "latent", ge=0)
+    decoder_weight: float = setting(1.0, "Of keeping the observation readable from the latent.", "latent", ge=0)
+    reward_weight: float = setting(0.5, "Likewise for the reward.", "latent", ge=0)
+    bfloat16: bool = setting(False, "It pays at a width of 256, on hardware that has it.", "latent")
 
 
 class HeadsConfig(Record):
     """The small networks beside the dynamics: reward, termination, value, prior and router."""
 
-    steps: PositiveInt = 3000  # For each head, and for the report's small MLP.
-    batch: PositiveInt = 256  # Rows in a step.
-    rate: PositiveFloat = 3e-3  # Adam's, falling to zero.
-    width: PositiveInt = 128  # Of the value and the prior. Heads that run at every step have half of it.
-    prior_width: PositiveInt | None = added(None)  # None: `width`. A plan runs it on one row, so it costs little.
-    prior_layers: int = added(2, ge=1, le=8)  # Hidden ones.
-    reward: Literal["mlp", "ridge"] = "mlp"  # A small network, or a linear fit.
+    steps: int = setting(3000, "For each head, and for the report's small MLP.", ge=1)
+    batch: int = setting(256, "Rows in a step.", ge=1)
+    rate: float = setting(3e-3, "Adam's, falling to zero.", gt=0)
+    width: int = setting(128, "Of the value and the prior. Heads that run at every step have half of it.", ge=1)
+    prior_width: int | None = setting(None, "None: `width`. A plan runs it on one row, so it costs little.", ge=1)
+    prior_layers: int = setting(2, "Hidden ones.", ge=1, le=8)
+    reward: Literal["mlp", "ridge"] = setting("mlp", "A small network, or a linear fit.")
 
 
 class SearchConfig(Record):
     """What the bundle plans with, unless a request says otherwise."""
 
-    horizon: PositiveInt | None = None  # Decisions in a plan. None: 3 with a value, else 20 past any dead time.
-    spread: PositiveFloat | None = None  # Of the first candidates, where the bounds are ±1. None: 0.15 or 0.6.
-    correlation: float | None = Field(None, ge=0, lt=1)  # Of noise from one decision to the next.
-    anchor: NonNegativeFloat | None = None  # The charge for straying from the prior's plan. None: 0.
-    smoothing: NonNegativeFloat | None = added(None)  # For changing the action. None: 0, or 0.05 in a state model.
-    caution: NonNegativeFloat | None = added(None)  # For leaving the data. None: 0, or 30 in a state model.
+    horizon: int | None = setting(None, "Decisions in a plan. None: 3 with a value, else 20 past any dead time.", ge=1)
+    spread: float | None = setting(None, "Of the first candidates, where the bounds are ±1. None: 0.15 or 0.6.", gt=0)
+    correlation: float | None = setting(None, "Of noise from one decision to the next.", ge=0, lt=1)
+    anchor: float | None = setting(None, "The charge for straying from the prior's plan. None: 0.", ge=0)
+    smoothing: float | None = setting(None, "For changing the action. None: 0, or 0.05 in a state model.", ge=0)
+    caution: float | None = setting(None, "For leaving the data. None: 0, or 30 in a state model.", ge=0)
 
 
 class CalibrateConfig(Record):
-    enabled: bool = True
-    episodes: int = Field(32, ge=2)  # The most that any one planner is given.
-    check_episodes: int = Field(8, ge=2)
-    decisions: PositiveInt | None = None  # Cuts episodes short; for smoke runs.
-    states: int = Field(24, ge=2)  # The same for trials inside the model, each of which starts at a held-out state.
-    workers: PositiveInt | None = None  # None: one a core.
+    """The trials that choose `auto` and `router`."""
+
+    enabled: bool = setting(True, "Without them, `auto` is `full`.")
+    episodes: int = setting(32, "The most that any one planner is given.", ge=2)
+    check_episodes: int = setting(8, "On other seeds, once the choice is made.", ge=2)
+    decisions: int | None = setting(None, "Cuts episodes short; for smoke runs.", ge=1)
+    states: int = setting(24, "As `episodes`, for trials inside the model. Each starts at a held-out state.", ge=2)
+    workers: int | None = setting(None, "None: one a core.", ge=1)
 
 
 class Config(Record):
-    seed: int = Field(0, ge=0, lt=2**31)  # Fixes the data and the weights.
-    seeds: PositiveInt = 1  # Pairs of twins.
-    twin: bool = True  # Whether to train the models at K=1 and K=4 that the regime compares.
-    dynamics: Literal["state", "latent"] | None = added(None)  # None: state for logs, and latent for an environment.
-    action_repeat: PositiveInt | None = None  # None: 4 on dm_control, 1 on Gymnasium, by the period for logs.
+    seed: int = setting(0, "Fixes the data and the weights.", ge=0, lt=2**31)
+    seeds: int = setting(1, "Pairs of twins.", ge=1)
+    twin: bool = setting(True, "Whether to train the models at K=1 and K=4 that the regime compares.")
+    dynamics: Literal["state", "latent"] | None = setting(None, "None: state for logs, and latent for an environment.")
+    action_repeat: int | None = setting(None, "None: 4 on dm_control, 1 on Gymnasium, by the period for logs.", ge=1)
     collect: CollectConfig = CollectConfig()
     model: ModelConfig = ModelConfig()
     fit: FitConfig = FitConfig()
@@ -105,6 +107,16 @@ class Config(Record):
         defaults = STATE_FIT | {"steps": min(max(STATE_FIT["steps"], decisions // 20), 6000)}
         unset = {name: value for name, value in defaults.items() if name not in self.fit.model_fields_set}
         return self.model_copy(update={"dynamics": "state", "fit": self.fit.model_copy(update=unset)})
+
+
+class _StoredCollect(CollectConfig):
+    explorer: dict[str, JsonValue] = {}  # type: ignore[assignment]
+
+
+class StoredConfig(Config):
+    """As a bundle or a study of any release has it. Their explorers differ, so those settings are kept as written."""
+
+    collect: _StoredCollect = _StoredCollect()
 
 
 STATE_FIT = {"k": 8, "steps": 1500, "batch": 128, "rate": 8e-3, "warmup": 50, "weight_decay": 0.1}
@@ -159,9 +171,21 @@ def make_config(profile: str, *overrides: Mapping[str, Any]) -> Config:
     for override in overrides:
         fields = _merged(fields, override)
     try:
-        return Config.model_validate(fields)
+        config = Config.model_validate(fields)
     except ValidationError as error:
         raise RhoplanError(f"bad settings: {explain(error)}") from None
+    for override in overrides:  # A profile serves both kinds, so its own settings are not held to this.
+        _refuse_other_kinds(override, config)
+    return config
+
+
+def source_defaults(profile: str, from_logs: bool) -> dict[str, Any]:
+    """The overrides that go under a recipe's. A profile's repeat counts a simulator's steps, and not a log's rows."""
+    given = make_config(profile)
+    return {
+        "dynamics": given.dynamics or ("state" if from_logs else "latent"),
+        "action_repeat": 1 if given.action_repeat and from_logs else None,
+    }
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -169,6 +193,17 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise RhoplanError(f"{path} is not TOML in UTF-8: {error}") from None
+
+
+def _refuse_other_kinds(override: Mapping[str, Any], config: Config) -> None:
+    for table, settings in (("model", ModelConfig), ("fit", FitConfig)):
+        for name, field in settings.model_fields.items():
+            kind, given = only_for(field), override.get(table) or {}
+            if kind and config.dynamics not in (None, kind) and given.get(name) is not None:
+                raise RhoplanError(
+                    f"{table}.{name} is a setting of the {kind} model, and this is a {config.dynamics} model: "
+                    f'take it out, or set dynamics = "{kind}"'
+                )
 
 
 def _merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:

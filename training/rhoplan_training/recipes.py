@@ -1,17 +1,15 @@
 """Writes the recipes in docs/settings.md from their declarations. Run it as a module, from the top of a checkout."""
 
-import inspect
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 from pydantic import BaseModel
-from pydantic.fields import FieldInfo
 
 from rhoplan_training.config import PROFILES, STATE_FIT, Config
 from rhoplan_training.support.markdown import table, write_section
+from rhoplan_training.support.settings import only_for
 
 
 def section() -> str:
@@ -20,32 +18,23 @@ def section() -> str:
 
 
 def _sections(settings: type[BaseModel], path: str) -> Iterator[str]:
-    comments = dict(re.findall(r"^    (\w+): .*?  # (?!type:)(.*)$", inspect.getsource(settings), re.MULTILINE))
-    rows, nested = [], []
-    for name in inspect.get_annotations(settings):  # Those that it inherits are in its parent's table.
-        field = settings.model_fields[name]
-        if tables := [each for each in _members(field) if isinstance(each, type) and issubclass(each, BaseModel)]:
-            nested += [(each, f"{path}.{name}".lstrip(".")) for each in tables]
+    rows, nested = [], list[str]()
+    schemas = settings.model_json_schema()["properties"]
+    for name, field in settings.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            nested += _sections(type(field.default), f"{path}.{name}".lstrip("."))
             continue
         default = _toml(field.default)
         if path == "fit" and name in STATE_FIT:
             default += f"; state model {_toml(STATE_FIT[name])}"
-        choices = [
-            _toml(choice) for each in _members(field) if get_origin(each) is Literal for choice in get_args(each)
-        ]
-        either = f"{' or '.join(choices)}. " if len(choices) > 1 else ""
-        rows.append([f"`{name}`", default, (either + comments.get(name, "")).strip()])
+        schema, only = schemas[name], only_for(field)
+        choices = " or ".join(map(_toml, schema.get("anyOf", [schema])[0].get("enum", [])))
+        meaning = [only and f"{only.title()} only.", choices and f"{choices}.", field.description]
+        rows.append([f"`{name}`", default, " ".join(filter(None, meaning))])
     yield f"### `[{path}]`" if path else "### At the top"
     if settings.__doc__:
-        yield inspect.cleandoc(settings.__doc__)
-    yield table(["Setting", "Default", "Meaning"], rows)
-    for each in nested:
-        yield from _sections(*each)
-
-
-def _members(field: FieldInfo) -> tuple[Any, ...]:
-    """The types of a union, or the one type."""
-    return (field.annotation,) if get_origin(field.annotation) in (None, Literal) else get_args(field.annotation)
+        yield settings.__doc__
+    yield from [table(["Setting", "Default", "Meaning"], rows), *nested]
 
 
 def _changes(settings: dict[str, Any]) -> str:

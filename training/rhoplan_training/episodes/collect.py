@@ -17,9 +17,9 @@ from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import Environment, EnvSpec, make_env
 from rhoplan_client.episode import Playing, Trajectory, play
 from rhoplan_training.episodes.dataset import Dataset
-from rhoplan_training.explorer.agent import Policy, Teacher
 from rhoplan_training.explorer.config import CollectConfig
-from rhoplan_training.explorer.kinds import make_learner
+from rhoplan_training.explorer.learner import Learner, Policy, make_learner
+from rhoplan_training.explorer.network import Explorer
 from rhoplan_training.support.checkpoint import resume, save_checkpoint
 from rhoplan_training.support.files import replacing
 from rhoplan_training.support.progress import progress
@@ -28,7 +28,7 @@ from rhoplan_training.support.seeds import collection_seed
 EXPLORER_FILE = "explorer.safetensors"
 
 # Told, after each wave of episodes has been learned from, of the explorer and the decisions so far.
-Watcher = Callable[[Teacher, int], None]
+Watcher = Callable[[Explorer, int], None]
 
 
 def interface_of(spec: EnvSpec, action_repeat: int) -> Interface:
@@ -139,7 +139,7 @@ def _gather(
                     save_episodes(partial, episodes[saved:])
                 saved = len(episodes)
                 save_checkpoint(folder / EXPLORER_FILE, learner.parts, {"episodes": saved, "cpu_s": timer.cpu_s})
-            if watch:
+            if watch and isinstance(learner, Learner):
                 watch(learner.explorer, decisions)
     return episodes
 

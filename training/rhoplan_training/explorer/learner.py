@@ -1,8 +1,12 @@
-"""How the default explorer acts and learns: a soft actor-critic, arranged for return per processor minute."""
+"""How the explorer acts and learns: a soft actor-critic, arranged for return per processor minute.
+
+Collection goes in waves: some episodes side by side under a fixed policy, then learning. All chance comes from torch's
+generator, and all state is in a learner's `parts` and the episodes. So a run can be resumed.
+"""
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -12,13 +16,16 @@ from torch import Tensor
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
-from rhoplan_training.explorer.agent import Policy
-from rhoplan_training.explorer.config import ExplorerConfig, TwinConfig
+from rhoplan_training.explorer.config import CollectConfig, ExplorerConfig
 from rhoplan_training.explorer.descent import Descent, Mirrored
 from rhoplan_training.explorer.leaps import slope_to_leaps, take_leaps
 from rhoplan_training.explorer.network import BINS, Explorer, choose
 from rhoplan_training.explorer.replay import Replay, Transitions
 from rhoplan_training.support.checkpoint import Parts
+from rhoplan_training.support.device import training_device
+
+# Observations (environments, size) in the robot's units, to actions (environments, size) in [-1, 1].
+Policy = Callable[[NDArray[np.float64]], NDArray[np.floating]]
 
 _WAVE_SHARE = 16  # A wave adds about one part in so many to the replay at most, so that its policy is never stale.
 _BATCHES_AT_ONCE = 32  # Gathered, scaled and sent to the device together.
@@ -30,16 +37,12 @@ _NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 _ROOM_BELOW, _ROOM_ABOVE = 0.1, 0.25
 
 
-class CategoricalLearner:
+class Learner:
     """`decisions` is the length of the whole run. Updates are made on `device`, and actions chosen on the CPU."""
 
     def __init__(self, interface: Interface, config: ExplorerConfig, decisions: int, device: torch.device) -> None:
-        self._config, self._decisions, self._device, self._action_size = (
-            config,
-            decisions,
-            device,
-            interface.action_size,
-        )
+        self._config, self._decisions, self._device = config, decisions, device
+        self._action_size = interface.action_size
         self._dtype = torch.bfloat16 if _wants_bfloat16(config, device) else torch.float32
         self.explorer = explorer = Explorer(interface.observation_size, interface.action_size, config).to(device)
         self._actor, self._critic = Descent(explorer.actor, self._dtype), Descent(explorer.critic, self._dtype)
@@ -54,6 +57,7 @@ class CategoricalLearner:
         self._longest, self._worst, self._best = 1, math.inf, -math.inf
 
     def remember(self, episodes: Sequence[Episode]) -> None:
+        """Take in episodes without learning: those from which `parts` have already learned."""
         for episode in episodes:
             self._replay.add(episode)
             returns = discounted_returns(episode, self._config.discount)
@@ -61,6 +65,7 @@ class CategoricalLearner:
             self._longest = max(self._longest, len(episode))
 
     def next_wave(self) -> tuple[int, Policy]:
+        """How many episodes to run, and how."""
         config, size = self._config, self._replay.size
         needed = math.ceil((self._decisions - size) / self._longest)
         count = max(1, min(config.environments, size // (_WAVE_SHARE * self._longest), needed))
@@ -82,6 +87,7 @@ class CategoricalLearner:
         return count, act
 
     def learn(self, episodes: Sequence[Episode]) -> None:
+        """Take in the last wave's episodes, and make the updates that they earn."""
         config, before = self._config, self._replay.size
         self.remember(episodes)
         size = self._replay.size
@@ -136,7 +142,7 @@ class CategoricalLearner:
         outputs = self._critic.quick(now, later)
         with torch.no_grad():
             level = explorer.level(self._target.quick(later, now))
-            if isinstance(config, TwinConfig) and config.entropy_bonus:
+            if config.entropy_bonus:
                 # With its mean taken off, since the planner adds this value to real rewards.
                 level += self._price() * (entropy - entropy.mean())
             wanted = explorer.histogram(torch.addcmul(batch.returns, batch.bootstrap, level))
@@ -171,6 +177,28 @@ class CategoricalLearner:
         noise = torch.randn(len(state), self._action_size, device=self._device)
         action, log_spread = choose(self._actor.quick(state), noise)
         return action.to(self._dtype), (log_spread + (1 + 1e-6 - action.square()).log()).mean(dim=1) + _NORMAL_ENTROPY
+
+
+class UniformPolicy:
+    """Takes a learner's place, one episode a wave, and learns nothing."""
+
+    parts: Parts = {}
+
+    def __init__(self, action_size: int) -> None:
+        self._action_size = action_size
+
+    def next_wave(self) -> tuple[int, Policy]:
+        return 1, lambda _: torch.empty(1, self._action_size).uniform_(-1, 1).numpy()
+
+    def learn(self, episodes: Sequence[Episode]) -> None: ...
+
+    remember = learn
+
+
+def make_learner(interface: Interface, config: CollectConfig) -> Learner | UniformPolicy:
+    if config.policy == "random":
+        return UniformPolicy(interface.action_size)
+    return Learner(interface, config.explorer, config.decisions, training_device())
 
 
 def discounted_returns(episode: Episode, discount: float) -> NDArray[np.float64]:

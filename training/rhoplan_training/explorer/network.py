@@ -1,18 +1,20 @@
-"""The default explorer's networks: an actor, and a critic that gives a histogram of the value.
+"""The explorer's networks: an actor, and a critic that gives a histogram of the value.
 
 A classifier's gradients are bounded whatever the size of the values, which grow a thousandfold in a run where rewards
 start out rare.
 """
 
 import math
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rhoplan_training.explorer.agent import Teacher
-from rhoplan_training.explorer.config import ExplorerConfig, TwinConfig
+from rhoplan.bundle.interface import Interface
+from rhoplan_training.explorer.config import ExplorerConfig
 from rhoplan_training.explorer.leaps import best_of_leaps
+from rhoplan_training.support.checkpoint import load_checkpoint
 
 BINS = 64
 _BLUR = 0.75 / BINS  # The spread of a target's histogram. Any narrower, and its mean would snap to the bins.
@@ -30,7 +32,7 @@ class LayerCritic(nn.Module):
         return self.layers(pairs)
 
 
-class TwinCritics(nn.Module):
+class DoubleCritic(nn.Module):
     """Two of those, which map (N, inputs) to (2, N, outputs).
 
     They share each call into torch and their normalisations' gains, which takes a fifth less time than two networks.
@@ -38,8 +40,8 @@ class TwinCritics(nn.Module):
 
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         super().__init__()
-        twins = [[each for each in _network(inputs, width, 3, outputs) if isinstance(each, nn.Linear)] for _ in "ab"]
-        first, *_, last = layers = list(zip(*twins, strict=True))
+        both = [[each for each in _network(inputs, width, 3, outputs) if isinstance(each, nn.Linear)] for _ in "ab"]
+        first, *_, last = layers = list(zip(*both, strict=True))
         self.weights = nn.ParameterList(torch.stack([each.weight.detach() for each in pair]) for pair in layers)
         self.first_bias, self.last_bias = (
             nn.Parameter(torch.stack([each.bias.detach()[None] for each in pair])) for pair in (first, last)
@@ -77,7 +79,7 @@ class BatchCritic(nn.Module):
         return self.last(hidden[: len(pairs)])
 
 
-class Explorer(Teacher):
+class Explorer(nn.Module):
     """The networks take standardised observations, and actions in [-1, 1].
 
     The critic's first `BINS` outputs are the logits of the value's *level*: its place from `value_low`, which is 0,
@@ -98,7 +100,7 @@ class Explorer(Teacher):
         self._leaps = config.leaps
         self.actor = _network(observation_size, config.actor_width, 2, 2 * action_size)
         single = BatchCritic if config.normalisation == "batch" else LayerCritic
-        critic = TwinCritics if isinstance(config, TwinConfig) else single
+        critic = DoubleCritic if config.critics == 2 else single
         self.critic = critic(observation_size + action_size, config.critic_width, BINS + observation_size)
         self.register_buffer("mean", torch.zeros(observation_size))
         self.register_buffer("scale", torch.ones(observation_size))
@@ -113,7 +115,7 @@ class Explorer(Teacher):
         return (observations - self.mean) / self.scale
 
     def level(self, outputs: Tensor) -> Tensor:
-        """The mean of each row's histogram in the critic's outputs. Of twins' two means, the lower."""
+        """The mean of each row's histogram in the critic's outputs. Of two critics' means, the lower."""
         levels = (outputs[..., :BINS].float().softmax(dim=-1) * self.centres).sum(dim=-1)
         return levels.amin(dim=0) if outputs.ndim == 3 else levels
 
@@ -129,6 +131,10 @@ class Explorer(Teacher):
 
     @torch.no_grad()
     def teach(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """For observations (N, size) in the robot's units: the best action in [-1, 1], and its value (N,).
+
+        The value is the discounted sum of the task's own rewards, so a planner may add it to them.
+        """
         actions, levels = [], []
         for part in observations.split(_TAUGHT_AT_ONCE):
             state = self.standardise(part)
@@ -141,6 +147,12 @@ class Explorer(Teacher):
             actions.append(action)
             levels.append(level)
         return torch.cat(actions), self.value_low + self.value_span * torch.cat(levels)
+
+
+def load_explorer(checkpoint: Path, interface: Interface, config: ExplorerConfig) -> Explorer:
+    explorer = Explorer(interface.observation_size, interface.action_size, config)
+    load_checkpoint(checkpoint, {"explorer": explorer})
+    return explorer
 
 
 def choose(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

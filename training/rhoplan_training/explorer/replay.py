@@ -69,10 +69,6 @@ class Replay:
         actions, returns, bootstrap = outcomes[..., :-2], outcomes[..., -2], outcomes[..., -1]
         return Transitions(seen[now], actions, returns, seen[later], bootstrap, seen[now + 1])
 
-    def return_scale(self) -> float:
-        """The root mean square of the multi-step returns."""
-        return float(self._outcomes.rows[:, -2].square().mean().sqrt())
-
     def normalisation(self) -> Normalisation:
         return Normalisation.of(self._observations.rows[self._spread_out()].numpy())
 

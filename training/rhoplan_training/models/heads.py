@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rhoplan_training.config import HeadsConfig
-from rhoplan_training.explorer.agent import Teacher
+from rhoplan_training.explorer.network import Explorer
 from rhoplan_training.models.latent.network import DEPTHS, WorldModel
 from rhoplan_training.models.windows import Windows
 from rhoplan_training.support.checkpoint import SaveTimer, load_checkpoint, save_checkpoint
@@ -60,7 +60,7 @@ def new_head(name: str, model: Predicting, frame_size: int, config: HeadsConfig)
 
 
 def train_heads(
-    model: Predicting, windows: Windows, explorer: Teacher | None, config: HeadsConfig, seed: int, folder: Path
+    model: Predicting, windows: Windows, explorer: Explorer | None, config: HeadsConfig, seed: int, folder: Path
 ) -> Heads:
     """Every head that the data allow, by name."""
     trainer = _Trainer(model, windows, explorer, config)
@@ -121,7 +121,7 @@ def reward_r2(model: WorldModel, head: nn.Sequential, windows: Windows) -> float
 class _Trainer:
     """The planner shows a head predicted latents, so heads learn from those as well as from encoded ones."""
 
-    def __init__(self, model: Predicting, windows: Windows, explorer: Teacher | None, config: HeadsConfig) -> None:
+    def __init__(self, model: Predicting, windows: Windows, explorer: Explorer | None, config: HeadsConfig) -> None:
         self.heads: Heads = {}
         self._model, self._windows, self._explorer, self._config = model, windows, explorer, config
         self._now, self._next = windows.starts, windows.starts + 1

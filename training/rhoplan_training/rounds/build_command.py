@@ -16,7 +16,7 @@ from rhoplan.errors import RhoplanError
 from rhoplan.terminal import JsonFlag, err, out, parse_json, print_json
 from rhoplan.views import show_calibration
 from rhoplan_client.envs import is_environment, make_env
-from rhoplan_training.config import Config, make_config, read_toml
+from rhoplan_training.config import Config, make_config, read_toml, source_defaults
 from rhoplan_training.episodes.logs import flags, read_logs
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.support.destination import checkpoints_of, locked, reserved
@@ -76,9 +76,7 @@ def stage_command(until: str | None) -> Callable[..., None]:
         log_options = flags.log_options(**{name: given[name] for name in LogOptions.model_fields})
         overrides = {"seed": seed, "seeds": seeds, "action_repeat": action_repeat, "twin": False if no_twin else None}
         chosen = [read_toml(recipe) if recipe else {}, overrides, {"search": {"horizon": horizon}}]
-        if make_config(profile).action_repeat and not any(map(is_environment, sources)):
-            chosen.insert(0, {"action_repeat": 1})  # A profile's repeat counts a simulator's steps, not a log's rows.
-        config = make_config(profile, *chosen)
+        config = make_config(profile, source_defaults(profile, not any(map(is_environment, sources))), *chosen)
         destination = destination.resolve()
         folder = checkpoints_of(destination, run_folder)
         with reserved(destination), locked(folder):
@@ -113,7 +111,7 @@ def _open(
     else:
         source, logs, interface = sources[0], None, interface_of(make_env(sources[0]).spec, 1)
     columns = sorted(set(pick(interface.columns, invariant, "for --invariant, the observation")))
-    if (config.dynamics or ("state" if logs else "latent")) == "state":
+    if config.dynamics == "state":
         return StatePipeline(source, config, folder, logs, columns, log_options.frames), interface
     return Pipeline(source, config, folder, logs, columns), interface
 

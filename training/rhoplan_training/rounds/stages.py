@@ -25,8 +25,7 @@ from rhoplan.diagnosis.rho import Rho
 from rhoplan_training.config import Config
 from rhoplan_training.episodes.collect import EXPLORER_FILE, collect
 from rhoplan_training.episodes.dataset import Dataset
-from rhoplan_training.explorer.agent import Teacher
-from rhoplan_training.explorer.kinds import load_teacher
+from rhoplan_training.explorer.network import Explorer, load_explorer
 from rhoplan_training.models.heads import Heads
 from rhoplan_training.models.latent.network import DEPTHS
 from rhoplan_training.support.checkpoint import load_checkpoint
@@ -51,13 +50,7 @@ class Stages(ABC):
         self.source, self.config, self.folder, self._logs, self._invariant = source, config, folder, logs, invariant
         self._device = training_device()
         self._repeat = config.action_repeat or (4 if source.startswith("dmc:") else 1)
-        self._collected, classic = (
-            folder / f"collect-{stage_key(source, self._repeat, each, config.seed)}"
-            for each in (config.collect, config.collect.as_classic())
-        )
-        if classic.exists() and not self._collected.exists():
-            # The same command goes on with the explorer that it began with, though the default has changed since.
-            self.config, self._collected = config.model_copy(update={"collect": config.collect.as_classic()}), classic
+        self._collected = folder / f"collect-{stage_key(source, self._repeat, config.collect, config.seed)}"
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -110,10 +103,10 @@ class Stages(ABC):
     def _digest(self) -> str:
         return self.dataset.digest()
 
-    def _explorer(self) -> Teacher | None:
+    def _explorer(self) -> Explorer | None:
         if not self._explored:
             return None
-        return load_teacher(self._collected / EXPLORER_FILE, self.dataset.interface, self.config.collect.explorer)
+        return load_explorer(self._collected / EXPLORER_FILE, self.dataset.interface, self.config.collect.explorer)
 
     def _search(self, goal: Goal | None, **unguided: float) -> Search:
         """A value and prior allow a short, narrow search. Without them, a plan must reach the reward itself."""

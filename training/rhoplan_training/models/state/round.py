@@ -16,7 +16,7 @@ import torch
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan_training.config import Config, FitConfig
-from rhoplan_training.explorer.agent import Teacher
+from rhoplan_training.explorer.network import Explorer
 from rhoplan_training.models.heads import Heads, train_heads
 from rhoplan_training.models.state.fit import Fitted, fit
 from rhoplan_training.models.state.network import StateModel
@@ -77,7 +77,7 @@ class Round:
         model.start_from(torch.from_numpy(inputs), torch.from_numpy(changes), blind)
         return model.to(training_device())
 
-    def heads(self, model: StateModel, explorer: Teacher | None = None) -> Heads:
+    def heads(self, model: StateModel, explorer: Explorer | None = None) -> Heads:
         """New heads for `model`: the router, and those that the episodes and an explorer allow."""
         folder = self.folder / f"heads-{stage_key(model.width, self.config.fit, self.config.heads, self.config.seed)}"
         heads = train_heads(model, self.windows(model), explorer, self.config.heads, self.config.seed, folder)

@@ -37,15 +37,12 @@ def study(
     chosen = _matching(runs, only or ["*"])
 
     from rhoplan_training.research.study import backends
-    from rhoplan_training.research.study.ledger import RESULTS_FILE, Ledger, as_begun
+    from rhoplan_training.research.study.ledger import RESULTS_FILE, Ledger
     from rhoplan_training.research.study.page import write_page
     from rhoplan_training.research.study.together import run_together
 
     folder = folder.resolve()
     with _claimed(folder):
-        if (begun := as_begun(settings, folder)) != settings:
-            err.print(f"The finished runs are of the profile {begun.profile}, so the rest will be too.")
-            settings, runs = begun, runs_of(begun)
         ledger = Ledger(folder, name, settings, runs)
         todo = [run for run in ledger.unfinished if run.name in chosen]
         cost, said = ({}, f"{len(todo)} of {len(runs)} runs to do.") if together else _cost(todo, len(runs))

@@ -90,7 +90,7 @@ class Run(RunId):
 
     @property
     def recipe(self) -> tuple[object, ...]:
-        """The settings that a study uses. Others, such as the explorer's, may change from one release to the next."""
+        """The settings that a study uses."""
         used = self.settings
         data = used.action_repeat, used.collect.decisions
         return *data, used.model, used.fit, used.heads, used.search, self.planning_settings

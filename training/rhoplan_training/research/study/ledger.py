@@ -4,22 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rhoplan.errors import RhoplanError
-from rhoplan_training.research.study.config import Run, Study, runs_of
+from rhoplan_training.research.study.config import Run, Study
 from rhoplan_training.research.study.gates import with_gates
 from rhoplan_training.research.study.records import Result, Results, read_results
 from rhoplan_training.support.files import replacing
 
 RESULTS_FILE = "results.json"
-
-
-def as_begun(study: Study, folder: Path) -> Study:
-    """A study of the `paper` profile goes on under `paper-v1`, if that is what its finished runs had."""
-    if study.profile.lower() != "paper" or not (folder / RESULTS_FILE).exists():
-        return study
-    finished = {result.name: result.recipe for result in read_results(folder / RESULTS_FILE).runs}
-    first = study.model_copy(update={"profile": "paper-v1"})
-    alike = [run.recipe == finished[run.name] for run in runs_of(first) if run.name in finished]
-    return first if alike and all(alike) and runs_of(first) != runs_of(study) else study
 
 
 class Ledger:

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import JsonValue, ValidationError
+from pydantic import BeforeValidator, JsonValue, ValidationError
+from pydantic_core import to_jsonable_python
 
 from rhoplan.bundle.interface import Record
 from rhoplan.diagnosis.audit import finite
 from rhoplan.diagnosis.rho import Rho
 from rhoplan.errors import RhoplanError, explain
+from rhoplan_training.config import StoredConfig
 from rhoplan_training.research.study.config import Run
 
 ByDepth = dict[int, float | None]  # None where not finite.
@@ -85,6 +87,7 @@ class Measured(Rollout):
 
 
 class Result(Measured, Run):
+    settings: Annotated[StoredConfig, BeforeValidator(to_jsonable_python)]
     steps: int
     cpu_s: float
     commit: str | None
