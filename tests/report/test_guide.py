@@ -1,14 +1,16 @@
-"""The commands of docs/tutorial.md, as written but for shorter training, no calibration and a free port."""
+"""The README's and the tutorial's commands and programs, as written but for the quick recipe and a free port."""
 
+import json
 import math
 import re
-import socket
-import subprocess
-import time
-from contextlib import suppress
 
-import httpx
 import pytest
+
+from reader import README, ROOT, Reader, blocks
+
+
+def numbers(printed):
+    return [float(number) for number in re.findall(r"-?\d+\.\d+", printed)]
 
 
 def test_the_log_is_read_and_built(guide):
@@ -22,19 +24,34 @@ def test_the_log_is_read_and_built(guide):
 
 
 def test_the_served_model_drives_the_robot(guide):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    serve, *control = ([word.replace("8000", port) for word in command] for command in (guide.serve, *guide.control))
-    with subprocess.Popen(serve, cwd=guide.folder, env=guide.environment) as server:
-        try:
-            for _ in range(600):
-                assert server.poll() is None
-                with suppress(httpx.TransportError):
-                    if httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).is_success:
-                        break
-                time.sleep(0.1)
-            upright, swayed = ([*map(float, re.findall(r"-?\d+\.\d+", guide.run(each)))] for each in control)
-        finally:
-            server.terminate()
-    assert [math.remainder(upright[0], math.tau), upright[1]] == pytest.approx([0, 0], abs=0.05)
+    reader = Reader(guide.folder)
+    with reader.serving(guide.serve) as url:
+        programs = [program.replace("http://127.0.0.1:8000", url) for program in guide.control]
+        assert all(url in program for program in programs)
+        (angle, speed), swayed = (numbers(reader.python(program)) for program in programs)
+    assert [math.remainder(angle, math.tau), speed] == pytest.approx([0, 0], abs=0.05)
     assert swayed == pytest.approx([-0.25, 0.1], abs=0.035)
+
+
+def test_the_readme_opens_with_the_two_commands():
+    first_screen = README.read_text(encoding="utf-8").splitlines()[:24]
+    commands = [line.split()[:2] for line in first_screen if line.startswith(("rhoplan-train ", "rhoplan serve"))]
+    assert commands == [["rhoplan-train", "build"], ["rhoplan", "serve"]]
+
+
+def test_the_readme_goes_from_a_log_to_a_flight(tmp_path):
+    pytest.importorskip("gymnasium")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")  # All that the reader uses of the clone.
+    reader = Reader(tmp_path)
+    (two_commands, zoo), (flight,) = blocks(README, "sh"), blocks(README, "python")
+    build, serve = two_commands.splitlines()
+    reader.sh(re.search(r"`(python -m examples\.record .*?)`", README.read_text(encoding="utf-8"))[1])
+    reader.build_quickly(build)
+    curl = zoo[zoo.index("curl ") :]
+    assert "Client()" in flight and "localhost:8000" in curl
+    with reader.serving(serve) as url:
+        ended = numbers(reader.python(flight.replace("Client()", f"Client({url!r})")))
+        plan = json.loads(reader.sh(curl.replace("localhost:8000", url)))
+    assert ended == numbers(flight.rpartition("#")[2]) == [2, 2]
+    assert (plan["model"], plan["source"]) == ("drone", "search")
+    assert plan["action"][1] < 0  # It pitches towards the goal, on its left.
