@@ -22,7 +22,7 @@ ARM = {
 
 
 def reply(*actions, horizon=None, **fields):
-    """A plan of one-number actions, as a server from before `source` gives it."""
+    """A plan of one-number actions."""
     return {
         "model": "arm",
         "version": "1",
@@ -30,6 +30,7 @@ def reply(*actions, horizon=None, **fields):
         "actions": [[value] for value in actions],
         "action_repeat": 4,
         "history": 0,
+        "source": "search",
         "stopped": "done",
         "iterations_done": 1,
         "settings": {"horizon": horizon or len(actions)},
@@ -40,15 +41,15 @@ def reply(*actions, horizon=None, **fields):
 
 
 def searched(*actions, **fields):
-    return reply(*actions, **{"source": "search", "feasible": True, **fields})
+    return reply(*actions, **{"feasible": True, **fields})
 
 
 def unsearched(*actions, source):
     return reply(*actions, source=source, stopped="deadline", iterations_done=0)
 
 
-def refused(detail):
-    return httpx.Response(422, json={"detail": detail})
+def refused(detail, status=422, errors=()):
+    return httpx.Response(status, json={"detail": detail, "errors": list(errors)})
 
 
 def scripted(*script, model=ARM):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import time
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -14,7 +13,8 @@ from rhoplan_client.past import Observation, Past
 from rhoplan_client.results import Plan
 
 # What the controller remembers for the server's sake, and can do without.
-_MEMORY = ("history", "past_actions", "adaptation", "warm_start")
+_MEMORY = frozenset({"history", "past_actions", "adaptation", "warm_start"})
+_OUTSIDE_PLANS = ("fallback", "idle")  # Actions that no plan has kept within the bounds.
 
 _log = logging.getLogger("rhoplan_client")
 
@@ -26,8 +26,8 @@ class Planner(Protocol):
 class Asker:
     """The same request would be refused again at every decision, so it is put right and sent once more.
 
-    That happens when a wrong observation was remembered during an outage, when an older server or another model
-    takes over, and when a fallback lies further outside the bounds than `max_action_change` allows.
+    That happens when a wrong observation was remembered during an outage, when another model takes over, and when
+    a fallback lies further outside the bounds than `max_action_change` allows.
     """
 
     def __init__(self, planner: Planner, model: str | None) -> None:
@@ -43,41 +43,37 @@ class Asker:
         What the server refuses of `past` is forgotten. All tries share the request's `timeout_s`, counted from
         `started`, a `time.perf_counter()` reading.
         """
-
-        def time_left() -> dict[str, float]:
-            if "timeout_s" not in request:
-                return {}
-            return {"timeout_s": max(0.0, request["timeout_s"] - (time.perf_counter() - started))}
-
-        looked_up, timeout = False, dict[str, float]()
+        looked_up, timeout_s = False, request.get("timeout_s")
+        if past.newest and past.newest.status in _OUTSIDE_PLANS:
+            request = self._in_reach(request, once, past)
         while True:
             try:
-                plan = self._planner.plan(observation, self._model, **self._in_reach(request, once, past) | timeout)
+                plan = self._planner.plan(observation, self._model, **request)
             except RequestError as error:
-                # A refusal of an unknown field goes on to list those that exist, which are not to blame.
-                blamed = set(re.findall(r"\w+", error.detail.partition(". The fields are")[0])) & request.keys()
-                ours = (blamed - once.keys()) & {*_MEMORY, "previous_action"} if past.decisions else set()
+                blamed = error.fields & request.keys()
                 if "max_action_change" in blamed:
-                    if looked_up or not _may_jump(once, past) or not hasattr(self._planner, "_bounds"):
+                    if looked_up or not _may_jump(once, past):
                         raise
-                    self._bounds, looked_up = self._planner._bounds(self._model, **time_left()), True
-                elif ours:
+                    if hasattr(self._planner, "_bounds"):
+                        self._bounds = self._planner._bounds(self._model, **_time_left(timeout_s, started))
+                    request, looked_up = self._in_reach(request, once, past), True
+                elif ours := (blamed - once.keys()) & _remembered(past):
                     _log.warning("planning without what was remembered, which the server refused: %s", error)
-                    dropped = ours.union(_MEMORY) - once.keys()
+                    dropped = (ours | _MEMORY) - once.keys()
                     request = {name: value for name, value in request.items() if name not in dropped}
                     past.forget(actions_too="previous_action" in dropped)
                 else:
                     raise
-                timeout = time_left()
+                request = {**request, **_time_left(timeout_s, started)}
             else:
                 if plan.version != self._version:
                     self._version, self._bounds = plan.version, self._bounds if looked_up else None
                 return plan
 
-    def _in_reach(self, request: Mapping[str, Any], once: Mapping[str, Any], past: Past) -> dict[str, Any]:
+    def _in_reach(self, request: Mapping[str, Any], once: Mapping[str, Any], past: Past) -> Mapping[str, Any]:
         """The bounds win over the change limit: it is counted from just close enough to the nearest of them."""
         if "max_action_change" not in request or past.newest is None or not _may_jump(once, past):
-            return dict(request)
+            return request
         before = past.newest.action
         limits = Limits.of(request, len(before))
         if self._bounds and len(self._bounds[0]) == len(before):
@@ -88,8 +84,17 @@ class Asker:
         return {**request, "previous_action": moved}
 
 
+def _remembered(past: Past) -> frozenset[str]:
+    """The fields that the controller filled in. Before the first decision, the rest are the constructor's."""
+    return (_MEMORY if past.decisions else frozenset()).union(["previous_action"] if past.newest else [])
+
+
 def _may_jump(once: Mapping[str, Any], past: Past) -> bool:
     """Whether the last action may lie out of reach of the bounds through no contradiction in this call."""
-    if past.newest is None or "previous_action" in once or len(once.get("pending_actions", ())):
+    if past.newest is None or ("previous_action" in once and not past.pending) or len(once.get("pending_actions", ())):
         return False
-    return past.newest.status in ("fallback", "idle") or once.keys().isdisjoint(LIMIT_FIELDS)
+    return past.newest.status in _OUTSIDE_PLANS or once.keys().isdisjoint(LIMIT_FIELDS)
+
+
+def _time_left(timeout_s: float | None, started: float) -> dict[str, float]:
+    return {} if timeout_s is None else {"timeout_s": max(0.0, timeout_s - (time.perf_counter() - started))}

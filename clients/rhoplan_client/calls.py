@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from rhoplan_client.controller import Controller
 from rhoplan_client.errors import Unavailable
-from rhoplan_client.past import Observation, is_finite
+from rhoplan_client.past import Observation
+from rhoplan_client.plain import is_finite, plain_fields
 from rhoplan_client.results import Diagnosis, Inference, ModelInfo, Plan, T
 
 
@@ -25,7 +25,8 @@ class Calls(ABC):
         **fields: Any,
     ) -> Plan:
         """`fields` are those of `POST /plan`, such as `preset`, `warm_start` and `seed`. Arrays are welcome."""
-        return _read(Plan, self._plan(_body(observation=observation, model=model, **fields), timeout_s))
+        fields["observation"], fields["model"] = observation, model
+        return _read(Plan, self._plan(plain_fields(fields), timeout_s))
 
     def diagnose(
         self,
@@ -85,14 +86,4 @@ def _read(kind: type[T], raw: dict[str, Any]) -> T:
 
 
 def _body(**fields: Any) -> dict[str, Any]:
-    return {name: _plain(value) for name, value in fields.items() if value is not None}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, (np.ndarray, np.generic)):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_plain(each) for each in value]
-    return value
+    return plain_fields(fields)

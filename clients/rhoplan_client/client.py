@@ -7,12 +7,17 @@ import os
 import re
 import time
 from typing import Any
+from urllib.parse import urlencode
 
 import httpx
 
 from rhoplan_client.calls import Calls
+from rhoplan_client.connections import Connections, is_direct
 from rhoplan_client.errors import RequestError, RhoplanError, Timeout, Unavailable
-from rhoplan_client.exchange import exchange
+from rhoplan_client.exchange import Exchanges
+
+# NaN is sent as it is, so that the server's answer says which value it was.
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Client(Calls):
@@ -38,9 +43,11 @@ class Client(Calls):
             raise RhoplanError("the API key holds a line break or a character that is not ASCII")
         headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
         try:
-            self._http = httpx.Client(base_url=url, headers=headers, transport=transport)
+            address = httpx.URL(url)
         except httpx.InvalidURL as error:
             raise RhoplanError(f"{self._url!r} is not a server's URL: {error}") from error
+        direct = transport is None and is_direct(address)
+        self._http = Connections(address, headers) if direct else Exchanges(address, headers, transport)
 
     def close(self) -> None:
         self._http.close()
@@ -76,27 +83,25 @@ class Client(Calls):
     def _send(self, method: str, path: str, fields: dict[str, Any], timeout_s: float | None = None) -> dict[str, Any]:
         timeout_s = self._timeout_s if timeout_s is None else timeout_s
         deadline = None if timeout_s is None else time.perf_counter() + timeout_s
-        # NaN is sent as it is, so that the server's answer says which value it was.
-        content, params = (json.dumps(fields), None) if method == "POST" else (None, fields)
-        request = self._http.build_request(method, path, content=content, params=params, timeout=timeout_s)
+        query = f"?{urlencode(fields)}" if method == "GET" and fields else ""
+        content = _encode(fields).encode() if method == "POST" else b""
         try:
-            response, body = exchange(self._http, request, deadline)
-        except httpx.TimeoutException as error:
-            raise Timeout(f"{self._url} did not answer {path} within {timeout_s:.3g} s") from error
-        except httpx.RequestError as error:
+            status, body, headers = self._http.send(method, path + query, content, deadline)
+        except OSError as error:
+            if isinstance(error, TimeoutError) and timeout_s is not None:
+                raise Timeout(f"{self._url} did not answer {path} within {timeout_s:.3g} s") from error
             raise Unavailable(f"cannot reach {self._url}: {error}") from error
         try:
             reply = json.loads(body)
         except (ValueError, RecursionError):
             reply = None  # A proxy's error page, or some other server.
-        status = response.status_code
-        if response.is_success and isinstance(reply, dict):
+        if 200 <= status < 300 and isinstance(reply, dict):
             return reply
         detail = reply.get("detail") if isinstance(reply, dict) else None
         message = str(detail or f"{self._url}{path} answered {status}, but not as a rhoplan server would")
-        if response.is_client_error and status not in (408, 429):
+        if 400 <= status < 500 and status not in (408, 429):
             raise RequestError(message, status, _errors(reply))
-        retry_after = response.headers.get("Retry-After", "")
+        retry_after = headers.get("Retry-After", "")
         raise Unavailable(message, float(retry_after) if retry_after.isdecimal() else None)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import logging
 import math
 import os
@@ -15,15 +14,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rhoplan_client.asking import Asker, Planner
-from rhoplan_client.errors import BadSetting, Infeasible, PlanExhausted, Unavailable
+from rhoplan_client.doubts import DOUBTS, describe, why_infeasible
+from rhoplan_client.errors import BadSetting, Doubtful, Infeasible, PlanExhausted, RequestError, Unavailable
 from rhoplan_client.following import LONGEST_HORIZON, Course
 from rhoplan_client.limits import Limits, as_action
-from rhoplan_client.past import LONGEST_HISTORY, Decision, Observation, Past, is_finite
+from rhoplan_client.past import LONGEST_HISTORY, Decision, Observation, Past
+from rhoplan_client.plain import Rows, has_gap, is_finite, plain
 from rhoplan_client.recording import Arrival, Recorder
 from rhoplan_client.results import Plan
 
-Status = Literal["planned", "infeasible", "replayed", "fallback", "late"]
-OnInfeasible = Literal["play", "fallback", "raise"]
+Status = Literal["planned", "doubtful", "infeasible", "replayed", "fallback", "late"]
+Response = Literal["play", "fallback", "raise"]
 
 _TARGETS = ("goal", "reference")
 _START = ("history", "past_actions", "adaptation")  # Given to the constructor, they are true of one moment only.
@@ -34,13 +35,15 @@ _log = logging.getLogger("rhoplan_client")
 class Controller:
     """Call `act` once a decision. It sends the warm start, history, past actions and adaptation for you.
 
-    If a reply fails, takes more than `timeout_s` or holds no searched plan, it plays the rest of its last plan. When
-    that runs out it returns `fallback`. With none, it plays a reply that came, or else raises PlanExhausted. A
-    refused request always raises.
+    In an outage it plays the rest of its last plan. When that runs out it returns `fallback`. With none, it plays a
+    reply that came, or else raises PlanExhausted. An outage is a reply that fails, takes more than `timeout_s` or
+    holds no searched plan; a reading that is not finite or has frozen; or a model that has gone away or can score
+    no plan. Any other refusal raises.
 
+    `idle` is what the robot runs until the first planned action starts, so `max_action_change` counts from it.
     `delay` is how many decisions pass between an `act` and the start of the action that it returned. The actions
-    in between are sent as `pending_actions`; until there are that many, the robot is taken to be running `idle`.
-    `on_infeasible` is what to do with a plan that breaks a constraint. `record` is a folder to write episodes in.
+    in between are sent as `pending_actions`. `on_infeasible` is what to do with a plan that breaks a constraint, or
+    that nothing checked, and `on_doubt` with one whose model cannot be trusted. `record` is a folder for episodes.
     Other keywords, such as `preset` and `max_action_change`, go into every request. With a `seed`, the n-th
     decision since `reset` has `seed + n`.
 
@@ -58,7 +61,8 @@ class Controller:
         delay: int = 0,
         idle: ArrayLike | None = None,
         seed: int | None = None,
-        on_infeasible: OnInfeasible = "play",
+        on_infeasible: Response = "play",
+        on_doubt: Response = "play",
         record: str | os.PathLike[str] | None = None,
         **fields: Any,
     ) -> None:
@@ -66,18 +70,18 @@ class Controller:
             raise BadSetting(f"delay is a number of decisions, 0 or more, not {delay}")
         if delay and idle is None:
             raise BadSetting("delay needs idle: the action that the robot runs until the first planned one arrives")
-        if on_infeasible not in get_args(OnInfeasible):
-            raise BadSetting(f"on_infeasible is one of {', '.join(get_args(OnInfeasible))}, not {on_infeasible!r}")
-        if on_infeasible == "fallback" and fallback is None:
-            raise BadSetting('on_infeasible="fallback" needs a fallback')
+        for name, response in (("on_infeasible", on_infeasible), ("on_doubt", on_doubt)):
+            if response not in get_args(Response):
+                raise BadSetting(f"{name} is one of {', '.join(get_args(Response))}, not {response!r}")
+            if response == "fallback" and fallback is None:
+                raise BadSetting(f'{name}="fallback" needs a fallback')
         self._asker, self._delay, self._seed = Asker(planner, model), delay, seed
         self._fallback = None if fallback is None else as_action(fallback, "fallback")
-        self._idle = as_action(idle, "idle") if delay and idle is not None else None
-        self._on_infeasible = on_infeasible
+        self._idle = None if idle is None else as_action(idle, "idle")
+        self._on_infeasible, self._on_doubt = on_infeasible, on_doubt
         self._fields = _given({**fields, "timeout_s": timeout_s})
         # What replies have shown of the server and its model. It outlasts an episode.
-        self._history_rows = LONGEST_HISTORY
-        self._server_takes_past = self._sizes_fit = False
+        self._history_rows, self._answered = LONGEST_HISTORY, False
         self._horizons: dict[str, int] = {}
         self._recorder: Recorder | None = None
         self.reset()
@@ -91,12 +95,12 @@ class Controller:
         self.status: Status | None = None
         self.last_plan: Plan | None = None
         self.last_error: Unavailable | None = None
-        self._rest: list[NDArray[np.float64]] = []
-        self._past = Past(self._delay, self._idle)
+        self._rest: list[list[float]] = []
+        self._past = Past(self._delay, self._idle if self._delay or "previous_action" not in self._fields else None)
         self._course: Course | None = None
         self._adaptation: Any = None
         self._reward = math.nan
-        self._warned_unfamiliar = False
+        self._warned: Iterable[str] = ()  # The codes of the latest reply.
         if self._recorder:
             self._recorder.flush()
 
@@ -121,24 +125,27 @@ class Controller:
 
     def act(self, observation: Observation, goal: Observation | None = None, **fields: Any) -> NDArray[np.float64]:
         """The action to hold for the model's `action_repeat` steps. `goal` and `fields` are for this decision only."""
-        started, once = time.perf_counter(), _given({"goal": goal, **fields})
-        decided, self.last_error = None, None
+        started, reading = time.perf_counter(), plain(observation)
+        once = _given(fields) if fields else fields
+        if goal is not None:
+            once["goal"] = goal
+        whole, decided, self.last_error = not has_gap(reading), None, None
         try:
             if "previous_action" in once:
                 self._past.correct(as_action(once["previous_action"], "previous_action"))
-            self._record(observation)
-            request = self._request(once)
-            try:
-                plan = self._accept(self._asker.ask(observation, request, once, self._past, started), request)
-            except Unavailable as error:
-                plan, self.last_error = None, error
+            self._record(reading)
+            request, plan = self._request(once), None
+            if whole:
+                plan = self._ask(reading, request, once, started)
+            else:
+                self.last_error = Unavailable("the observation holds a value that is missing or not finite")
             decided = self._decide(plan, request)
-            return decided.action.copy()
+            return np.array(decided.action)
         finally:
             if decided is None:
                 # The robot has left the plan, so the rest of it must never be replayed.
                 self._rest, self.status = [], None
-            self._past.add(observation, decided)
+            self._past.add(reading if whole else None, decided)
 
     def earned(self, reward: float) -> None:
         """For the recording: the reward since the last `act`."""
@@ -146,89 +153,120 @@ class Controller:
 
     def finish(self, observation: Observation, *, terminated: bool = False) -> None:
         """Record an episode's last observation, and `reset`. `terminated` means that nothing can follow it."""
-        self._record(observation, bool(terminated))
+        self._record(plain(observation), bool(terminated))
         self.reset()
 
-    def _record(self, observation: Observation, terminated: bool = False) -> None:
+    def _record(self, reading: Observation, terminated: bool = False) -> None:
         if self._recorder:
-            self._recorder.add(Arrival(copy.deepcopy(observation), self._past.running, self._reward, terminated))
+            self._recorder.add(Arrival(reading, self._past.running, self._reward, terminated))
         self._reward = math.nan
 
     def _request(self, once: dict[str, Any]) -> dict[str, Any]:
         """This call's fields, over what the controller carries, over the constructor's."""
-        retargeted = any(name in once for name in _TARGETS)
-        outdated = (_TARGETS if retargeted or self._course else ()) + (_START if self._past.decisions else ())
-        standing = {name: value for name, value in self._fields.items() if name not in outdated}
-        history, ran = self._past.latest(self._history_rows)
-        carried = {
-            "warm_start": self._rest or None,
-            "history": history or None,
-            "previous_action": self._past.newest.action if self._past.decisions and self._past.newest else None,
-            "pending_actions": [each.action for each in self._past.pending] or None,
-            "seed": None if self._seed is None else self._seed + self._past.decisions,
-        }
-        if self._server_takes_past:
-            carried["past_actions"] = None if "history" in once else ran or None
-            carried["adaptation"] = self._adaptation if {**standing, **once}.get("adapt") else None
-        request = {**standing, **_given(carried), **once}
+        past, request = self._past, self._fields.copy()
+        retargeted = "goal" in once or "reference" in once
+        for name in (_TARGETS if retargeted or self._course else ()) + (_START if past.decisions else ()):
+            request.pop(name, None)
+        if self._rest:
+            request["warm_start"] = Rows(self._rest)
+        if past.running and "history" not in once:
+            request["history"], request["past_actions"] = past.latest(self._history_rows)
+        if past.newest and (past.decisions or not past.pending):
+            request["previous_action"] = Rows(past.newest.action)
+        if past.pending:
+            request["pending_actions"] = Rows([each.action for each in past.pending])
+        if self._seed is not None:
+            request["seed"] = self._seed + past.decisions
+        if self._adaptation is not None:
+            request["adaptation"] = self._adaptation
+        request.update(once)
         if self._course and not retargeted:
             # A window that is too long costs only bytes. One that is too short would stop the plan at its end.
             horizon = request.get("horizon") or self._horizons.get(_preset(request), LONGEST_HORIZON)
-            first = self._past.decisions + len(request.get("pending_actions", ()))
-            request["reference"] = self._course.window(first, horizon)
+            request["reference"] = self._course.window(
+                past.decisions + len(request.get("pending_actions", ())), horizon
+            )
         return request
+
+    def _ask(self, reading: Any, request: Mapping[str, Any], once: Mapping[str, Any], started: float) -> Plan | None:
+        """None in an outage, whose cause is then `last_error`."""
+        try:
+            return self._accept(self._asker.ask(reading, request, once, self._past, started), request)
+        except Unavailable as error:
+            self.last_error = error
+        except RequestError as error:
+            # A name that never answered is misspelt. One that did is being replaced, or its server is starting.
+            away = error.status == 404 and self._answered
+            if not (away or (error.no_finite_score and (self._rest or self._fallback))):
+                raise
+            self.last_error = Unavailable(error.detail)
+            self.last_error.__cause__ = error
+        return None
 
     def _accept(self, plan: Plan, request: Mapping[str, Any]) -> Plan:
         """Check a reply against the controller's own actions, and learn from it."""
-        size = plan.actions.shape[1]
+        size = len(plan.action)
         for name, action in (("fallback", self._fallback), ("idle", self._idle)):
             if action is not None and len(action) != size:
-                fault = Unavailable if self._sizes_fit else BadSetting
+                fault = Unavailable if self._answered else BadSetting
                 raise fault(f"{name} has {len(action)} numbers, but the actions of {plan.model} have {size}")
         if self._past.newest and len(self._past.newest.action) != size:
             raise Unavailable(f"the reply's actions have {size} numbers, unlike those before")
-        self.last_plan, self._sizes_fit, self._server_takes_past = plan, True, "source" in plan.raw
-        # `surprise` needs one row more than the plan does, since it predicts from the decision before.
-        self._history_rows = LONGEST_HISTORY if plan.history is None else plan.history + self._server_takes_past
+        self.last_plan, self._answered, self._adaptation = plan, True, plan.adaptation
+        self._history_rows = plan.history_wanted or 1
         if "reference" in request and "horizon" not in request:
-            self._horizons[_preset(request)] = max(plan.settings.horizon, self._horizons.get(_preset(request), 1))
-        if request.get("adapt"):
-            self._adaptation = plan.adaptation
+            preset = _preset(request)
+            self._horizons[preset] = max(plan.settings.horizon, self._horizons.get(preset, 1))
         if self._recorder:
             self._recorder.model = plan.model
-        if plan.unfamiliar and not self._warned_unfamiliar:
-            self._warned_unfamiliar = True
-            _log.warning("plans may be wrong: unfamiliar, far from the training data: %s", ", ".join(plan.unfamiliar))
+        if plan.warnings and (new := plan.warnings.keys() - self._warned):  # Once for each spell.
+            _log.warning("the plan has a warning: %s", describe(plan, new))
+        self._warned = plan.warnings
         return plan
 
     def _decide(self, plan: Plan | None, request: Mapping[str, Any]) -> Decision:
+        if plan is not None and self._fallback and "stale" in plan.warnings:
+            self.last_error, plan = Unavailable(describe(plan, ["stale"])), None
         if plan is not None and not plan.late:
-            if plan.feasible is not False:
-                return self._play("planned", list(plan.actions))
-            broken = [name for name, margin in (plan.margins or {}).items() if margin is None or margin <= 0]
-            reason = f"no plan was found that keeps {', '.join(broken) or 'the constraints'}"
-            if self._on_infeasible == "raise":
-                raise Infeasible(reason, plan)
-            if self._on_infeasible == "fallback" and self._fallback is not None:
-                return self._play("fallback", [self._fallback], reason)
-            return self._play("infeasible", list(plan.actions), reason)
+            return self._judge(plan, request, "planned", plan.actions.tolist())
         reason = f"no new plan: {self.last_error or 'the deadline passed before the search had one'}"
         if self._rest and self._past.newest:
             # This decision's limits may be tighter than those under which the plan was made.
             before = self._past.newest.action
             action = Limits.of(request, len(before)).enforce(self._rest[0], before)
             return self._play("replayed", [action, *self._rest[1:]], reason)
-        if self._fallback is not None:
+        if self._fallback:
             return self._play("fallback", [self._fallback], reason)
         if plan is not None:
-            return self._play("late", [plan.actions[0]], reason)  # The rest of it is no plan to replay.
+            return self._judge(plan, request, "late", plan.actions[:1].tolist(), reason)  # The rest is no plan.
         raise PlanExhausted(f"no plan is left to play: {self.last_error}") from self.last_error
 
-    def _play(self, status: Status, actions: list[NDArray[np.float64]], reason: str = "") -> Decision:
+    def _judge(
+        self, plan: Plan, request: Mapping[str, Any], status: Status, actions: list[list[float]], reason: str = ""
+    ) -> Decision:
+        """Play a reply's actions, unless `on_infeasible` or `on_doubt` says otherwise. The stricter one wins."""
+        constraints = request.get("constraints") or ()
+        infeasible = plan.feasible is False or (plan.feasible is None and bool(constraints))
+        doubts = DOUBTS.intersection(plan.warnings)
+        if infeasible:
+            status, reason = "infeasible", why_infeasible(plan, constraints)
+            if self._on_infeasible == "raise":
+                raise Infeasible(reason, plan)
+        if doubts and self._on_doubt != "play":
+            reason = f"the plan is doubtful: {describe(plan, doubts)}"
+            if self._on_doubt == "raise":
+                raise Doubtful(reason, plan)
+        if self._fallback and (
+            (infeasible and self._on_infeasible == "fallback") or (doubts and self._on_doubt == "fallback")
+        ):
+            return self._play("fallback", [self._fallback], reason)
+        return self._play("doubtful" if doubts and status == "planned" else status, actions, reason)
+
+    def _play(self, status: Status, actions: list[list[float]], reason: str = "") -> Decision:
         if reason and status != self.status:  # Once for each spell: logging takes the control loop's time.
             _log.warning("%s. The status is now %s", reason, status)
         self.status, self._rest = status, actions[1:]
-        return Decision(actions[0].copy(), status)
+        return Decision(actions[0], status)
 
 
 def _given(fields: Mapping[str, Any]) -> dict[str, Any]:

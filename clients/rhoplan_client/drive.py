@@ -13,10 +13,13 @@ from numpy.typing import NDArray
 
 from rhoplan_client.asking import Planner
 from rhoplan_client.controller import Controller
+from rhoplan_client.doubts import DOUBTS
 from rhoplan_client.envs import Environment, Step
 from rhoplan_client.episode import Trajectory, play
 from rhoplan_client.past import Observation
 from rhoplan_client.results import Plan
+
+COUNTED = ("infeasible", "doubtful", "unfamiliar", "stale", "late")  # The kinds of decision that a summary counts.
 
 
 @dataclass
@@ -31,8 +34,10 @@ class Run:
     exits: Counter[int] = field(default_factory=Counter)
     compute_ms: list[float] = field(default_factory=list)
     latency_ms: list[float] = field(default_factory=list)  # As the robot sees it, transport included.
-    infeasible: int = 0  # This and the next two count decisions.
+    infeasible: int = 0  # This and the next four count decisions.
+    doubtful: int = 0
     unfamiliar: int = 0
+    stale: int = 0
     late: int = 0
     surprises: list[float] = field(default_factory=list)
     trajectory: Trajectory | None = field(default=None, repr=False, compare=False)
@@ -44,6 +49,8 @@ class Run:
         self.exits.update(plan.compute.exits)
         self.compute_ms.append(plan.timing.compute_ms)
         self.infeasible += plan.feasible is False
+        self.doubtful += not DOUBTS.isdisjoint(plan.warnings)
+        self.stale += "stale" in plan.warnings
         self.unfamiliar += bool(plan.unfamiliar)
         self.late += plan.stopped == "deadline" and not plan.iterations_done
         if plan.surprise is not None:
@@ -92,7 +99,9 @@ def run_episode(
             on_decision()
 
     # The plans' seeds are far enough apart that no two episodes share one.
-    with Controller(planner, model, delay=delay, idle=idle, seed=seed * 2**20, **options) as controller:
+    with Controller(
+        planner, model, delay=delay, idle=idle if delay else None, seed=seed * 2**20, **options
+    ) as controller:
         controller.follow(reference)
         run.trajectory = play(
             env,
@@ -118,7 +127,7 @@ def summarise(runs: Sequence[Run]) -> dict[str, Any]:
         "returns": [run.total_return for run in runs],
         "mean_return": float(np.mean([run.total_return for run in runs])),
         "plans": plans,
-        **{kind: sum(getattr(run, kind) for run in runs) for kind in ("infeasible", "unfamiliar", "late")},
+        **{kind: sum(getattr(run, kind) for run in runs) for kind in COUNTED},
         "median_surprise": float(np.median(surprises)) if surprises else None,
         "compute": {
             "blocks_per_plan": blocks / plans,

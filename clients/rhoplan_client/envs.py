@@ -178,6 +178,8 @@ class _Gymnasium:
         return self._flatten(self._env.reset(seed=seed)[0])
 
     def step(self, action: ArrayLike) -> Step:
+        if self._action.dtype.kind != "f":  # A cast alone would run 0.99 as 0, and wrap what lies out of range.
+            action = np.clip(np.rint(np.ravel(action)), self.spec.action_low, self.spec.action_high)
         shaped = np.asarray(action, dtype=self._action.dtype).reshape(self._action.shape)
         observation, reward, terminated, truncated, _ = self._env.step(shaped)
         return Step(self._flatten(observation), float(reward), bool(terminated), bool(truncated))

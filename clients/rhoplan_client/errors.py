@@ -57,6 +57,14 @@ class PlanExhausted(RhoplanError):
     """A controller got no new plan, and has played all of its last one."""
 
 
+class Doubtful(RhoplanError):
+    """The model cannot be trusted here. `plan` is what it made all the same, and its `warnings` say why."""
+
+    def __init__(self, detail: str, plan: Plan) -> None:
+        super().__init__(detail)
+        self.plan = plan
+
+
 class Infeasible(RhoplanError):
     """No plan was found that keeps the constraints. `plan` is the one that breaks them least."""
 

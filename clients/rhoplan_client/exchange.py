@@ -1,7 +1,8 @@
-"""One HTTP request under one deadline.
+"""One HTTP request under one deadline, through httpx.
 
 httpx applies its time-out to each read, so a reply that trickles in can take any time, and a slow name look-up has
 no limit at all. The request therefore runs on a thread of its own, and the caller stops waiting at the deadline.
+A deadline is a `time.perf_counter()` reading, or None. Past it comes TimeoutError, and any other failure is an OSError.
 """
 
 from __future__ import annotations
@@ -9,39 +10,75 @@ from __future__ import annotations
 import contextvars
 import threading
 import time
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from email.message import Message
+from typing import NamedTuple, TypeVar
 
 import httpx
 
+T = TypeVar("T")
 
-def exchange(http: httpx.Client, request: httpx.Request, deadline: float | None) -> tuple[httpx.Response, bytes]:
-    """The response and its body. `deadline` is a `time.perf_counter()` reading; past it, raises httpx's time-out."""
-    outcome: list[tuple[httpx.Response, bytes] | BaseException] = []
-    done, abandoned = threading.Event(), threading.Event()
 
-    def fetch() -> None:
-        try:
-            with closing(http.send(request, stream=True)) as response:
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+    headers: httpx.Headers | Message
+
+
+class Exchanges:
+    """With one server, by any transport, TLS or proxy that httpx has."""
+
+    def __init__(self, url: httpx.URL, headers: Mapping[str, str], transport: httpx.BaseTransport | None) -> None:
+        self._http = httpx.Client(base_url=url, headers=headers, transport=transport)
+
+    def send(self, method: str, target: str, content: bytes, deadline: float | None) -> Answer:
+        def fetch() -> Answer:
+            request = self._http.build_request(method, target, content=content or None, timeout=time_left(deadline))
+            with closing(self._http.send(request, stream=True)) as response:
                 chunks = []
                 for chunk in response.iter_bytes():
-                    if abandoned.is_set():
-                        return
+                    time_left(deadline)  # Ends this thread once the caller has left.
                     chunks.append(chunk)
-            outcome.append((response, b"".join(chunks)))
+            return Answer(response.status_code, b"".join(chunks), response.headers)
+
+        try:
+            return before(deadline, fetch)
+        except httpx.TimeoutException as error:
+            raise TimeoutError from error
+        except httpx.RequestError as error:
+            raise ConnectionError(str(error)) from error
+
+    def close(self) -> None:
+        self._http.close()
+
+
+def time_left(deadline: float | None) -> float | None:
+    """In seconds, and above 0."""
+    if deadline is None:
+        return None
+    if (left := deadline - time.perf_counter()) <= 0:
+        raise TimeoutError
+    return left
+
+
+def before(deadline: float | None, call: Callable[[], T]) -> T:
+    """The result of a call that cannot be interrupted. If it is late, it is left to finish by itself."""
+    outcome: list[T | BaseException] = []
+
+    def run() -> None:
+        try:
+            outcome.append(call())
         except BaseException as error:  # Raised again in the caller's thread.
             outcome.append(error)
-        finally:
-            done.set()
 
-    if deadline is not None and deadline <= time.perf_counter():
-        raise httpx.TimeoutException("no time is left")
+    time_left(deadline)
     # A daemon, and not a pool's thread, so that a hung server cannot hold up the program's exit.
-    threading.Thread(target=contextvars.copy_context().run, args=[fetch], name="rhoplan-request", daemon=True).start()
-    try:
-        if not done.wait(None if deadline is None else max(0.0, deadline - time.perf_counter())):
-            raise httpx.TimeoutException("the deadline passed")
-    finally:
-        abandoned.set()
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[run], name="rhoplan-request", daemon=True)
+    thread.start()
+    thread.join(time_left(deadline))
+    if not outcome:
+        raise TimeoutError
     if isinstance(outcome[0], BaseException):
         raise outcome[0]
     return outcome[0]

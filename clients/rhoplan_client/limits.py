@@ -41,22 +41,22 @@ class Limits:
     def within(self, low: ArrayLike, high: ArrayLike) -> Limits:
         return replace(self, low=np.maximum(self.low, low), high=np.minimum(self.high, high))
 
-    def enforce(self, action: Vector, before: Vector) -> Vector:
+    def enforce(self, action: list[float], before: list[float]) -> list[float]:
         """The nearest allowed action. Where the change limit and the bounds disagree, the bounds win."""
         # The server's own actions keep the limit by this subtraction, and must pass unchanged.
-        too_far = np.abs(action - before) > self.change
+        too_far = np.abs(np.subtract(action, before)) > self.change
         reached = np.where(too_far, np.clip(action, before - self.change, before + self.change), action)
-        return np.clip(reached, self.low, self.high)
+        return np.clip(reached, self.low, self.high).tolist()
 
-    def in_reach(self, before: Vector) -> Vector:
+    def in_reach(self, before: list[float]) -> list[float]:
         """`before`, moved just far enough that the nearest bound can be reached from it in one decision."""
         # Short of the whole change, so that the server's rounding cannot leave the bound out of reach.
         rounding = 4 * np.spacing(np.abs(np.clip(before, self.low, self.high)) + np.abs(before))
         margin = np.maximum(self.change - rounding, 0)
-        return np.clip(before, self.low - margin, self.high + margin)
+        return np.clip(before, self.low - margin, self.high + margin).tolist()
 
 
-def as_action(value: ArrayLike, name: str) -> Vector:
+def as_action(value: ArrayLike, name: str) -> list[float]:
     try:
         action = np.array(value, dtype=np.float64, ndmin=1)
     except (TypeError, ValueError, OverflowError):
@@ -64,4 +64,4 @@ def as_action(value: ArrayLike, name: str) -> Vector:
     # The server refuses what overflows float32, and this action is sent to it once it has run.
     if action.ndim != 1 or not action.size or not (np.abs(action) <= np.finfo(np.float32).max).all():
         raise BadSetting(f"{name} must be a list of finite numbers, one for each action, not {value!r}")
-    return action
+    return action.tolist()

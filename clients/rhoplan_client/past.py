@@ -2,78 +2,72 @@
 
 from __future__ import annotations
 
-import copy
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+
+from rhoplan_client.plain import Rows
 
 Observation = ArrayLike | Mapping[str, ArrayLike]
 
-LONGEST_HISTORY = 64  # No bundle asks for more.
+LONGEST_HISTORY = 64  # No reply asks for more.
 
 
 class Decision(NamedTuple):
     """`status` says where the action came from: one of the controller's, "idle", "given" or "unknown"."""
 
-    action: NDArray[np.float64]
+    action: list[float]
     status: str
 
 
 class Past:
     """One episode's memory. Its rows are always one decision apart: a break in them forgets those before."""
 
-    def __init__(self, delay: int, idle: NDArray[np.float64] | None) -> None:
-        self.pending: deque[Decision] = deque() if idle is None else deque([Decision(idle, "idle")] * delay)
-        self.newest = self.pending[-1] if self.pending else None  # What the next action follows.
+    def __init__(self, delay: int, idle: list[float] | None) -> None:
+        self.newest = None if idle is None else Decision(idle, "idle")  # What the next action follows.
+        self.pending: deque[Decision] = deque([self.newest] * delay if self.newest else ())
+        self.running: Decision | None = None  # What has run since the last row, if that is known.
         self.decisions = 0  # One that raised counts too: its time has passed.
-        self._rows: deque[tuple[Observation, Decision]] = deque(maxlen=LONGEST_HISTORY)
+        self._readings: list[Any] = []
+        self._actions: list[list[float]] = []
 
-    @property
-    def running(self) -> Decision | None:
-        """What has run since the last observation, or None if that is not known."""
-        return self._rows[-1][1] if self._rows else None
+    def add(self, reading: Any, decided: Decision | None) -> None:
+        """`reading` is a plain observation, or None if it had a gap.
 
-    def add(self, observation: Observation, decided: Decision | None) -> None:
-        """`decided` is None if the controller gave no action. The best guess is then that the robot holds its last."""
+        `decided` is None if the controller gave no action. The best guess is then that the robot holds its last.
+        """
         self.decisions += 1
         self.newest = decided or (self.newest and self.newest._replace(status="unknown"))
         if self.newest is None:
             return
         self.pending.append(self.newest)
         starting = self.pending.popleft()
-        if starting.status == "unknown" or not is_finite(observation):
+        if starting.status == "unknown" or reading is None:
             self.forget()
-        else:
-            self._rows.append((copy.deepcopy(observation), starting))  # Callers often refill one buffer.
-
-    def correct(self, action: NDArray[np.float64]) -> None:
-        """The caller says that this ran since the last observation, whatever the controller had decided."""
-        if self.pending or self.newest is None or action.shape != self.newest.action.shape:
             return
-        if not np.array_equal(action, self.newest.action):
-            self.newest = Decision(action, "given")
-            if self._rows:
-                self._rows[-1] = self._rows[-1][0], self.newest
+        self.running = starting
+        self._readings.append(reading)
+        self._actions.append(starting.action)
+        if len(self._readings) > LONGEST_HISTORY:
+            del self._readings[0], self._actions[0]
+
+    def correct(self, action: list[float]) -> None:
+        """The caller says that this ran since the last observation, whatever the controller had decided."""
+        if self.newest is None or len(action) != len(self.newest.action):
+            return
+        given = Decision(action, "given")
+        if self.running and action != self.running.action:
+            self.running, self._actions[-1] = given, action
+        if not self.pending and action != self.newest.action:  # Those on their way are still to run as they are.
+            self.newest = given
 
     def forget(self, *, actions_too: bool = False) -> None:
-        self._rows.clear()
+        self._readings, self._actions, self.running = [], [], None
         if actions_too and not self.pending:
             self.newest = None
 
-    def latest(self, count: int) -> tuple[list[Observation], list[NDArray[np.float64]]]:
-        """Up to `count` observations, oldest first, and the action that ran from each."""
-        rows = list(self._rows)[max(0, len(self._rows) - count) :]
-        return [observation for observation, _ in rows], [decision.action for _, decision in rows]
-
-
-def is_finite(values: Any) -> bool:
-    """Whether these are all finite numbers, flat or keyed. A huge one is a sensor's mark for "missing"."""
-    if isinstance(values, Mapping):
-        return all(map(is_finite, values.values()))
-    try:
-        return bool((np.abs(np.asarray(values, dtype=np.float64)) < 1e30).all())
-    except (TypeError, ValueError, OverflowError):
-        return False
+    def latest(self, count: int) -> tuple[Rows, Rows]:
+        """Up to `count` observations, which is 1 or more, oldest first, and the action that ran from each."""
+        return Rows(self._readings[-count:]), Rows(self._actions[-count:])

@@ -28,7 +28,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rhoplan_client.errors import BadSetting
-from rhoplan_client.past import Decision, Observation, is_finite
+from rhoplan_client.past import Decision, Observation
+from rhoplan_client.plain import is_finite
 from rhoplan_client.results import ModelInfo
 
 FORMAT_VERSION = 1

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, fields
+from functools import cache
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 T = TypeVar("T", bound="Reply")
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,8 +22,10 @@ class Reply:
 
     @classmethod
     def from_json(cls: type[T], raw: dict[str, Any]) -> T:
-        values = {each.name: raw.get(each.name) for each in fields(cls)}
-        return cls(**{**values, **cls._typed(raw), "raw": raw})
+        # A frozen dataclass sets its fields one by one, which would take a good part of a decision's time.
+        reply = object.__new__(cls)
+        object.__setattr__(reply, "__dict__", {**_blank(cls), **raw, **cls._typed(raw), "raw": raw})  # type: ignore[arg-type]
+        return reply
 
     @staticmethod
     def _typed(raw: dict[str, Any]) -> dict[str, Any]:
@@ -62,8 +69,6 @@ class Settings(Reply):
 
 @dataclass(frozen=True, eq=False)
 class Plan(Reply):
-    """A field that the server did not send is None: one from before `source` sends none of those after `history`."""
-
     model: str
     version: str
     action: NDArray[np.float64]
@@ -76,11 +81,14 @@ class Plan(Reply):
     settings: Settings
     compute: Compute
     timing: Timing
-    history: int | None = None
-    source: str | None = None
+    history: int
+    history_wanted: int
+    source: str
+    warnings: dict[str, list[str]]
     costs: dict[str, float | None] | None = None
     margins: dict[str, float | None] | None = None
     feasible: bool | None = None
+    room: dict[str, float | None] | None = None
     predicted_observations: NDArray[np.float64] | None = None  # (decisions, observation size)
     unfamiliar: list[str] | None = None
     surprise: float | None = None
@@ -89,33 +97,37 @@ class Plan(Reply):
     @property
     def late(self) -> bool:
         """Whether the deadline left only a filler in `actions`: the warm start, or the middle of the bounds."""
-        if self.source is None:  # Such a server does not say which filler it used.
-            return self.stopped == "deadline" and not self.iterations_done
         return self.source not in ("search", "prior")
 
     @staticmethod
     def _typed(raw: dict[str, Any]) -> dict[str, Any]:
         """Raises if a field that a controller acts on is not what a plan's would be."""
-        action, actions = (np.array(raw[name], dtype=np.float64) for name in ("action", "actions"))
-        if actions.ndim != 2 or not actions.size or action.shape != actions.shape[1:]:
+        first, rows = raw["action"], raw["actions"]
+        if not first or set(map(len, rows)) != {len(first)}:
             raise ValueError("actions is not a table with rows like action")
-        if not (np.abs([action, *actions]) <= np.finfo(np.float32).max).all():
+        numbers = [*first, *chain.from_iterable(rows)]
+        if not math.hypot(*numbers) <= _FLOAT32_MAX:
             raise ValueError("an action is not finite")
+        table = np.array(numbers, np.float64).reshape(-1, len(first))
         settings, predicted = Settings.from_json(raw["settings"]), raw.get("predicted_observations")
-        counts = (settings.horizon, raw["action_repeat"], raw.get("history", 0))
-        if not all(isinstance(count, int) and count >= 0 for count in counts):
-            raise ValueError("horizon, action_repeat or history is not a count")
-        if not isinstance(raw.get("feasible"), (bool, type(None))):
-            raise ValueError("feasible is not true, false or null")
+        wanted = raw.get("history_wanted", raw["history"] + 1)
+        for count in (settings.horizon, raw["action_repeat"], raw["history"], wanted):
+            if not isinstance(count, int) or count < 0:
+                raise ValueError("horizon, action_repeat or history is not a count")
+        if not isinstance(raw["source"], str) or not isinstance(raw.get("feasible"), (bool, type(None))):
+            raise ValueError("source is not text, or feasible is not true, false or null")
+        warnings = raw.get("warnings")
         return {
-            **_account(raw),
-            "action": action,
-            "actions": actions,
+            "compute": Compute.from_json(raw["compute"]),
+            "timing": Timing.from_json(raw["timing"]),
+            "action": table[0],
+            "actions": table[1:],
             "settings": settings,
+            "history_wanted": wanted,
+            "warnings": {code: list(map(str, names)) for code, names in warnings.items()} if warnings else {},
             "costs": _by_name(raw.get("costs")),
             "margins": _by_name(raw.get("margins")),
             "predicted_observations": None if predicted is None else np.array(predicted, dtype=np.float64),
-            "unfamiliar": None if raw.get("unfamiliar") is None else [str(name) for name in raw["unfamiliar"]],
         }
 
 
@@ -199,6 +211,11 @@ class ModelInfo(Reply):
     action_names: list[str] | None = None
     horizon: int | None = None
     angles: list[str] | None = None
+
+
+@cache
+def _blank(kind: type[Reply]) -> dict[str, None]:
+    return {each.name: None for each in fields(kind)}
 
 
 def _account(raw: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from rich.table import Table
 from rhoplan.bundle.calibration import Calibration, Row
 from rhoplan.terminal import out
 from rhoplan_client import Diagnosis, ModelInfo
+from rhoplan_client.drive import COUNTED
 
 _BAR_WIDTH = 40
 
@@ -39,7 +40,7 @@ def show_runs(summaries: Mapping[str, Mapping[str, Any]]) -> None:
         )
     out.print(table)
     for preset, summary in summaries.items():
-        if doubtful := [f"{summary[kind]} {kind}" for kind in ("infeasible", "unfamiliar", "late") if summary[kind]]:
+        if doubtful := [f"{summary[kind]} {kind}" for kind in COUNTED if summary[kind]]:
             out.print(f"warning: of {summary['plans']} decisions with `{preset}`: {', '.join(doubtful)}")
 
 

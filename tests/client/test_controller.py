@@ -23,7 +23,11 @@ def scripted(cartpole):
             if isinstance(reply, httpx.Response):
                 return reply
             actions = [[value] for value in reply]
-            return httpx.Response(200, json=template | {"action": actions[0], "actions": actions, "history": history})
+            return httpx.Response(
+                200,
+                json=template
+                | {"action": actions[0], "actions": actions, "history": history, "history_wanted": history + 1},
+            )
 
         return Client(transport=httpx.MockTransport(answer)), sent
 

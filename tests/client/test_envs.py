@@ -1,5 +1,6 @@
-"""dm_control's tasks, as `make_env` opens and steps them."""
+"""Simulators, as `make_env` opens and steps them."""
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -37,3 +38,30 @@ def test_the_quadruped_escapes_without_a_renderer_over_terrain_that_the_seed_fix
 def test_the_regulators_are_refused_with_the_reason(task):
     with pytest.raises(RhoplanError, match="unbounded actions"):
         make_env(f"dmc:{task}")
+
+
+class Stepper(gymnasium.Env):
+    """It observes the action that it was given."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+
+    def __init__(self, dtype):
+        self.action_space = gymnasium.spaces.Box(0 if dtype == "uint8" else -3, 3, (1,), np.dtype(dtype))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return action.astype(np.float64), 0.0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ran"), [("int64", [1, -1, 0, 3]), ("uint8", [1, 0, 0, 3]), ("float64", [0.99, -0.99, 0.4, 2.6])]
+)
+def test_an_integer_action_is_the_nearest_one(dtype, ran):
+    gymnasium.register(f"Stepper_{dtype}-v0", Stepper, kwargs={"dtype": dtype})
+    env = make_env(f"gym:Stepper_{dtype}-v0")
+    env.reset(0)
+    assert [env.step([action]).observation[0] for action in (0.99, -0.99, 0.4, 2.6)] == ran

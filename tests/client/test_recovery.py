@@ -26,6 +26,10 @@ NOT_PLANS = [
     searched(1, history=-1),
     searched(1, margins=[1]),
     searched(1, feasible="no"),
+    searched(1, source=None),
+    searched("1"),
+    searched(1, warnings=["stale"]),
+    {name: value for name, value in searched(1).items() if name != "history"},
 ]
 
 
@@ -52,6 +56,9 @@ def test_nor_do_the_other_calls_trust_a_200(call):
         {"delay": -1, "idle": [0]},
         {"on_infeasible": "stop"},
         {"on_infeasible": "fallback"},
+        {"on_doubt": "stop"},
+        {"on_doubt": "fallback"},
+        {"idle": [np.nan]},
     ],
 )
 def test_a_setting_that_cannot_work_is_refused_at_once(options):
@@ -102,7 +109,7 @@ class Flaky:
         try:
             return httpx.Response(200, json=self.model.plan(**json.loads(request.content)).raw)
         except RequestError as error:
-            return refused(error.detail)
+            return refused(error.detail, error.status, error.errors)
 
 
 QUICK = {"preset": "full", "depth": 2, "candidates": 4, "iterations": 1, "horizon": 2, "seed": 0}
@@ -128,7 +135,8 @@ def test_limits_that_the_caller_contradicts_are_still_refused(cartpole):
 
 
 WIDE = searched(1) | {"action": [1, 1], "actions": [[1, 1]]}
-FAULTS = [None, None, DOWN, DOWN, httpx.ReadTimeout(""), (503, {}), (401, {}), (422, {"detail": "history is wrong"})]
+FAULTS = [None, None, DOWN, DOWN, httpx.ReadTimeout(""), (503, {}), (401, {}), (404, {})]
+FAULTS += [(422, {"detail": "it is wrong", "errors": [{"pointer": "/history/0"}]}), (422, {"errors": [1, {}]})]
 FAULTS += [(200, body) for body in (*NOT_PLANS[:4], WIDE, searched(7, -7), searched(0, feasible=False))]
 FAULTS += [(200, searched(0, 0, source="middle")), (200, searched(0, history=64))]
 OBSERVATIONS = [HANGING, HANGING, HANGING, [np.nan] * 5, [0.0], [1e39] * 5, {"pose": 1}]

@@ -107,25 +107,38 @@ def test_history_stops_where_what_ran_is_not_known():
 
 def test_adaptation_goes_back_as_it_came_until_a_reset():
     state = {"bias": [0.1, None], "of": "1"}
-    client, sent = scripted(searched(1, 2, adaptation=state), DOWN, *[searched(1)] * 3)
-    controller = client.controller(adapt=True)
+    client, sent = scripted(searched(1, 2, adaptation=state), DOWN, *[searched(1, adaptation=state)] * 3)
+    controller = client.controller()
     played(controller, 2)
     controller.act([0], adapt=False)
     controller.act([0])
-    assert [each.get("adaptation") for each in sent] == [None, state, None, state]
+    assert [each.get("adaptation") for each in sent] == [None, state, state, state]
     controller.reset()
     controller.act([0])
     assert sent[4] == sent[0]
 
 
-def test_an_older_server_gets_no_field_that_it_does_not_know():
-    unknown = refused("past_actions: unknown field. The fields are: model, history")
-    client, sent = scripted(reply(1, history=1), searched(2), unknown, reply(3, history=1), reply(4))
-    assert played(client.controller(), 4) == [(value, "planned") for value in (1, 2, 3, 4)]
-    assert ["past_actions" in each for each in sent] == [False, False, True, False, False]
+def test_what_was_remembered_is_dropped_by_a_refusals_data_and_never_by_its_words():
+    blamed = refused("no", errors=[{"pointer": "/history/0", "detail": "no"}])
+    client, sent = scripted(searched(1), blamed, searched(2), refused("history is wrong"))
+    controller = client.controller()
+    assert played(controller, 2) == [(1, "planned"), (2, "planned")]
+    assert ["history" in each for each in sent] == [False, True, False]
+    with pytest.raises(RequestError, match="history is wrong"):
+        controller.act([0])
 
 
-LATE = [unsearched(7, 7, source="warm_start"), unsearched(7, 7, source="middle"), unsearched(7, 7, source=None)]
+def test_a_field_that_the_caller_refills_is_sent_as_it_now_is():
+    client, sent = scripted(*[searched(1)] * 2)
+    goal, parameters = np.zeros(1), {"limit": np.float32(1)}
+    controller = client.controller(goal=goal, parameters=parameters)
+    controller.act([0])
+    goal[0], parameters["limit"] = 5, 2
+    controller.act([0])
+    assert [(each["goal"], each["parameters"]) for each in sent] == [([0], {"limit": 1}), ([5], {"limit": 2})]
+
+
+LATE = [unsearched(7, 7, source="warm_start"), unsearched(7, 7, source="middle")]
 
 
 @pytest.mark.parametrize("late", LATE)
@@ -156,15 +169,9 @@ def test_an_infeasible_plan_can_raise():
     assert played(controller, 1) == [(0, "fallback")]
 
 
-def test_unfamiliar_observations_are_warned_of_once(caplog):
-    client, _ = scripted(searched(1, unfamiliar=[]), *[searched(1, unfamiliar=["vx"])] * 3)
-    played(client.controller(), 4)
-    assert ["vx" in record.message for record in caplog.records] == [True]
-
-
 def test_new_fields_are_typed_and_absent_ones_are_none():
     client, _ = scripted(searched(1, predicted_observations=[[1, 2]], costs={"a": None}, surprise=1.5), reply(1))
-    new, old = client.plan([0]), client.plan([0])
+    new, bare = client.plan([0]), client.plan([0])
     assert (new.predicted_observations.shape, new.costs, new.surprise) == ((1, 2), {"a": None}, 1.5)
-    assert (old.source, old.feasible, old.unfamiliar, old.predicted_observations) == (None,) * 4
+    assert (bare.feasible, bare.margins, bare.predicted_observations, bare.warnings) == (None, None, None, {})
     assert client.models()[0].action_names == ["torque"]

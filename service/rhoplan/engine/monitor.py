@@ -3,7 +3,7 @@
 What must outlast a request travels in `adaptation`. The client carries that, so it is never trusted.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ class Findings(NamedTuple):
     """What a request's readings show before its last transition is judged."""
 
     unfamiliar: list[str]
-    stale: list[int]  # Columns.
+    stale: dict[str, float]  # The value at which each column is frozen.
     history_wanted: int
     sent: Adaptation | None  # The request's, if it is of this model.
 
@@ -49,7 +49,7 @@ class Monitor:
     def inspect(self, request: PlanRequest, past: Past) -> Findings:
         """`past` may be the end of the request's history. The rest is read only while a column repeats."""
         sent = request.adaptation if request.adaptation and request.adaptation.version == self._fresh.version else None
-        stale, rows = self._stale(request, past, sent.stale if sent else [])
+        stale, rows = self._stale(request, past, sent.stale if sent else {})
         return Findings(self._familiarity.unfamiliar(past.observations[-1]), stale, max(rows, self._rows), sent)
 
     def conclude(
@@ -61,11 +61,13 @@ class Monitor:
         """
         size = len(self._names)
         recent = found.sent.surprise if found.sent and len(found.sent.surprise) == size else []
-        if errors is not None:
+        if errors is not None or recent:
+            # With no transition to judge it fades, or a controller that raises on doubt could never go on.
+            newest = [1.0] * size if errors is None else errors.tolist()
             # Hundredths are enough, and keep the text short. The comparison counts NaN as the worst.
             recent = [
                 int(100 * ((1 - _RATE) * level + _RATE * (error if error < _WORST else _WORST))) / 100
-                for level, error in zip(recent or [1.0] * size, errors.tolist(), strict=True)
+                for level, error in zip(recent or [1.0] * size, newest, strict=True)
             ]
         warnings: dict[WarningCode, list[str]] = {}
         if found.unfamiliar:
@@ -73,23 +75,23 @@ class Monitor:
         if recent and max(recent) > _SURPRISED:
             warnings["surprised"] = [name for name, at in zip(self._names, recent, strict=True) if at > _SURPRISED]
         if found.stale:
-            warnings["stale"] = [self._names[column] for column in found.stale]
+            warnings["stale"] = list(found.stale)
         if not (adaptation or found.sent or recent or found.stale):
             return warnings, None
         memory: dict[str, Any] = {"surprise": recent, "stale": found.stale}
         return warnings, (adaptation or found.sent or self._fresh).model_copy(update=memory)
 
-    def _stale(self, request: PlanRequest, past: Past, known: Sequence[int]) -> tuple[list[int], int]:
+    def _stale(self, request: PlanRequest, past: Past, known: Mapping[str, float]) -> tuple[dict[str, float], int]:
         """A column that was found frozen stays so until it changes. A fallback that rests would otherwise clear it."""
         if self._repeats is None:
-            return [], 0
-        if len(past.observations) < 2:  # A break in the readings is no sign that the sensor works again.
-            return [column for column in range(len(self._names)) if column in known] if known else [], 0
-        repeating = ((past.observations[-1] == past.observations[-2]) & self._repeats.watched).nonzero()[0].tolist()
-        still = [column for column in repeating if column in known]
-        if len(still) == len(repeating):
-            return still, 0
-        if len(request.history or ()) >= len(past.observations):
-            past = past_of(request, self._interface, LONGEST_HISTORY)
-        frozen, rows = self._repeats.frozen(past, [column for column in repeating if column not in still])
-        return sorted(still + frozen), rows
+            return {}, 0
+        present, names, rows = past.observations[-1], self._names, 0
+        stale = [column for column, name in enumerate(names) if known.get(name) == present[column]] if known else []
+        if len(past.observations) > 1:
+            repeating = ((present == past.observations[-2]) & self._repeats.watched).nonzero()[0].tolist()
+            if suspects := [column for column in repeating if column not in stale]:
+                if len(request.history or ()) >= len(past.observations):
+                    past = past_of(request, self._interface, LONGEST_HISTORY)
+                frozen, rows = self._repeats.frozen(past, suspects)
+                stale = sorted(stale + frozen)
+        return {names[column]: float(present[column]) for column in stale}, rows

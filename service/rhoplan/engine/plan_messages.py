@@ -45,7 +45,7 @@ class Adaptation(Request):
     version: str = Field(max_length=64)
     bias: Vector = []
     surprise: list[Weight] = Field([], fail_fast=True)  # Each column's recent errors, over its usual ones.
-    stale: list[int] = Field([], fail_fast=True)  # The columns that were found frozen.
+    stale: dict[str, float] = Field({}, fail_fast=True)  # The columns that were found frozen, with their values.
 
 
 class PlanRequest(Request):
