@@ -180,7 +180,7 @@ def stubborn(rig: Rig) -> dict[str, Any]:
 
 
 def _posting(path: str, body: bytes) -> bytes:
-    return b"POST %s HTTP/1.1\r\nHost: bench\r\nContent-Length: %d\r\n\r\n%s" % (path.encode(), len(body), body)
+    return b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (path.encode(), len(body), body)
 
 
 def _until_refused(wire: Wire, body: bytes) -> Counter[str]:

@@ -68,6 +68,22 @@ groups:
         annotations:
           summary: The model's errors are well above its usual ones, so the robot has changed. Run rhoplan-train improve.
 
+      # One robot in a large fleet is enough, so this is no share.
+      - alert: RhoplanSensorFrozen
+        expr: sum by (model) (rate(rhoplan_warnings_total{code="stale"}[1m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A robot's reading no longer changes, though it should. The log names the column.
+
+      - alert: RhoplanPlansWarned
+        expr: |
+          sum by (model, code) (rate(rhoplan_warnings_total{code!~"stale|unfamiliar"}[5m]))
+            / on (model) group_left sum by (model) (rate(rhoplan_request_blocks_count[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of plans come with the warning `{{ $labels.code }}`. The log has the names concerned.
+
       - alert: RhoplanBundleRefused
         expr: rhoplan_refused_bundles > 0
         for: 2m

@@ -20,6 +20,9 @@ tests:
       - &plans {series: 'rhoplan_request_blocks_count{model="m"}', values: 0+1000x90}
       - {series: 'rhoplan_deadline_misses_total{model="m"}', values: 0+5x90}
       - {series: 'rhoplan_unfamiliar_total{model="m"}', values: 0+20x90}
+      - {series: 'rhoplan_warnings_total{model="m", code="stale"}', values: 3x90}
+      - {series: 'rhoplan_warnings_total{model="m", code="stuck"}', values: 0+30x90}
+      - {series: 'rhoplan_warnings_total{model="m", code="broken"}', values: 0+30x90}
       # A median of 1.3, the most that an unchanged robot shows.
       - {series: 'rhoplan_surprise_bucket{model="m", le="1.3"}', values: 0+500x90}
       - {series: 'rhoplan_surprise_bucket{model="m", le="1.5"}', values: 0+600x90}
@@ -104,6 +107,7 @@ tests:
       - *up
       - *plans
       - {series: 'rhoplan_unfamiliar_total{model="m"}', values: 0+100x90}
+      - {series: 'rhoplan_warnings_total{model="m", code="unfamiliar"}', values: 0+100x90}
     promql_expr_test:
       - {<<: *firing, exp_samples: [{labels: '{alertname="RhoplanUnfamiliarStates"}', value: 1}]}
 
@@ -117,6 +121,24 @@ tests:
       - *any_surprise
     promql_expr_test:
       - {<<: *firing, exp_samples: [{labels: '{alertname="RhoplanSurprised"}', value: 1}]}
+
+  - name: one frozen sensor in a large fleet
+    interval: 30s
+    input_series:
+      - *up
+      - *plans
+      - {series: 'rhoplan_warnings_total{model="m", code="stale"}', values: 0+1x90}
+    promql_expr_test:
+      - {<<: *firing, exp_samples: [{labels: '{alertname="RhoplanSensorFrozen"}', value: 1}]}
+
+  - name: robots that rest short of their goals
+    interval: 30s
+    input_series:
+      - *up
+      - *plans
+      - {series: 'rhoplan_warnings_total{model="m", code="stuck"}', values: 0+100x90}
+    promql_expr_test:
+      - {<<: *firing, exp_samples: [{labels: '{alertname="RhoplanPlansWarned"}', value: 1}]}
 
   - name: a damaged bundle
     interval: 30s

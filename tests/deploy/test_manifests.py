@@ -34,6 +34,7 @@ def test_compose_mounts_files_that_exist_and_publishes_only_on_loopback():
 
 def test_an_orchestrator_waits_longer_than_the_servers_grace_period():
     grace_s = Settings.model_fields["grace_s"].default
+    assert grace_s < 10  # What `docker stop` waits unless it is told otherwise.
     compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
     assert int(compose["services"]["rhoplan"]["stop_grace_period"].removesuffix("s")) > grace_s
     pod = next(yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text()))["spec"]["template"]["spec"]

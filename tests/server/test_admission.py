@@ -65,9 +65,9 @@ def test_a_full_queue_refuses_plans_and_nothing_else(small, http):
             clients.enter_context(start(small, ENDLESS))
         await_waiting(http, 2)
         with raw(small, head(100)) as unsent:
-            assert unsent.recv(4096).startswith(b"HTTP/1.1 503")  # Its body was never sent, so never read.
+            assert unsent.recv(4096).startswith(b"HTTP/1.1 503")  # Its body was never sent.
         before = Scrape(http)("rhoplan_requests_total", route="/plan", status=503)
-        for closing_header in ({}, {}, {"Connection": "close"}):  # The first two take a short cut.
+        for closing_header in ({}, {}, {"Connection": "close"}):
             refused = http.post("/plan", json=QUICK, headers={"X-Request-ID": "mine", **closing_header})
             assert (refused.headers["x-request-id"], refused.headers["retry-after"]) == ("mine", "1")
             assert (refused.headers["content-type"], refused.json()["status"]) == ("application/problem+json", 503)
@@ -84,6 +84,21 @@ def test_a_full_queue_refuses_plans_and_nothing_else(small, http):
         assert [http.get(path).status_code for path in ("/healthz", "/readyz", "/diagnose?horizon=1")] == [200] * 3
     await_waiting(http, 0)
     assert http.post("/plan", json=QUICK).status_code == 200
+
+
+def test_a_robot_with_a_deadline_is_let_into_a_queue_that_is_full_of_requests_with_none(small, http):
+    with ExitStack() as clients:
+        for _ in range(3):
+            clients.enter_context(start(small, ENDLESS))
+        await_waiting(http, 2)
+        assert http.post("/plan", json={**QUICK, "deadline_ms": None}).status_code == 503
+        assert http.post("/plan", json={**QUICK, "deadline_ms": 50_000}).json()["stopped"] == "done"
+        with open_socket(small) as policy:
+            policy.recv()
+            policy.send(msgpack.packb({"state": HANGING, "preset": "policy", "deadline_ms": 50_000}))
+            assert msgpack.unpackb(policy.recv())["stopped"] == "done"
+        await_waiting(http, 2)  # And none of those was turned out for it.
+    await_waiting(http, 0)
 
 
 def test_no_work_is_done_for_clients_that_left_running_or_waiting(small, http):

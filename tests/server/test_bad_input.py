@@ -107,7 +107,7 @@ def test_a_fault_in_the_server_gives_its_request_id_and_no_traceback(path, monke
 
     async def send():
         transport = httpx.ASGITransport(lambda scope, *rest: app({**scope, "state": {}}, *rest))
-        async with httpx.AsyncClient(transport=transport, base_url="http://test") as client:
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             return await client.post(path, content=plan() if path == "/plan" else "{}")
 
     app = create_app(Settings(zoo=False))

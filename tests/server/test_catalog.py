@@ -2,11 +2,12 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 import rhoplan_zoo
-from rhoplan.bundle.interface import Entry
+from rhoplan.bundle.interface import Entry, Normalisation
 from rhoplan.bundle.store import read_bundle, seal, write_bundle
 from rhoplan.engine.catalog import Catalog
 from rhoplan.engine.messages import Limits
@@ -18,9 +19,10 @@ CARTPOLE = read_bundle(rhoplan_zoo.BUNDLES / "cartpole-swingup")
 PARTS, PERIOD_S = CARTPOLE.manifest.interface.observation, CARTPOLE.manifest.interface.period_s
 
 
-def cartpole_with(**changes):
+def cartpole_with(manifest=None, **changes):
     interface = CARTPOLE.manifest.interface.model_copy(update=changes)
-    return seal("robot", CARTPOLE.manifest.model_copy(update={"interface": interface}), CARTPOLE.files)
+    fields = {"interface": interface, **(manifest or {})}
+    return seal("robot", CARTPOLE.manifest.model_copy(update=fields), CARTPOLE.files)
 
 
 @pytest.fixture
@@ -82,6 +84,11 @@ def test_a_folder_that_stays_missing_gives_way_to_its_namesake_and_then_to_nothi
         (cartpole_with(period_s=None), "its period_s is"),
         (cartpole_with(action_repeat=1), "its action_repeat is"),
         (cartpole_with(action_names=("pull",)), "its action_names is"),
+        (cartpole_with(action_high=(200.0,)), "its action_high is"),
+        (cartpole_with(action_low=(-0.5,)), "its action_low is"),
+        (cartpole_with({"goal": (1.0, None, None, None, None)}), "its default task is"),
+        (cartpole_with({"extent": None}), "it has no data"),
+        (cartpole_with({"heads": ("reward", "value")}), "it has no preset 'policy'"),
         (MOONS, "its kind is"),
     ],
 )
@@ -93,8 +100,40 @@ def test_a_bundle_that_running_robots_would_misread_is_refused(catalog, tmp_path
     assert catalog.refresh() == []
     assert catalog.get("robot").version == served.version
     assert cause in catalog.refused["robot"]
-    write_bundle(tmp_path / "own/robot", cartpole_with(period_s=1.001 * PERIOD_S, action_high=(0.5,)))
+    write_bundle(tmp_path / "own/robot", cartpole_with(period_s=1.001 * PERIOD_S, action_high=(1 + 1e-7,)))
     assert (len(catalog.refresh()), catalog.refused) == (1, {})
+
+
+def test_a_bundle_in_which_a_column_has_become_an_angle_is_refused(catalog, tmp_path):
+    cart = read_bundle(Path(__file__).parents[1] / "fixtures/imported-v2-graph")
+    write_bundle(tmp_path / "own/robot", cart)
+    catalog.refresh()
+    changes = {
+        "interface": cart.manifest.interface.model_copy(update={"angles": (0,)}),
+        "normalisation": Normalisation(mean=(0,) * 3, scale=(1,) * 3),
+        "goal_units": (1.0,) * 3,
+    }
+    write_bundle(tmp_path / "own/robot", seal("robot", cart.manifest.model_copy(update=changes), cart.files))
+    assert catalog.refresh() == []
+    assert "its angles is" in catalog.refused["robot"]
+
+
+def test_neither_an_absence_nor_small_steps_get_another_robots_bundle_in(catalog, tmp_path):
+    for share, loaded in ((1, 1), (1.015, 1), (1.03, 0)):
+        write_bundle(tmp_path / "own/robot", cartpole_with(period_s=share * PERIOD_S))
+        assert len(catalog.refresh()) == loaded
+    shutil.rmtree(tmp_path / "own/robot")
+    catalog.refresh(grace_s=0)
+    write_bundle(tmp_path / "own/robot", cartpole_with(action_high=(200.0,)))
+    assert catalog.refresh() == []
+    assert "its action_high is" in catalog.refused["robot"]
+
+
+def test_a_volumes_own_folders_are_not_bundles(catalog, tmp_path):
+    for name in ("lost+found", "@eaDir", "half-copied"):
+        (tmp_path / "own" / name).mkdir()
+    catalog.refresh()
+    assert list(catalog.refused) == ["half-copied"]
 
 
 def test_a_removed_bundle_is_dropped_even_if_its_namesake_cannot_take_over(catalog, tmp_path):

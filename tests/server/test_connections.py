@@ -18,7 +18,7 @@ from servers import ENDLESS, HANGING, Scrape, connect, logged, until
 
 H2C = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA\r\n"
 HANDSHAKE = (
-    b"GET / HTTP/1.1\r\nHost: test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+    b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
     b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
 )
 # Its reply of about 9 MB is more than the system's buffers take.
@@ -27,7 +27,7 @@ TRACED = {"model": "moons", "inputs": [[0.1, 0.4]] * 100, "steps": 200, "trace":
 
 def request(path, fields, headers=""):
     body = json.dumps(fields)
-    return f"POST {path} HTTP/1.1\r\nHost: test\r\n{headers}Content-Length: {len(body)}\r\n\r\n{body}".encode()
+    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: {len(body)}\r\n\r\n{body}".encode()
 
 
 def send(server, data):

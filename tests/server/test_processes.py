@@ -35,9 +35,9 @@ PLAN = {"model": "robot", "observation": HANGING, **SEARCH}
 FRESH = {"Connection": "close"}  # So that requests spread over the workers.
 
 
-def with_half_the_force(bundle):
-    interface = bundle.manifest.interface.model_copy(update={"action_low": (-0.5,), "action_high": (0.5,)})
-    return seal(bundle.name, bundle.manifest.model_copy(update={"interface": interface}), bundle.files)
+def with_a_shorter_horizon(bundle):
+    search = bundle.manifest.search.model_copy(update={"horizon": bundle.manifest.search.horizon - 1})
+    return seal(bundle.name, bundle.manifest.model_copy(update={"search": search}), bundle.files)
 
 
 @contextmanager
@@ -78,32 +78,32 @@ def test_two_workers_follow_a_replaced_bundle_and_survive_a_kill_with_their_tota
     with child_server(models, ["--no-zoo", "--workers", "2"]) as server, connect(server, headers=FRESH) as http:
         until(lambda: len(pids(server, "ready")) == 2)
         assert "bundle 'damaged' is refused: manifest.json" in http.get("/models/damaged").json()["detail"]
-        weaker = with_half_the_force(CARTPOLE)
+        shorter = with_a_shorter_horizon(CARTPOLE)
         expected = {}
         with load(http) as replies:
             expected[CARTPOLE.version] = rhoplan.load(models / "robot").plan(HANGING, **SEARCH).raw["actions"]
             until(lambda: replies)
-            write_bundle(models / "robot", weaker)
-            expected[weaker.version] = rhoplan.load(models / "robot").plan(HANGING, **SEARCH).raw["actions"]
+            write_bundle(models / "robot", shorter)
+            expected[shorter.version] = rhoplan.load(models / "robot").plan(HANGING, **SEARCH).raw["actions"]
             until(lambda: len(set(pids(server, "loaded"))) == 2)
             (models / "robot/step.onnx").write_bytes(b"damaged")
             until(lambda: "robot" in http.get("/models").json()["refused"])
             until(lambda: len({line["pid"] for line in logged(server) if line.get("path") == "/plan"}) == 2)
-        assert expected[CARTPOLE.version] != expected[weaker.version]
+        assert expected[CARTPOLE.version] != expected[shorter.version]
         assert {reply["version"] for reply in replies} == expected.keys()
         assert all(reply["actions"] == expected[reply["version"]] for reply in replies)
         before = Scrape(http)
         assert before("rhoplan_blocks_total") == sum(reply["compute"]["blocks"] for reply in replies)
         assert before("rhoplan_requests_total", route="/plan", status=200) == len(replies)
 
-        write_bundle(models / "robot", weaker)
+        write_bundle(models / "robot", shorter)
         os.kill(pids(server, "ready")[0], signal.SIGKILL)
         until(lambda: len(pids(server, "ready")) == 3)
         after = Scrape(http)
         counters = [each for each in before.samples if each.name.endswith(("_total", "_count"))]
         assert all(after(each.name, **each.labels) >= each.value for each in counters)
         assert after("process_resident_memory_bytes") < 1.3 * before("process_resident_memory_bytes")  # Two, not three.
-        assert http.post("/plan", json=PLAN).json()["version"] == weaker.version
+        assert http.post("/plan", json=PLAN).json()["version"] == shorter.version
 
         os.kill(server.pid, signal.SIGHUP)  # Each worker is replaced, and ends only after its successor has started.
         until(lambda: len(pids(server, "stopped")) == 2)
@@ -123,8 +123,7 @@ def test_a_controller_that_adapts_loses_no_decision_when_its_bundle_is_replaced(
             return controller.last_plan.version
 
         assert {version() for _ in range(3)} == {CARTPOLE.version}
-        search = CARTPOLE.manifest.search.model_copy(update={"horizon": CARTPOLE.manifest.search.horizon - 1})
-        successor = seal("robot", CARTPOLE.manifest.model_copy(update={"search": search}), CARTPOLE.files)
+        successor = with_a_shorter_horizon(CARTPOLE)
         write_bundle(models / "robot", successor)
         until(lambda: version() == successor.version)
         assert version() == successor.version
@@ -133,7 +132,7 @@ def test_a_controller_that_adapts_loses_no_decision_when_its_bundle_is_replaced(
 
 def test_sigterm_answers_everything_that_was_accepted(models):
     args = ["--no-zoo", "--threads", "1", "--default-model", "robot", "--max-predictor-calls", str(10**8)]
-    with child_server(models, args) as server, connect(server) as http:
+    with child_server(models, [*args, "--grace-s", "60"]) as server, connect(server) as http:
         holder, *waiting = (HTTPConnection(server.url.removeprefix("http://"), timeout=60) for _ in range(4))
         with websockets.connect(server.url.replace("http", "ws"), proxy=None) as policy:
             policy.recv()

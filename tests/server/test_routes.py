@@ -109,7 +109,12 @@ def test_a_plan_that_should_not_be_trusted_is_counted_and_logged(server, http):
     after = Scrape(http)
     for name in ("rhoplan_unfamiliar_total", "rhoplan_infeasible_total"):
         assert after(name, model=MODEL) - before(name, model=MODEL) == 1
+    warned = {"name": "rhoplan_warnings_total", "model": MODEL, "code": "unfamiliar"}
+    assert after(**warned) - before(**warned) == 1
+    codes = {each.labels["code"] for each in before.samples if each.name == "rhoplan_warnings_total"}
+    assert codes == {"unfamiliar", "surprised", "stale", "broken", "stuck", "unconverged"}  # From zero, for `rate`.
     line = until(lambda: [line for line in logged(server) if "infeasible" in line])[-1]
+    assert line["warnings"]["unfamiliar"] == ["position[0]"]
     assert (line["infeasible"], line["unfamiliar"], line["source"]) == (["impossible"], ["position[0]"], "search")
 
 

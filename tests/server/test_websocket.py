@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.server.openpi import unpack_request
 from rhoplan_client import Client, RequestError
 from rhoplan_client.envs import hold, make_env
@@ -115,6 +116,9 @@ CASES = {
     "negative shape": ({"state": array(shape=[-1])}, "shape"),
     "endless empty rows": ({"state": array(data=b"", shape=[10**12, 0])}, "more than 32,768 values"),
     "NaN": ({"state": array([np.nan] * 5)}, "finite"),
+    "misspelt option": ({"state": HANGING, "constraint": {"low": "action[0] <= 0"}}, "did you mean 'constraints'?"),
+    "another model": ({"state": HANGING, "model": "drone"}, "open /models/drone/ws"),
+    "many keys": ({"state": HANGING, **dict.fromkeys(map(str, range(256)))}, "257 keys"),
     "bad option": ({"state": HANGING, "preset": "fast"}, "preset"),
 }
 
@@ -132,6 +136,21 @@ def test_the_handshake_refuses_what_cannot_plan(server, path, status):
     with pytest.raises(InvalidStatus) as refusal:
         connect(server.url.replace("http", "ws") + path, proxy=None)
     assert refusal.value.response.status_code == status
+
+
+@pytest.mark.parametrize("name", sorted(PlanRequest.model_fields.keys() - {"model", "observation"}))
+def test_a_slip_in_any_options_name_is_refused(name):
+    slips = [name.upper(), name[:-1], name + "s", name[0] + name[2] + name[1] + name[3:], "q" + name[1:], name.encode()]
+    slips += [name.replace("_", "-"), name.title().replace("_", ""), name.removesuffix("_ms")]
+    for key in {*slips} - PlanRequest.model_fields.keys():
+        with pytest.raises(RequestError, match=f"did you mean '{name}'"):
+            unpack_request(msgpack.packb({"state": HANGING, key: 1}))
+
+
+def test_what_else_a_robot_sends_is_ignored():
+    words = "prompt image images actions reset speed tool task timestamp step last_action goal_image observation/goal"
+    message = {"state": HANGING, "depth_0": array([[1.0]]), **dict.fromkeys(words.split(), 1)}
+    assert unpack_request(msgpack.packb(message)).model_fields_set == {"observation"}
 
 
 _keys = st.sampled_from([b"__ndarray__", b"__npgeneric__", b"data", b"dtype", b"shape", b"\xff", "position"])

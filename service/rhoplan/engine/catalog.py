@@ -1,11 +1,10 @@
 """The models that can be called, by name."""
 
 import logging
-import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import rhoplan_zoo
 from rhoplan.bundle.flow_model import FlowManifest
@@ -14,13 +13,15 @@ from rhoplan.bundle.store import Bundle, read_bundle
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.flow import FlowEngine
 from rhoplan.engine.messages import Limits
+from rhoplan.engine.succession import Contract, check_successor, contract_of
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.errors import BadBundle, InvalidRequest, RhoplanError, UnknownModel, quote
 from rhoplan.runtime.graph import RuntimeOptions
 
 DEFAULT_MODEL = "cartpole-swingup"
 GRACE_S = 5.0  # How long a bundle's folder may be missing before its model is dropped.
-_SAME_PERIOD = 0.02  # Two logs of one robot differ by about this share, from their clocks alone.
+# What file systems, network drives and archivers put in a folder unasked.
+_FURNITURE = ("lost+found", "System Volume Information", "$RECYCLE.BIN", "__MACOSX", "@eaDir", "#recycle", "#snapshot")
 
 Engine = WorldModelEngine | FlowEngine
 
@@ -29,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 def bundle_folders(parent: Path) -> dict[str, Path]:
     """By name. Hidden folders are bundles still being written, and `.run` folders hold a build's checkpoints."""
-    folders = (path for path in sorted(parent.iterdir()) if path.is_dir())
+    folders = (path for path in sorted(parent.iterdir()) if path.name not in _FURNITURE and path.is_dir())
     named = (path for path in folders if path.name.isprintable())  # Bytes that are not text cannot go in JSON.
     return {path.name: path for path in named if not path.name.startswith(".") and path.suffix != ".run"}
 
@@ -81,6 +82,7 @@ class Catalog:
         self._parents: Sequence[Path] = ()
         self._options, self._limits = RuntimeOptions(), Limits()
         self._sources: dict[str, _Source] = {}
+        self._contracts: dict[str, Contract] = {}  # Kept when a model is dropped: its robots wait for it to come back.
 
     @classmethod
     def of_folders(cls, parents: Sequence[Path], options: RuntimeOptions, limits: Limits) -> "Catalog":
@@ -121,8 +123,7 @@ class Catalog:
                 continue
             try:
                 engine = open_engine(folder, self._options, self._limits)
-                if name in self.engines:
-                    _check_successor(self.engines[name], engine)
+                self._check_contract(engine)
             except survivable as error:
                 if last and last.folder != folder and not self._outranks(folder, last.folder):
                     self._drop(name)  # Its own folder is gone, and its namesake cannot take over.
@@ -133,6 +134,14 @@ class Catalog:
                 loaded.append(engine)
             self.refused = refused
         return loaded
+
+    def _check_contract(self, engine: Engine) -> None:
+        offered = contract_of(engine)
+        served = self._contracts.get(engine.name, offered)
+        check_successor(engine.name, served, offered)
+        # A number stays as it was first served, or many changes within its tolerance could add up.
+        first = {aspect: value for aspect, value in served.meanings.items() if value}
+        self._contracts[engine.name] = Contract(offered.meanings | first, offered.offers)
 
     def _drop(self, name: str) -> None:
         self.engines = {other: engine for other, engine in self.engines.items() if other != name}
@@ -161,38 +170,6 @@ class Catalog:
         if not isinstance(engine, FlowEngine):
             raise InvalidRequest(f"{engine.name!r} is a world model, which takes /plan; this needs a flow model")
         return engine
-
-
-def _layout(engine: Engine) -> dict[str, Any]:
-    """What a running client has taken for granted."""
-    info = engine.info()
-    if info.kind == "flow":
-        return {"kind": info.kind, "features": list(info.features)}
-    return {
-        "kind": info.kind,
-        "observation": list(info.observation.items()),
-        "number of actions": len(info.action_low),
-        "action_names": info.action_names,
-        "action_repeat": info.action_repeat,
-        "period_s": info.period_s,
-    }
-
-
-def _check_successor(old: Engine, new: Engine) -> None:
-    """A robot that sends flat lists would get confident, wrong actions from a model that reads them otherwise."""
-    served, offered = _layout(old), _layout(new)
-    for aspect, before in served.items():
-        after = offered[aspect]
-        if aspect == "action_names" and None in (before, after):  # Older bundles have none.
-            continue
-        close = (
-            isinstance(before, float) and isinstance(after, float) and math.isclose(before, after, rel_tol=_SAME_PERIOD)
-        )
-        if before != after and not close:
-            raise BadBundle(
-                f"bundle {new.name!r} is refused: its {aspect} is {quote(after, 200)}, and robots are using "
-                f"{quote(before, 200)}. Give it another name, or restart the server"
-            )
 
 
 def _stamp(folder: Path) -> object:

@@ -10,6 +10,7 @@ from rhoplan.engine.diagnose import DiagnoseRequest
 from rhoplan.engine.flow import InferRequest
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
+from rhoplan.runtime.blas import one_thread
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_client.calls import Calls
 
@@ -23,15 +24,18 @@ class Local(Calls):
 
     def _plan(self, body: dict[str, Any], timeout_s: float | None) -> dict[str, Any]:
         request = PlanRequest.parse(body)
-        return _plain(self._catalog.world_model(request.model).plan(request))
+        with one_thread:
+            return _plain(self._catalog.world_model(request.model).plan(request))
 
     def _diagnose(self, body: dict[str, Any]) -> dict[str, Any]:
         request = DiagnoseRequest.parse(body)
-        return _plain(self._catalog.world_model(request.model).diagnose(request))
+        with one_thread:
+            return _plain(self._catalog.world_model(request.model).diagnose(request))
 
     def _infer(self, body: dict[str, Any]) -> dict[str, Any]:
         request = InferRequest.parse({"model": self.name, **body})
-        return _plain(self._catalog.flow(request.model).infer(request))
+        with one_thread:
+            return _plain(self._catalog.flow(request.model).infer(request))
 
     def _models(self) -> list[dict[str, Any]]:
         return [_plain(self._catalog.get(None).info())]

@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from rhoplan.errors import quote
+from rhoplan.runtime import blas
 from rhoplan.server import logs, openapi, routes
 from rhoplan.server.connections import Connections
 from rhoplan.server.gate import Gate
@@ -30,6 +31,7 @@ _SWITCH_INTERVAL_S = 0.0005
 
 def create_app(settings: Settings) -> ASGIApp:
     """With every model loaded and warm."""
+    blas.limit_process()
     service = Service(settings)
 
     @asynccontextmanager
@@ -39,8 +41,8 @@ def create_app(settings: Settings) -> ASGIApp:
         gc.freeze()  # Or each full collection would walk every module and model, with the GIL held.
         housekeeping = asyncio.create_task(service.keep_house())
         logs.announce("ready", models={name: engine.version for name, engine in service.catalog.engines.items()})
-        connections = Connections(settings.read_timeout_s, settings.grace_s, service.drop_work)
-        yield {"connections": connections, "shed": gate.shed}  # For the protocols.
+        # For the protocols.
+        yield {"connections": Connections(settings.read_timeout_s, settings.grace_s, service.drop_work)}
         housekeeping.cancel()
         for lane in service.lanes:
             lane.close()
@@ -82,5 +84,4 @@ def create_app(settings: Settings) -> ASGIApp:
     async def failed(_: Request, error: Exception) -> Response:
         raise error  # For the gate to answer, in place of Starlette's plain text.
 
-    gate = Gate(app, service, plan)
-    return gate
+    return Gate(app, service, plan)

@@ -33,7 +33,7 @@ def _parameter(name: str) -> Parameter:
     field = Settings.model_fields[name]
     option = typer.Option(
         help=field.description,
-        show_default=field.default is not None and ("on" if field.default is True else str(field.default)),
+        show_default=field.default not in (None, "") and ("on" if field.default is True else str(field.default)),
         case_sensitive=False,
         rich_help_panel="Limits" if name.startswith("max_") else None,
     )

@@ -22,6 +22,7 @@ class Link:
         self.due = math.inf  # When to hang up on a client that has not sent what it owes, by the loop's clock.
         self.unread_since = math.inf
         self.worked_at = 0.0
+        self.quick = False  # Its last work was over within a slice.
 
     def lose(self) -> None:
         if not self.gone.done():

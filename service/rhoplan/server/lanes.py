@@ -18,6 +18,9 @@ from rhoplan_client import RequestError
 _POLL_S = 0.003
 _GIVE_WAY_S = 0.2
 _REST_S = 0.01
+_ROBOTS_NEAR_S = 2.0  # Since a request with a deadline, for which another is expected.
+_QUICK_S = 0.002  # One slice.
+_OVERBOOKING = 3  # A queue's worth each of requests with no deadline, with a distant one, and with a near one.
 
 
 class Outlook(NamedTuple):
@@ -40,10 +43,12 @@ def whole(work: Callable[[], Reply]) -> Slices:
 class _Task(Job):
     """An executor would do for whole jobs, but its two chained futures would add about 0.15 ms to every plan."""
 
-    def __init__(self, slices: Slices) -> None:
+    done: asyncio.Future[Reply | Exception]  # Once it is queued.
+
+    def __init__(self, slices: Slices, due: float) -> None:
         super().__init__(time.perf_counter())
+        self.due = due  # Its deadline, as far as that could be seen without parsing.
         self.slices: Slices | None = slices  # None once it has ended, either way.
-        self.done: asyncio.Future[Reply | Exception] = asyncio.get_running_loop().create_future()
 
     def advance(self) -> Reply | Exception | None:
         """One slice. Returns the outcome, if that was the last."""
@@ -77,7 +82,8 @@ class Lane:
         self._depth = depth.labels(name)
         self._schedule = Schedule[_Task]()
         self._changed = threading.Condition(threading.Lock())  # Guards the schedule.
-        self._closed = self._resting = False
+        self._closed = self._resting = self._worked_on_loop = False
+        self._deadline_seen = -math.inf
         self._answered = threading.Event()  # Since the event loop last rested.
         self._turns_end: dict[_Task, float] = {}  # For each running task. An arrival ends them all.
         self._resumed = self._may_wait_s = 0.0  # For `_defer`.
@@ -92,14 +98,55 @@ class Lane:
     def busy(self) -> Busy:
         return Busy(f"the {self._name} queue is full, with {self.capacity} running or waiting; try again shortly")
 
-    def check_room(self) -> None:
-        if self.full:
+    def check_room(self, due: float = math.inf) -> None:
+        """Only those that are due no later count against a request, so no robot is refused for one that can wait."""
+        held = len(self._held)
+        if held >= self.capacity and (
+            due == math.inf
+            or held >= _OVERBOOKING * self.capacity
+            or sum(task.due <= due for task in self._held) >= self.capacity
+        ):
+            if not self._plans:
+                self._rest()
             raise self.busy()
 
-    async def run(self, slices: Slices, link: Link) -> Reply:
-        """The reply, from the lane's threads. If the client leaves, the work stops at its next graph call."""
-        self.check_room()
-        task = _Task(slices)
+    async def run(self, slices: Slices, link: Link, due: float = math.inf, *, small: bool = False) -> Reply:
+        """The reply. If the client leaves, the work stops at its next graph call.
+
+        `small` promises that the first slice, which parses the request and predicts its time, is short.
+        """
+        task, outcome = _Task(slices, due), None
+        if due < math.inf:
+            self._deadline_seen = task.arrived
+        self.check_room(due)
+        if small and link.quick and not (self._held or self._worked_on_loop):
+            outcome = self._run_on_loop(task)
+        if outcome is None:
+            outcome = await self._run_on_threads(task, link)
+        link.quick = task.spent_s < _QUICK_S
+        if isinstance(outcome, RequestError):
+            # A new one, because raising what this frame holds would make a cycle, with the body in it.
+            raise RequestError(outcome.detail, outcome.status, outcome.errors)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _run_on_loop(self, task: _Task) -> Reply | Exception | None:
+        """Its parsing, and one slice if that should be all. Two hand-overs would add a third to the cheapest plans.
+
+        Only once in a turn of the loop. Or requests would wait in the system's buffers, where their deadlines do not
+        run, nothing ranks them and nothing limits their number.
+        """
+        self._worked_on_loop = True
+        asyncio.get_running_loop().call_soon(setattr, self, "_worked_on_loop", False)
+        outcome = task.advance()
+        if outcome is None and time.perf_counter() - task.arrived + task.remaining_s < _QUICK_S:
+            outcome = task.advance()
+        task.spent_s = time.perf_counter() - task.arrived
+        return outcome
+
+    async def _run_on_threads(self, task: _Task, link: Link) -> Reply | Exception:
+        task.done = asyncio.get_running_loop().create_future()
 
         def abandon(_: object) -> None:
             task.settle(ClientGone())
@@ -113,7 +160,7 @@ class Lane:
             self._turns_end.clear()
             self._changed.notify()
         try:
-            outcome = await task.done
+            return await task.done
         finally:
             link.working = False
             link.gone.remove_done_callback(abandon)
@@ -124,12 +171,6 @@ class Lane:
             self._held.remove(task)
             self._report(len(self._held) + 1)
             self._finished += 1
-        if isinstance(outcome, RequestError):
-            # A new one, because raising what this frame holds would make a cycle, with the body in it.
-            raise RequestError(outcome.detail, outcome.status, outcome.errors)
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
 
     def give_way(self) -> None:
         """From another lane's thread: wait a little for the work that is here now to finish."""
@@ -138,11 +179,11 @@ class Lane:
         while self._held and self._finished < wanted and time.perf_counter() < give_up:
             time.sleep(_POLL_S)
 
-    def rest(self) -> None:
+    def _rest(self) -> None:
         """After a refusal: once this turn of the event loop is over, hold it until a reply is ready, or for 10 ms.
 
         Further refusals then come in a batch. Each would otherwise take the core and the GIL from a plan in
-        mid-run, which costs several times what the refusal does.
+        mid-run, which costs several times what the refusal does. But a robot's request would wait unread too.
         """
 
         def wait() -> None:
@@ -151,7 +192,7 @@ class Lane:
             self._answered.clear()
             self._resting = False
 
-        if not self._resting:
+        if not self._resting and time.perf_counter() - self._deadline_seen > _ROBOTS_NEAR_S:
             self._resting = True
             asyncio.get_running_loop().call_soon(wait)
 

@@ -3,7 +3,9 @@
 import os
 import time
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
+from typing import get_args
 
 import prometheus_client as prometheus
 from prometheus_client import multiprocess
@@ -12,13 +14,13 @@ from prometheus_client.registry import Collector
 
 from rhoplan.engine.catalog import Catalog, Engine
 from rhoplan.engine.flow import InferReply
-from rhoplan.engine.plan_messages import PlanReply
+from rhoplan.engine.plan_messages import PlanReply, WarningCode
 from rhoplan.engine.world_model import WorldModelEngine
 
 ROUTES = ("/plan", "/infer", "/diagnose", "/models", "/models/{name}", "websocket", "other")
 MEDIA_TYPE = prometheus.CONTENT_TYPE_PLAIN_0_0_4
 
-_REFUSALS = (401, 404, 413, 422, 499, 500, 503)
+_REFUSALS = (401, 403, 404, 413, 422, 499, 500, 503)
 _WATCHED = (200, 500, 503)  # By the alerts.
 # Steps of about 1.5, from 0.1 ms to 10 s: quantiles of a 2 ms plan and of a 200 ms one are equally sharp.
 _SECONDS = [*(round(step * 10.0**power, 6) for power in range(-4, 1) for step in (1, 1.5, 2, 3, 5, 7)), 10]
@@ -59,6 +61,7 @@ class Metrics:
         self._misses = counter("deadline_misses", "Plans that were late, or whose search was cut short.")
         self._infeasible = counter("infeasible", "Plans that are predicted to break a constraint.")
         self._unfamiliar = counter("unfamiliar", "Plans from an observation well outside the training data.")
+        self._warnings = counter("warnings", "Plans that came with each warning.", "code")
         self._surprise = histogram("surprise", "The model's error on the last step, over its usual one.", _RATIOS)
         self._request_blocks = histogram("request_blocks", "Blocks of one plan.", _COUNTS)
         self._request_forces = histogram("request_field_evaluations", "Field evaluations of one request.", _COUNTS)
@@ -70,6 +73,8 @@ class Metrics:
         self._memory = gauge("process_resident_memory_bytes", "Resident memory of all workers.")
         self._cpu_s = prometheus.Counter("rhoplan_cpu_seconds", "CPU time of all workers.", registry=own)
         self._process, self._cpu_counted = prometheus.ProcessCollector(registry=None), 0.0
+        # `labels` checks its arguments under a lock, for ten times as long as the counting takes.
+        self._series = cache(lambda metric, *labels: metric.labels(*labels))
         for route in ("/plan", "/infer", "websocket"):
             self._request_s.labels(route)
         for route in ROUTES:
@@ -86,6 +91,8 @@ class Metrics:
             routes = ["/plan", "websocket", "/diagnose"]
             for metric in (self._request_blocks, self._misses, self._infeasible, self._unfamiliar, self._surprise):
                 metric.labels(name)
+            for code in get_args(WarningCode):
+                self._warnings.labels(name, code)
             for depth in info.depths:
                 self._exits.labels(name, depth)
             for preset in info.presets:
@@ -101,35 +108,38 @@ class Metrics:
                 self._requests.labels(name, route, status)
 
     def count_request(self, model: str, route: str, status: int, seconds: float) -> None:
-        self._requests.labels(model, route, status).inc()
+        self._series(self._requests, model, route, status).inc()
         if status == 200:  # Refusals are quick, and would make an overloaded server look fast.
-            self._request_s.labels(route).observe(seconds)
-            self._count_cpu()
+            self._series(self._request_s, route).observe(seconds)
+            if self._shared_folder:  # A scrape samples only the worker that answers it.
+                self._count_cpu()
 
     def count_compute(self, reply: PlanReply | InferReply) -> None:
         model, compute = reply.model, reply.compute
-        self._queue_s.labels(model).observe(reply.timing.queue_ms / 1000)
-        self._compute_s.labels(model).observe(reply.timing.compute_ms / 1000)
+        self._series(self._queue_s, model).observe(reply.timing.queue_ms / 1000)
+        self._series(self._compute_s, model).observe(reply.timing.compute_ms / 1000)
         if isinstance(reply, PlanReply):
-            self._blocks.labels(model, reply.settings.preset, reply.stopped).inc(compute.blocks)
-            self._baseline.labels(model, reply.settings.preset, reply.stopped).inc(compute.baseline_blocks)
-            self._request_blocks.labels(model).observe(compute.blocks)
+            self._series(self._blocks, model, reply.settings.preset, reply.stopped).inc(compute.blocks)
+            self._series(self._baseline, model, reply.settings.preset, reply.stopped).inc(compute.baseline_blocks)
+            self._series(self._request_blocks, model).observe(compute.blocks)
             for depth, calls in compute.exits.items():
-                self._exits.labels(model, depth).inc(calls)
+                self._series(self._exits, model, depth).inc(calls)
         if compute.field_evaluations or isinstance(reply, InferReply):
-            self._forces.labels(model).inc(compute.field_evaluations)
-            self._request_forces.labels(model).observe(compute.field_evaluations)
+            self._series(self._forces, model).inc(compute.field_evaluations)
+            self._series(self._request_forces, model).observe(compute.field_evaluations)
 
     def count_doubts(self, reply: PlanReply, missed: bool) -> None:
         """The reasons not to trust a robot's plan."""
         if missed:
-            self._misses.labels(reply.model).inc()
+            self._series(self._misses, reply.model).inc()
         if reply.feasible is False:
-            self._infeasible.labels(reply.model).inc()
+            self._series(self._infeasible, reply.model).inc()
         if reply.unfamiliar:
-            self._unfamiliar.labels(reply.model).inc()
+            self._series(self._unfamiliar, reply.model).inc()
+        for code in reply.warnings:
+            self._series(self._warnings, reply.model, code).inc()
         if reply.surprise is not None:
-            self._surprise.labels(reply.model).observe(reply.surprise)
+            self._series(self._surprise, reply.model).observe(reply.surprise)
 
     def sample_process(self) -> None:
         """Memory is read from /proc, so it is 0 on anything but Linux."""

@@ -13,6 +13,7 @@ from rhoplan.server.problems import MEDIA_TYPE, Problem
 _REFERENCE = "#/components/schemas/{model}"
 _MEANINGS = {
     401: "The server has a key, and it was not sent.",
+    403: "The request comes from another site's page, or names a foreign Host.",
     404: "No such model.",
     408: "The body came too slowly.",
     413: "More bytes or more work than a limit allows.",
@@ -31,7 +32,7 @@ DIAGNOSE_QUERY = {
 
 def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
     content = {MEDIA_TYPE: {"schema": {"$ref": _REFERENCE.format(model=Problem.__name__)}}}
-    return {status: {"description": _MEANINGS[status], "content": content} for status in (401, *statuses)}
+    return {status: {"description": _MEANINGS[status], "content": content} for status in (401, 403, *statuses)}
 
 
 def takes(request: type[BaseModel]) -> dict[str, Any]:
@@ -57,4 +58,5 @@ def complete(document: dict[str, Any], needs_key: bool) -> None:
         document["security"] = [{"key": []}]
     for probe in ("/healthz", "/readyz"):
         document["paths"][probe]["get"]["security"] = []
-        document["paths"][probe]["get"]["responses"].pop("401", None)
+        for status in ("401", "403"):
+            document["paths"][probe]["get"]["responses"].pop(status, None)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgpack
@@ -9,12 +10,17 @@ import numpy as np
 
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest
 from rhoplan.errors import InvalidRequest, TooLarge, quote
+from rhoplan.server.spelling import near_miss
+from rhoplan_client import RequestError
 
 MAX_VALUES = 32_768  # In the keys that are read. Each costs Python's time, and msgpack fits one in a byte.
 
 _STATE_KEYS = ("observation/state", "state")
-_OPTIONS = [name for name in PlanRequest.model_fields if name not in ("model", "observation")]
+_OPTIONS = tuple(name for name in PlanRequest.model_fields if name not in ("model", "observation"))
+_MAX_KEYS = 256  # Each is compared with every option's name.
+_DEADLINE_KEY = msgpack.packb("deadline_ms")
 _NUMERIC = re.compile(r"[<>|=]?([iu][1248]|f[248])")
+_FLOATS = frozenset((float, int))
 _MAX_NESTING = 3  # A history or a reference is a list of objects of lists.
 
 
@@ -30,9 +36,23 @@ def unpack_request(data: bytes) -> PlanRequest:
     if state is None:
         found = ", ".join(quote(key) for key in list(message)[:10]) or "none"
         raise InvalidRequest(f"the message has no 'observation/state' or 'state'; its keys are {found}")
+    _check_keys(message)
     reader = _Reader()
     options = {name: reader.plain(message[name], name) for name in _OPTIONS if name in message}
+    if isinstance(message.get("model"), str):
+        options["model"] = message["model"]
     return PlanRequest.parse({"observation": reader.plain(message[state], state), **options})
+
+
+def stated_deadline_ms(data: bytes) -> float:
+    """For admission alone: the number after the key, found without unpacking the message."""
+    if (start := data.rfind(_DEADLINE_KEY)) >= 0:
+        with suppress(ValueError, msgpack.UnpackException, RequestError):
+            unpacker = msgpack.Unpacker(max_buffer_size=128)
+            unpacker.feed(data[start + len(_DEADLINE_KEY) :][:128])
+            if isinstance(value := _Reader().plain(unpacker.unpack(), ""), (int, float)) and value > 0:
+                return value
+    return math.inf
 
 
 def pack_reply(reply: PlanReply) -> bytes:
@@ -48,6 +68,20 @@ def pack_reply(reply: PlanReply) -> bytes:
             **reply.model_dump(mode="json", exclude={"action", "actions", "timing", "compute"}),
         }
     )
+
+
+def _check_keys(message: dict[Any, Any]) -> None:
+    """A misspelt `constraints` that was left unread would give a plan that keeps none, and says it is feasible."""
+    if len(message) > _MAX_KEYS:
+        raise TooLarge(f"the message has {len(message):,} keys, and the limit is {_MAX_KEYS}")
+    for key in message.keys() - _OPTIONS:
+        text = key.decode(errors="replace") if isinstance(key, bytes) else key
+        meant = near_miss(text[:40], _OPTIONS)
+        is_image = meant == "depth" and isinstance(message[key], (dict, list))  # Such as `depth_0`.
+        if meant and not is_image:
+            raise InvalidRequest(
+                f"the message's key {quote(key)} would be ignored; did you mean {meant!r}?", field=meant
+            )
 
 
 class _Reader:
@@ -71,6 +105,8 @@ class _Reader:
             raise InvalidRequest(f"{field} is nested more than {_MAX_NESTING} deep")
         self._spend(len(value))
         if isinstance(value, list):
+            if _FLOATS.issuperset(map(type, value)):  # The usual row, which needs no call for each number.
+                return value
             return [self.plain(each, field, nesting + 1) for each in value]
         return {key: self.plain(each, field, nesting + 1) for key, each in value.items()}
 

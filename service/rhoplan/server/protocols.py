@@ -1,6 +1,12 @@
 """What uvicorn's connections lack: limits on slow clients, news of a client that left, and a bounded shutdown.
 
-These classes reach into uvicorn's own, which is why pyproject.toml bounds its version.
+These classes reach into uvicorn's own, which is why pyproject.toml bounds its version. ASGI gives an application no
+socket, and uvicorn has no setting for any of these, so without them:
+
+- a client that sends half a head, or never reads its reply, keeps its connection and its memory for ever;
+- a plan goes on for a client that has left, if it sent a second request ahead, since uvicorn then stops reading;
+- the body of a request that offers HTTP/2, as Java's client does, is lost;
+- SIGTERM closes a WebSocket before its reply, and an idle connection under the request that is on its way.
 """
 
 import asyncio
@@ -19,6 +25,27 @@ _LAST_CALL_S = 0.25
 _REQUESTS_AHEAD = 16
 _BYTES_AHEAD = 1024 * 1024
 _MESSAGE_BYTES = 256  # What Python spends on a message besides its data.
+
+
+class _OneWrite(asyncio.Transport):
+    """Holds a reply's head until its body follows. Sent apart, they wake the client twice."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if self._head is None:
+            self._head = bytes(data)
+        else:
+            self._transport.writelines((self._head, data))
+            self._head = b""
+
+    def is_closing(self) -> bool:
+        return self._transport.is_closing()
+
+    def close(self) -> None:
+        self._transport.close()
 
 
 class HttpProtocol(HttpToolsProtocol):
@@ -96,17 +123,14 @@ class HttpProtocol(HttpToolsProtocol):
         self._head_bytes = 0
         if not self.parser.should_upgrade():
             self._close_after(self.timeout_keep_alive if self.cycle.response_complete else math.inf)
+            self.scope["state"]["whole"] = True  # So its body needs no timer.
             super().on_message_complete()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        # The usual case alone: the connection stays open, its body follows unasked, and its replies are being read.
-        unusual = cycle.waiting_for_100_continue or self.flow.write_paused or self._shared.stopping
-        if cycle.keep_alive and cycle.more_body and not unusual and (refusal := self.app_state["shed"](cycle.scope)):
-            self.transport.write(refusal)
-            cycle.response_started = cycle.response_complete = True
-        else:
-            self._running = cycle
-            super()._start_asgi_task(cycle, app)
+        self._running = cycle
+        if cycle.scope["method"] == "POST" and not cycle.waiting_for_100_continue:
+            cycle.transport = _OneWrite(self.transport)
+        super()._start_asgi_task(cycle, app)
 
     def resume_writing(self) -> None:
         super().resume_writing()

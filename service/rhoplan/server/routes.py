@@ -1,17 +1,19 @@
 """The HTTP routes. Bodies are parsed in a lane's thread rather than by FastAPI, whose errors would echo them."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from fastapi import FastAPI, Path, Request, Response
 from pydantic import BaseModel, Field, ValidationError
+from starlette.types import Receive, Scope
 
 from rhoplan.engine.diagnose import DiagnoseReply, DiagnoseRequest
 from rhoplan.engine.flow import FlowInfo, InferReply, InferRequest
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
 from rhoplan.errors import InvalidRequest
 from rhoplan.server import metrics
-from rhoplan.server.bodies import R, Uploads, parse_in_stages, parse_object, parse_plan
+from rhoplan.server.bodies import SMALL_BYTES, R, Uploads, parse_in_stages, parse_object, parse_plan, stated_deadline_ms
+from rhoplan.server.gate import PlanRoute
 from rhoplan.server.lanes import Reply, Slices, whole
 from rhoplan.server.openapi import DIAGNOSE_QUERY, refusals, takes
 from rhoplan.server.problems import Busy
@@ -30,16 +32,16 @@ class Status(BaseModel):
     status: Literal["ok"] = "ok"
 
 
-def add_work(app: FastAPI, service: Service) -> Callable[[Request], Awaitable[Response]]:
+def add_work(app: FastAPI, service: Service) -> PlanRoute:
     """Returns the handler of POST /plan."""
     catalog, lanes, settings = service.catalog, service.lanes, service.settings
 
-    plans = Uploads(lanes.plan, settings.max_plan_bytes, settings.read_timeout_s)
+    plans = Uploads(lanes.plan, settings.max_plan_bytes, settings.read_timeout_s, has_deadlines=True)
     inputs = Uploads(lanes.infer, settings.max_body_bytes, settings.read_timeout_s)
     episodes = Uploads(lanes.diagnose, settings.max_body_bytes, settings.read_timeout_s)
 
     async def post(request: Request, kind: type[R], uploads: Uploads, answer: Callable[[R, Visit], Reply]) -> Response:
-        body, visit = await uploads.read(request), request.state.visit
+        body, visit = await uploads.read(request.scope, request.receive), request.state.visit
 
         def job() -> Reply:
             if len(body) > _LARGE_BYTES:
@@ -51,7 +53,14 @@ def add_work(app: FastAPI, service: Service) -> Callable[[Request], Awaitable[Re
     def planned(body: bytes, visit: Visit) -> Slices:
         asked = yield from parse_plan(body, plans.limit)
         reply = yield from service.plan(asked.model, asked, visit)
-        return reply.model_dump_json()
+        return reply.__pydantic_serializer__.to_json(reply)  # `model_dump_json` would decode it.
+
+    async def answer_plan(scope: Scope, receive: Receive) -> bytes:
+        body, visit = await plans.read(scope, receive), scope["state"]["visit"]
+        due = visit.arrived + stated_deadline_ms(body) / 1000
+        reply = await lanes.plan.run(planned(body, visit), visit.link, due, small=len(body) <= SMALL_BYTES)
+        assert isinstance(reply, bytes)
+        return reply
 
     def inferred(asked: InferRequest, visit: Visit) -> bytes:
         engine = catalog.flow(asked.model)
@@ -68,8 +77,7 @@ def add_work(app: FastAPI, service: Service) -> Callable[[Request], Awaitable[Re
     @app.post("/plan", response_model=PlanReply, **takes(PlanRequest))
     async def plan(request: Request) -> Response:
         """The action to take now, and the plan that it starts."""
-        body, visit = await plans.read(request), request.state.visit
-        return _json(await lanes.plan.run(planned(body, visit), visit.link))
+        return _json(await answer_plan(request.scope, request.receive))
 
     @app.post("/infer", response_model=InferReply, **takes(InferRequest))
     async def infer(request: Request) -> Response:
@@ -91,7 +99,7 @@ def add_work(app: FastAPI, service: Service) -> Callable[[Request], Awaitable[Re
         """ρ and the depth curve, on the caller's own episodes."""
         return await post(request, DiagnoseRequest, episodes, diagnosed)
 
-    return plan
+    return answer_plan
 
 
 def add_status(app: FastAPI, service: Service) -> None:

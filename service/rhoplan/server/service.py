@@ -9,7 +9,7 @@ import secrets
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,9 +17,11 @@ from starlette.responses import Response
 
 import rhoplan_zoo
 from rhoplan.engine.catalog import Catalog
-from rhoplan.engine.flow import InferReply
+from rhoplan.engine.diagnose import DiagnoseRequest
+from rhoplan.engine.flow import InferReply, InferRequest
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest
 from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan.server import logs
 from rhoplan.server.connections import Link
 from rhoplan.server.lanes import Lane, Outlook
 from rhoplan.server.metrics import Metrics
@@ -29,12 +31,14 @@ from rhoplan.server.settings import Settings
 from rhoplan_client import RequestError
 
 _TICK_S = 1.0
-_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
+_QUOTING = (404, 413, 422)  # The refusals whose detail may repeat a part of the body.
+_FIELDS = {*PlanRequest.model_fields, *InferRequest.model_fields, *DiagnoseRequest.model_fields}
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(slots=True)
 class Visit:
     """One request or WebSocket message, from its arrival to its line in the log."""
 
@@ -45,6 +49,7 @@ class Visit:
     model: str = ""  # Set only once the name has been found in the catalog.
     reply: PlanReply | InferReply | None = None
     detail: str = ""  # Of a refusal.
+    at_fault: Collection[str] = ()  # The fields that it names.
     deadline: float = math.inf  # On the clock of `arrived`.
     trial: bool = False  # Its observation is not a real robot's.
 
@@ -56,7 +61,7 @@ class Visit:
     def refuse(self, error: Exception) -> Response:
         """Anything but a deliberate refusal is a fault, whose traceback goes to the log and never to the client."""
         if isinstance(error, RequestError):
-            self.detail = error.detail
+            self.detail, self.at_fault = error.detail, error.fields
             return problem(error.status, error.detail, errors=error.errors)
         _log.error("failed", exc_info=error, extra={"fields": {"request_id": self.id}})
         return problem(500, f"the server failed; its log has the cause, under the request id {self.id}")
@@ -69,9 +74,9 @@ class Lanes(NamedTuple):
     metrics: Lane
 
 
-def request_id(offered: str) -> str:
+def request_id(offered: bytes | None) -> str:
     """The caller's own, if it is safe to repeat in a header and a log."""
-    return offered if _REQUEST_ID.fullmatch(offered) else secrets.token_hex(8)
+    return offered.decode() if offered and _REQUEST_ID.fullmatch(offered) else secrets.token_hex(8)
 
 
 class Service:
@@ -91,7 +96,7 @@ class Service:
         self._paces: defaultdict[object, Pace] = defaultdict(Pace)
 
     def plan(self, model: str | None, asked: PlanRequest, visit: Visit) -> Generator[Outlook, None, PlanReply]:
-        """For the plan lane's threads."""
+        """Work for the plan lane."""
         engine = self.catalog.world_model(model)
         visit.model = engine.name
         job = engine.start(asked, visit.arrived)
@@ -122,16 +127,19 @@ class Service:
         signal.raise_signal(signal.SIGTERM)
 
     def finish(self, visit: Visit, status: int, method: str, path: str) -> None:
-        """Count and log a request whose reply has just been handed over. That is written first, as the loop turns."""
-        seconds, soon = time.perf_counter() - visit.arrived, asyncio.get_running_loop().call_soon
+        """Count and log a request whose reply has just been handed over."""
+        seconds = time.perf_counter() - visit.arrived
         if self.settings.workers > 1:  # The client could otherwise scrape another worker before this one has counted.
-            self._count(visit, status, seconds)
-        else:
-            soon(self._count, visit, status, seconds)
+            self._account(visit, status, seconds, method, path)
+        else:  # The reply is written first, as the loop turns.
+            asyncio.get_running_loop().call_soon(self._account, visit, status, seconds, method, path)
+
+    def _account(self, visit: Visit, status: int, seconds: float, method: str, path: str) -> None:
+        self._count(visit, status, seconds)
         # A line for each 503 would take the core from the plans just when they are short of it.
         level = logging.INFO if visit.route and status != 503 else logging.DEBUG
         if _log.isEnabledFor(level):
-            soon(self._log, level, visit, status, seconds, {"method": method, "path": path[:200]})
+            self._log(level, visit, status, seconds, {"method": method, "path": path[:200]})
 
     def _count(self, visit: Visit, status: int, seconds: float) -> None:
         if visit.route:
@@ -145,7 +153,11 @@ class Service:
         fields |= {"request_id": visit.id, "status": status, "ms": round(1000 * seconds, 2)}
         if visit.model:
             fields["model"] = visit.model
-        if visit.detail:
+        if status in _QUOTING:
+            # Known names only, since an unknown field's is the body's own text. A detail starts with its field.
+            if named := _FIELDS.intersection([*visit.at_fault, *re.findall(r"^\w+", visit.detail)]):
+                fields["fields"] = sorted(named)
+        elif visit.detail:
             fields["detail"] = visit.detail[:300]
         if reply := visit.reply:
             fields |= {"version": reply.version, "queue_ms": round(reply.timing.queue_ms, 2)}
@@ -153,7 +165,7 @@ class Service:
                 fields |= _of_plan(reply, visit.missed(seconds))
             if reply.compute.field_evaluations:
                 fields["field_evaluations"] = reply.compute.field_evaluations
-        _log.log(level, "request", extra={"fields": fields})
+        logs.request(level, fields)
 
 
 def _of_plan(reply: PlanReply, missed: bool) -> dict[str, Any]:
@@ -166,7 +178,8 @@ def _of_plan(reply: PlanReply, missed: bool) -> dict[str, Any]:
     }
     broken = [name for name, margin in (reply.margins or {}).items() if margin is None or margin < 0]
     # A line of over 4 KB could mix with another worker's.
-    wrong = {"missed": missed, "infeasible": broken[:8], "unfamiliar": reply.unfamiliar[:8]}
+    wrong: dict[str, Any] = {"missed": missed, "infeasible": broken[:8], "unfamiliar": reply.unfamiliar[:8]}
+    wrong["warnings"] = {code: names[:4] for code, names in reply.warnings.items()}
     always["blocks"] = reply.compute.blocks
     if reply.surprise is not None:
         always["surprise"] = round(reply.surprise, 2)

@@ -2,10 +2,11 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from rhoplan.engine.catalog import DEFAULT_MODEL
@@ -15,6 +16,21 @@ MAX_BODY_BYTES = 4 * 1024 * 1024
 ENV_PREFIX = "RHOPLAN_"
 
 _WORK = Limits()
+
+
+def _entries(text: str) -> frozenset[str]:
+    return frozenset(text.lower().replace(",", " ").split())
+
+
+def _list_of(pattern: str, example: str) -> AfterValidator:
+    """An entry of another form would match nothing, and nobody would know why."""
+
+    def check(text: str) -> str:
+        if not all(entry == "*" or re.fullmatch(pattern, entry) for entry in _entries(text)):
+            raise ValueError(f"expected entries like {example}, with commas between them")
+        return text
+
+    return AfterValidator(check)
 
 
 class Settings(BaseSettings):
@@ -27,13 +43,20 @@ class Settings(BaseSettings):
     default_model: str = Field(DEFAULT_MODEL, description="For requests that name none.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="0 takes any free one.")
+    allowed_hosts: Annotated[str, _list_of(r"(\*\.)?[\w.-]+(:\d+)?", "plans.example.com or *.example.com")] = Field(
+        "", description="The names that a proxy passes on as Host, with commas between. * is any."
+    )
+    allowed_origins: Annotated[str, _list_of(r"[a-z][\w+.-]*://[^/*]+/?", "https://plans.example.com")] = Field(
+        "", description="The sites whose pages may call, beside the server's own, with commas between. * is any."
+    )
     workers: PositiveInt = Field(1, description="Processes.")
     threads: PositiveInt | None = Field(None, description="Plans that a worker runs at once. Default: CPUs / workers.")
     provider: Literal["cpu", "cuda"] = Field("cpu", description="Where the graphs run.")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = Field(
         "info", description="At info, each request is logged."
     )
-    grace_s: float = Field(20.0, ge=2, description="The longest that the server takes to end after SIGTERM.")
+    # `docker stop` kills after 10 s.
+    grace_s: float = Field(8.0, ge=2, description="The longest that the server takes to end after SIGTERM.")
     read_timeout_s: float = Field(
         30.0, ge=0.1, description="For a client to send its headers, to send its body, and to read its reply."
     )
@@ -53,6 +76,17 @@ class Settings(BaseSettings):
     @property
     def limits(self) -> Limits:
         return Limits(**self.model_dump(include=set(Limits.model_fields)))
+
+    @property
+    def hosts(self) -> frozenset[str]:
+        """Without ports, since a name is the same on each."""
+        return frozenset(entry.partition(":")[0] for entry in _entries(self.allowed_hosts))
+
+    @property
+    def origins(self) -> frozenset[str]:
+        """As a browser writes them: with no slash, and no port that is the scheme's own."""
+        entries = (entry.removesuffix("/") for entry in _entries(self.allowed_origins))
+        return frozenset(entry.removesuffix(":443" if entry.startswith("https:") else ":80") for entry in entries)
 
     @property
     def plan_threads(self) -> int:

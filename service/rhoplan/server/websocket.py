@@ -8,9 +8,9 @@ import msgpack
 from fastapi import FastAPI, WebSocket, WebSocketDisconnect
 
 from rhoplan.errors import InvalidRequest
-from rhoplan.server.bodies import too_many_bytes
+from rhoplan.server.bodies import SMALL_BYTES, too_many_bytes
 from rhoplan.server.lanes import Reply, Slices
-from rhoplan.server.openpi import pack_reply, unpack_request
+from rhoplan.server.openpi import pack_reply, stated_deadline_ms, unpack_request
 from rhoplan.server.problems import CLIENT_GONE, Busy
 from rhoplan.server.service import Service, Visit
 
@@ -58,7 +58,8 @@ async def _answer(service: Service, data: bytes | None, visit: Visit) -> tuple[i
             raise InvalidRequest("the message is a text frame; expected a binary one that holds a msgpack map")
         if len(data) > service.settings.max_plan_bytes:
             raise too_many_bytes("message", len(data), service.settings.max_plan_bytes)
-        return 200, await service.lanes.plan.run(_planned(service, data, visit), visit.link)
+        due, small = visit.arrived + stated_deadline_ms(data) / 1000, len(data) <= SMALL_BYTES
+        return 200, await service.lanes.plan.run(_planned(service, data, visit), visit.link, due, small=small)
     except Exception as error:
         refusal = visit.refuse(error)
         return refusal.status_code, bytes(refusal.body).decode()
@@ -66,4 +67,7 @@ async def _answer(service: Service, data: bytes | None, visit: Visit) -> tuple[i
 
 def _planned(service: Service, data: bytes, visit: Visit) -> Slices:
     # The engine is looked up for each message, so that an open connection follows a replaced bundle.
-    return pack_reply((yield from service.plan(visit.model, unpack_request(data), visit)))
+    asked = unpack_request(data)
+    if asked.model != visit.model and asked.model in service.catalog.engines:
+        raise InvalidRequest(f"model is not this connection's; open /models/{asked.model}/ws for it", field="model")
+    return pack_reply((yield from service.plan(visit.model, asked, visit)))
