@@ -27,7 +27,7 @@ from rhoplan.runtime.graph import RuntimeOptions  # noqa: E402
 from rhoplan_training.checks.calibration.command import read_world_model  # noqa: E402
 from rhoplan_training.config import StoredConfig  # noqa: E402
 from rhoplan_training.models.heads import new_head  # noqa: E402
-from rhoplan_training.models.latent.network import WorldModel  # noqa: E402
+from rhoplan_training.models.latent.network import LatentNetwork  # noqa: E402
 from rhoplan_training.research.study.claims import NINE  # noqa: E402
 
 FULL = Planner(depth=12)
@@ -54,7 +54,7 @@ def mppi_planner(engine: WorldModelEngine, with_prior: bool) -> Callable[[PlanRe
     manifest, files = engine.bundle.manifest, engine.bundle.files
     config = StoredConfig.model_validate(manifest.provenance.config)
     latent, size = manifest.latent_size, manifest.interface.action_size
-    model = WorldModel(len(manifest.normalisation.mean), size, config.model)
+    model = LatentNetwork(len(manifest.normalisation.mean), size, config.model)
     predictor = model.predictor
     fill([predictor.embed_action, predictor.enter, predictor.blocks, predictor.exits[-1]], files, "exit_12")
     reward, value, prior = (

@@ -26,14 +26,16 @@ def walker():
 
 @pytest.fixture(scope="session")
 def smoke(tmp_path_factory):
-    """A whole `smoke` build on dm_control: its folder, and the pipeline that can reach its torch models."""
+    """A whole `smoke` build on dm_control: its folder, and the round that can reach its torch models."""
     from commands import train
     from rhoplan_training.config import make_config
-    from rhoplan_training.rounds.pipeline import Pipeline
+    from rhoplan_training.models.latent.trainer import LatentTrainer
+    from rhoplan_training.rounds.first import FirstRound, Source
 
     folder = tmp_path_factory.mktemp("models") / "tiny"
     train("build", "dmc:cartpole-swingup", "--profile", "smoke", "--out", folder)
-    return folder, Pipeline("dmc:cartpole-swingup", make_config("smoke"), folder.with_name("tiny.run"))
+    config, run = make_config("smoke"), folder.with_name("tiny.run")
+    return folder, FirstRound(LatentTrainer, Source.collect("dmc:cartpole-swingup", config, run), config, run)
 
 
 @pytest.fixture(autouse=True)

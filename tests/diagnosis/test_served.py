@@ -10,7 +10,7 @@ from rhoplan_client import RequestError
 
 def torch_errors(pipeline, windows, horizon, in_observations=False):
     """e_d from the trained torch model, one window at a time, with none of the service's code."""
-    model, scaling = pipeline.fitted(4, 0), pipeline.normalisation
+    model, scaling = pipeline.fitted.network, pipeline.trainer.normalisation
     errors = np.zeros(6)
     for exit_index in range(6):
         seen = np.array([pipeline.heldout[each].observations[start : start + horizon + 1] for each, start in windows])
@@ -58,7 +58,7 @@ def test_horizon_and_space_leave_the_twins_alone(cartpole):
 
 def test_an_untrained_model_gets_no_regime(smoke, tmp_path):
     (tmp_path / "idle.toml").write_text("[fit]\nsteps = 1\nrate = 1e-9\n[heads]\nsteps = 1\n")
-    arguments = ["--profile", "smoke", "--recipe", tmp_path / "idle.toml", "--run", smoke[1].folder]
+    arguments = ["--profile", "smoke", "--recipe", tmp_path / "idle.toml", "--run", smoke[0].with_name("tiny.run")]
     train("audit", "dmc:cartpole-swingup", *arguments, "--out", tmp_path / "idle")
     found = rhoplan.load(tmp_path / "idle").diagnose()
     assert (found.healthy, found.regime) == (False, "undetermined")

@@ -16,7 +16,7 @@ from rhoplan.bundle.store import read_bundle
 from rhoplan.server.child import child_server
 from rhoplan_client import Client
 from rhoplan_training.models.state import fit
-from rhoplan_training.rounds import work
+from rhoplan_training.rounds import improvement
 from rhoplan_training.rounds.ledger import heldout_of
 from servers import until
 
@@ -77,11 +77,11 @@ def test_nothing_that_was_held_out_is_ever_trained_on(built, loaded, tmp_path, m
     }[again]
     taught = []
 
-    def spy(bundle, lessons, *arguments, **options):
-        taught.extend(lessons.episodes)
+    def spy(bundle, experience, *arguments, **options):
+        taught.extend(experience.episodes)
         raise Killed
 
-    monkeypatch.setattr(work, "trained", spy)
+    monkeypatch.setattr(improvement, "LaterRound", spy)
     with pytest.raises(Killed):
         train("improve", folder, *sources, "--out", tmp_path / "new")
     first, second = (rows_of(heldout_of(read_bundle(each))) for each in (built, folder))
@@ -109,8 +109,8 @@ def test_a_killed_run_harms_nothing_and_resumes_to_the_same_weights(lift, loaded
         kill_after(patch, fit, 40)
         train(*command)
     assert contents(lift) == before
-    steps, batch = [], fit.Windows.batch
-    monkeypatch.setattr(fit.Windows, "batch", lambda *given: steps.append(given[2]) or batch(*given))
+    steps, batch = [], fit.Sampler.batch
+    monkeypatch.setattr(fit.Sampler, "batch", lambda *given: steps.append(given[2]) or batch(*given))
     train(*command)
     assert steps == list(range(40, 60))
     assert contents(lift)["weights.bin"] == contents(loaded[0])["weights.bin"]

@@ -1,4 +1,4 @@
-"""`improve` in an environment, and on the latent models that the first release wrote."""
+"""`improve` in an environment, and on latent models with and without a stored network."""
 
 import shutil
 from pathlib import Path
@@ -16,13 +16,15 @@ from rhoplan.runtime.graph import Graph, RuntimeOptions
 from rhoplan_client.envs import make_env
 from rhoplan_client.episode import play
 from rhoplan_training.checks.calibration.command import read_world_model
-from rhoplan_training.rounds import work
-from rhoplan_training.rounds.comparison import Comparison, Errors, Returns
-from rhoplan_training.rounds.graphs import layers_of, predictor_of
-from rhoplan_training.rounds.heads import lambda_returns
+from rhoplan_training.models.latent.trainer import LatentTrainer
+from rhoplan_training.models.refit import lambda_returns
+from rhoplan_training.models.stored import has_network
+from rhoplan_training.rounds import improvement
+from rhoplan_training.rounds.comparison import Comparison, ForecastErrors, Returns
 from rhoplan_training.rounds.ledger import Ledger
 
-RELEASED = Path(__file__).parents[1] / "fixtures/world-model-v1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASED = FIXTURES / "world-model-v1"
 COMMAND = ["gym:Pendulum-v1", "--rounds", 2, "--decisions", 20, "--planner", '{"depth": 4, "candidates": 8}', "--json"]
 
 
@@ -31,20 +33,41 @@ def always_better(monkeypatch):
     monkeypatch.setattr(Comparison, "objection", lambda _: None)  # A smoke model's returns are chance.
 
 
-def test_a_zoo_models_networks_are_read_back_from_its_graphs():
-    bundle = read_world_model("cartpole-swingup")
-    predictor, shape = predictor_of(bundle)
-    z, action = torch.randn(5, shape.latent), torch.rand(5, 1)
-    graphs = {name: Graph(bundle.files, name, RuntimeOptions()) for name in ("exit_12", "prior")}
-    stepped = predictor(z, action)[-1].detach()
-    np.testing.assert_allclose(stepped, graphs["exit_12"](z.numpy(), action.numpy()), atol=1e-3)
-    np.testing.assert_allclose(layers_of(bundle.files, "prior")(z), graphs["prior"](z.numpy()), atol=1e-4)
+@pytest.mark.parametrize(
+    "model",
+    ["cartpole-swingup", "walker-walk", *sorted(FIXTURES.glob("world-model-v2-latent*"))],
+    ids=lambda each: Path(each).name,
+)
+def test_a_latent_models_networks_are_loaded_whether_or_not_it_stores_them(model):
+    bundle = read_world_model(model)
+    _, network, heads = LatentTrainer.load(bundle)
+    z, action = torch.randn(5, network.latent), torch.rand(5, network.action_size)
+    graphs = {name: Graph(bundle.files, name, RuntimeOptions()) for name in ("exit_12", "decoder")}
+    np.testing.assert_allclose(
+        network.predictor(z, action)[-1], graphs["exit_12"](z.numpy(), action.numpy()), atol=1e-3
+    )
+    np.testing.assert_allclose(heads["decoder"](z), graphs["decoder"](z.numpy()), atol=1e-4)
+    assert heads.keys() == {"probe", "decoder", "router", *bundle.manifest.heads}
+
+
+def test_a_new_latent_bundle_stores_the_very_network_that_was_trained(smoke):
+    _, network, heads = LatentTrainer.load(read_bundle(smoke[0]))
+    torch.testing.assert_close(network.state_dict(), smoke[1].fitted.network.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(heads["prior"].state_dict(), smoke[1].heads["prior"].state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("change", "cause"), [({"width": 5}, "is not the network"), ({"exits": "whole"}, "differs")])
+def test_graphs_that_are_not_of_the_bundles_settings_are_refused(change, cause):
+    bundle = read_bundle(RELEASED)
+    bundle.manifest.provenance.config["model"] |= change
+    with pytest.raises(rhoplan.RhoplanError, match=cause):
+        LatentTrainer.load(bundle)
 
 
 def test_rounds_refit_a_released_bundle_and_resume_without_running_an_episode_twice(
     tmp_path, monkeypatch, always_better
 ):
-    old, seeds, real = read_bundle(RELEASED), [], work.run_episode
+    old, seeds, real = read_bundle(RELEASED), [], improvement.run_episode
 
     def counted(planner, env, seed, **options):
         seeds.append(seed)
@@ -52,7 +75,7 @@ def test_rounds_refit_a_released_bundle_and_resume_without_running_an_episode_tw
             raise Killed
         return real(planner, env, seed, **options)
 
-    monkeypatch.setattr(work, "run_episode", counted)
+    monkeypatch.setattr(improvement, "run_episode", counted)
     folder = shutil.copytree(RELEASED, tmp_path / "pendulum")
     with pytest.raises(Killed):
         train("improve", folder, *COMMAND, "--out", folder)
@@ -68,6 +91,7 @@ def test_rounds_refit_a_released_bundle_and_resume_without_running_an_episode_tw
         assert not np.allclose(before, after)
     assert new.manifest.calibration.outdated and new.manifest.goal_units == old.manifest.goal_units
     assert not rhoplan.load(folder).plan([1, 0, 0]).settings.calibrated
+    assert has_network(new.files) and not has_network(old.files)
     assert Ledger.of(new).collected == 8  # So the next command starts from other states.
 
 
@@ -115,7 +139,7 @@ def test_the_values_that_it_teaches_leave_a_true_value_as_it_is(terminated, expe
     ],
 )
 def test_better_forecasts_do_not_excuse_a_clear_loss_of_return(ratio, gains, objection):
-    errors = Errors(decisions=1, old_model={}, new_model={}, ratio=ratio)
+    errors = ForecastErrors(decisions=1, old_model={}, new_model={}, ratio=ratio)
     returns = Returns(by_round=[[0, 0, 0, 0], gains], decisions=1)
     found = Comparison(training_decisions=1, changed=False, new_heldout=errors, old_heldout=errors, returns=returns)
     assert found.objection() is None if objection is None else objection in found.objection()

@@ -48,7 +48,7 @@ def test_killed_halfway_it_resumes_to_the_same_results(smoke_study, findings_in,
     command = [Path(sys.executable).with_name("rhoplan-train"), "study", "smoke", "--out", tmp_path, "--workers", "1"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as study:
         # The first run is in the results, and the second has trained but not yet been measured.
-        while study.poll() is None and not list(tmp_path.glob("work/*/fit-k4-*")):
+        while study.poll() is None and not list(tmp_path.glob("work/*/*/fit-k4-*")):
             time.sleep(0.01)
         workers = psutil.Process(study.pid).children(recursive=True)
         study.kill()

@@ -7,7 +7,8 @@ from rhoplan.bundle.interface import Entry, Interface, Normalisation
 from rhoplan_training.config import make_config
 from rhoplan_training.models.heads import reward_r2, ridge_reward
 from rhoplan_training.models.latent.export import export_graphs
-from rhoplan_training.models.latent.network import DEPTHS, WorldModel
+from rhoplan_training.models.latent.network import LatentNetwork
+from rhoplan_training.models.network import DEPTHS
 from rhoplan_training.models.windows import Windows
 from rhoplan_training.research.study import pixels, stability
 
@@ -20,7 +21,7 @@ OBSERVATIONS, ACTIONS = RNG.normal(size=(301, 2)).astype("f4"), RNG.uniform(-1, 
 @pytest.fixture
 def model():
     torch.manual_seed(0)
-    return WorldModel(2, 1, SHAPE).requires_grad_(False)
+    return LatentNetwork(2, 1, SHAPE).requires_grad_(False)
 
 
 def test_an_untrained_model_is_the_identity_so_both_norms_are_one(model):

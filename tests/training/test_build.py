@@ -28,12 +28,12 @@ def test_a_smoke_build_is_served_on_a_socket_and_drives_dm_control(smoke):
 
 
 def test_stages_reuse_finished_work_and_an_uncalibrated_auto_is_full(smoke, tmp_path):
-    folder, pipeline = smoke
-    stamps = {path: path.stat().st_mtime_ns for path in pipeline.folder.rglob("*.safetensors")}
+    folder, run = smoke[0], smoke[0].with_name("tiny.run")
+    stamps = {path: path.stat().st_mtime_ns for path in run.rglob("*.safetensors")}
     for stage in ("collect", "fit", "heads", "export"):
         assert not (tmp_path / "again").exists()
-        train(stage, CARTPOLE, "--profile", "smoke", "--run", pipeline.folder, "--out", tmp_path / "again")
-    assert stamps == {path: path.stat().st_mtime_ns for path in pipeline.folder.rglob("*.safetensors")}
+        train(stage, CARTPOLE, "--profile", "smoke", "--run", run, "--out", tmp_path / "again")
+    assert stamps == {path: path.stat().st_mtime_ns for path in run.rglob("*.safetensors")}
     assert (tmp_path / "again/weights.bin").read_bytes() == (folder / "weights.bin").read_bytes()
     plan = rhoplan.load(tmp_path / "again").plan([0, 1, 0, 0, 0])
     assert not plan.settings.calibrated and plan.compute.blocks == plan.compute.baseline_blocks
@@ -42,7 +42,7 @@ def test_stages_reuse_finished_work_and_an_uncalibrated_auto_is_full(smoke, tmp_
 @pytest.mark.parametrize("dynamics", ["latent", "state"])
 def test_the_prior_has_its_own_size(smoke, tmp_path, dynamics):
     (tmp_path / "recipe.toml").write_text(f"dynamics = '{dynamics}'\n[heads]\nprior_width = 24\nprior_layers = 3\n")
-    run = shutil.copytree(smoke[1].folder, tmp_path / "wide.run")
+    run = shutil.copytree(smoke[0].with_name("tiny.run"), tmp_path / "wide.run")
     options = ["--profile", "smoke", "--recipe", tmp_path / "recipe.toml", "--no-twin", "--run", run]
     train("export", CARTPOLE, *options, "--out", tmp_path / "wide")
     wide = read_bundle(tmp_path / "wide")

@@ -10,7 +10,8 @@ from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_training.config import make_config
 from rhoplan_training.models.latent import fit
 from rhoplan_training.models.latent.export import export_graphs
-from rhoplan_training.models.latent.network import DEPTHS, WorldModel
+from rhoplan_training.models.latent.network import LatentNetwork
+from rhoplan_training.models.network import DEPTHS
 from rhoplan_training.models.windows import Windows
 from rhoplan_training.support.graphs import count_macs
 
@@ -46,7 +47,7 @@ def test_twins_see_the_same_data_in_the_same_order(windows):
 
 
 def test_first_step_only_changes_the_shallow_terms_alone(windows):
-    model = WorldModel(1, 1, SMOKE.model)
+    model = LatentNetwork(1, 1, SMOKE.model)
     for parameter in model.predictor.parameters():
         torch.nn.init.normal_(parameter, std=0.2)
 
@@ -64,7 +65,7 @@ def test_first_step_only_changes_the_shallow_terms_alone(windows):
 
 
 def test_summing_makes_the_shallow_terms_five_times_as_large(windows):
-    model, batch = WorldModel(1, 1, WHOLE), windows.batch(0, 0, 16, 4)
+    model, batch = LatentNetwork(1, 1, WHOLE), windows.batch(0, 0, 16, 4)
     averaged, summed = (
         fit.loss_terms(model, torch.nn.ModuleDict(), batch, fit.LossWeights.of(config, "cpu"))
         for config in (SMOKE.fit, SMOKE.fit.model_copy(update={"shallow_losses": "sum"}))
@@ -74,7 +75,7 @@ def test_summing_makes_the_shallow_terms_five_times_as_large(windows):
 
 
 def test_exits_that_predict_the_whole_latent_export_without_adding_z():
-    model = WorldModel(1, 1, WHOLE).requires_grad_(False)
+    model = LatentNetwork(1, 1, WHOLE).requires_grad_(False)
     for depth, each in zip(DEPTHS, model.predictor.exits, strict=True):
         each[1].weight.zero_()
         each[1].bias.fill_(depth)
@@ -101,6 +102,6 @@ def test_bfloat16_trains_to_nearly_the_same_error(windows):
 
 
 def test_the_paper_profile_costs_what_the_paper_says():
-    files = export_graphs(WorldModel(17, 6, make_config("paper").model), {}, torch.randn(8, 17), torch.rand(8, 6))
+    files = export_graphs(LatentNetwork(17, 6, make_config("paper").model), {}, torch.randn(8, 17), torch.rand(8, 6))
     assert count_macs(files["exit_02.onnx"]) == pytest.approx(0.57e6, rel=0.02)
     assert count_macs(files["exit_12.onnx"]) == pytest.approx(3.19e6, rel=0.02)

@@ -21,15 +21,18 @@ from rhoplan.runtime.sessions import Sessions
 from rhoplan_training.config import make_config
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.split import hold_out
+from rhoplan_training.models.experience import Experience
+from rhoplan_training.models.heads import train_heads
+from rhoplan_training.models.refit import _descend
 from rhoplan_training.models.state import fit as fitting
+from rhoplan_training.models.state import trainer as training
 from rhoplan_training.models.state.blocks import run_blocks
-from rhoplan_training.models.state.network import StateModel
-from rhoplan_training.models.state.round import Round
-from rhoplan_training.models.state.stored import model_files, recover
+from rhoplan_training.models.state.network import StateNetwork
 from rhoplan_training.models.state.structure import find_structure
 from rhoplan_training.models.state.tape import Tape
-from rhoplan_training.rounds.heads import _descend
-from rhoplan_training.rounds.state_pipeline import StatePipeline
+from rhoplan_training.models.state.trainer import StateTrainer
+from rhoplan_training.models.trainer import Declared
+from rhoplan_training.rounds.first import FirstRound, Source
 from rhoplan_training.support.checkpoint import SaveTimer
 
 DEAD_TIME = 7
@@ -102,7 +105,7 @@ def test_a_step_moves_the_memory_as_the_next_state_has_it(changes, actions, size
     )
     before, after = layout.states(frames[:, :-1], taken[:, :-1]), layout.states(frames[:, 1:], taken[:, 1:])
     parts = before, taken[:, -1], (frames[:, -1] - frames[:, -2]) / stride
-    moved = StateModel(layout, action_size, 4).advance(*(torch.tensor(part, dtype=torch.float32) for part in parts))
+    moved = StateNetwork(layout, action_size, 4).advance(*(torch.tensor(part, dtype=torch.float32) for part in parts))
     np.testing.assert_allclose(moved, after, atol=1e-5)
 
 
@@ -122,9 +125,9 @@ def config(**fit):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("state")
-    pipeline = StatePipeline("cart", config(), folder / "run", logged(cart, (0, 0), ["x", "v"], noise=0.002))
-    write_bundle(folder / "cart", pipeline.bundle("cart"))
-    return folder / "cart", pipeline
+    build = FirstRound(StateTrainer, Source("cart", logged(cart, (0, 0), ["x", "v"], 0.002)), config(), folder / "run")
+    write_bundle(folder / "cart", build.audited("cart"))
+    return folder / "cart", build
 
 
 def drive(folder, start, goal, decisions=70, **fields):
@@ -152,9 +155,9 @@ def test_no_action_shows_in_a_prediction_before_its_dead_time(built):
     assert high[DEAD_TIME, 1] - low[DEAD_TIME, 1] == pytest.approx(0.6, abs=0.1)
 
 
-def test_the_served_graphs_are_the_recovered_network_whatever_is_known_of_the_past(built):
+def test_the_served_graphs_are_the_stored_network_whatever_is_known_of_the_past(built):
     bundle = read_bundle(built[0])
-    (model, _), served = recover(bundle), open_dynamics(Sessions(bundle, RuntimeOptions()))
+    model, served = StateTrainer.load(bundle)[1], open_dynamics(Sessions(bundle, RuntimeOptions()))
     episode = built[1].heldout[0]
     actions = episode.actions.astype(np.float32)
     actions[20:25] = np.nan
@@ -172,8 +175,8 @@ def test_the_served_graphs_are_the_recovered_network_whatever_is_known_of_the_pa
 
 
 def test_a_missing_past_is_filled_in_better_than_by_zeros(built):
-    model = built[1].fitted(3, 0)
-    tape = Tape(built[1].heldout, built[1].interface)
+    model = built[1].fitted.network
+    tape = Tape(built[1].heldout, built[1].trainer.interface)
     whole = torch.from_numpy(tape.states(tape.starts(model.layout.history, 1), model.layout))
     known = whole.clone()
     known[:, 1 - model.layout.actions :] = torch.nan  # All but the last action.
@@ -185,9 +188,9 @@ def test_a_taught_prior_and_value_ignore_the_past_even_when_trained_on(built, tm
         def teach(self, observations):
             return -observations[:, :1].tanh(), -observations[:, 0].abs()
 
-    model, _ = recover(read_bundle(built[0]))
-    paid = [replace(each, rewards=each.actions[:, 0]) for each in built[1].dataset.train]
-    heads = Round(paid, built[1].interface, config(), tmp_path).heads(model, Homing())
+    trainer, model, _ = StateTrainer.load(read_bundle(built[0]))
+    paid = [replace(each, rewards=each.actions[:, 0]) for each in built[1].source.dataset.train]
+    heads = train_heads(model, trainer.windows(paid), Homing(), config().heads, 0, tmp_path)
     states = torch.rand(50, model.latent)
     other_past = torch.cat([states[:, : model.frame_size], -states[:, model.frame_size :]], dim=1)
     _descend(heads["prior"], states, states[:, -1:], states, steps=30)
@@ -197,21 +200,21 @@ def test_a_taught_prior_and_value_ignore_the_past_even_when_trained_on(built, tm
 
 
 @pytest.mark.parametrize(("flag", "history"), [(None, 0), (3, 2)])
-def test_a_recipe_fixes_the_past_unless_a_flag_does(built, tmp_path, flag, history):
+def test_a_recipe_fixes_the_past_unless_a_flag_does(built, flag, history):
     recipe = make_config("smoke", {"model": {"frames": 1}})
-    assert StatePipeline("cart", recipe, tmp_path, built[1].dataset, frames=flag).structure.layout.history == history
+    assert StateTrainer.start(built[1].source.dataset, recipe, Declared(frames=flag)).layout.history == history
 
 
 def test_a_round_from_the_bundle_alone_follows_the_episodes_that_weigh_most(built, tmp_path):
     bundle = read_bundle(built[0])
-    (model, heads), interface, old = recover(bundle), bundle.manifest.interface, built[1].dataset.train
+    (trainer, model, heads), old = StateTrainer.load(bundle), built[1].source.dataset.train
     changed = logged(lambda state, actions: cart(state, actions, 0.15), (0, 0), ["x", "v"], 0.002, 800, seed=1)
     weights = [0.01] * len(old) + [1.0] * len(changed.train)
-    later = Round([*old, *changed.train], interface, config(steps=100), tmp_path, weights)
-    new, judge = later.further(model), fitting.Windows(Tape(changed.heldout, interface), model, None)
+    new = trainer.fit(Experience([*old, *changed.train], weights=weights), config(steps=100), tmp_path, model).network
+    judge = fitting.Sampler(Tape(changed.heldout, trainer.interface), model, None)
     assert judge.check(new) < 0.1 * judge.check(model)
     assert torch.equal(new.gain, model.gain) and new.layout == model.layout
-    assert model_files(model, heads, config().heads, later.windows(model)).items() <= bundle.files.items()
+    assert trainer.export(model, heads, config().heads, trainer.windows(old)).items() <= bundle.files.items()
 
 
 def test_training_stops_early_for_a_loss_on_every_stretch_but_not_on_one():
@@ -221,13 +224,13 @@ def test_training_stops_early_for_a_loss_on_every_stretch_but_not_on_one():
 
 
 def test_a_killed_fit_resumes_to_the_same_weights(built, tmp_path, monkeypatch):
-    start, tape = built[1].fitted(3, 0), Tape(built[1].dataset.train, built[1].interface)
-    settings, batch = config(steps=12).fit, fitting.Windows.batch
+    start, tape = built[1].fitted.network, Tape(built[1].source.dataset.train, built[1].trainer.interface)
+    settings, batch = config(steps=12).fit, fitting.Sampler.batch
     unbroken = fitting.fit(start, tape, settings, 0, tmp_path / "unbroken")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(SaveTimer, "due", lambda self: True)
         patch.setattr(
-            fitting.Windows, "batch", lambda self, seed, step, *rest: 1 / (step - 7) and batch(self, seed, step, *rest)
+            fitting.Sampler, "batch", lambda self, seed, step, *rest: 1 / (step - 7) and batch(self, seed, step, *rest)
         )
         fitting.fit(start, tape, settings, 0, tmp_path / "broken")
     resumed = fitting.fit(start, tape, settings, 0, tmp_path / "broken")
@@ -241,16 +244,17 @@ def test_a_killed_fit_resumes_to_the_same_weights(built, tmp_path, monkeypatch):
 )
 def test_the_width_doubles_only_while_that_clearly_pays(built, tmp_path, monkeypatch, errors, width):
     errors = list(errors)
-    monkeypatch.setattr(Round, "_fit", lambda self, model, *_: fitting.Fitted(model, errors.pop(0), 1.0))
-    trial = Round(built[1].dataset.train, built[1].interface, make_config("compact").for_state_model(), tmp_path)
-    assert trial.first_model(built[1].structure).width == width and not errors
+    monkeypatch.setattr(training, "fit", lambda model, *_: fitting.Validated(model, errors.pop(0), 1.0))
+    found = built[1].trainer.fit(built[1].experience, make_config("compact").for_state_model(), tmp_path)
+    assert found.network.width == width and not errors
 
 
 @pytest.mark.parametrize("decisions", [45, 300])
 @pytest.mark.parametrize("advance", [lambda state, actions: (7, 0), lambda state, actions: (7, state[1] + actions[-1])])
 def test_short_logs_and_constant_columns_build_and_stay_constant(tmp_path, advance, decisions):
     dataset = logged(advance, (7, 0), ["constant", "x"], decisions=decisions)
-    write_bundle(tmp_path / "m", StatePipeline("log", config(steps=5), tmp_path / "run", dataset).bundle("m"))
+    build = FirstRound(StateTrainer, Source("log", dataset), config(steps=5), tmp_path / "run")
+    write_bundle(tmp_path / "m", build.audited("m"))
     plan = rhoplan.load(tmp_path / "m").plan([7, 0], goal={"x": 1}, predict=True, seed=0)
     assert np.isfinite(plan.actions).all()
     np.testing.assert_allclose(plan.predicted_observations[:, 0], 7, atol=1e-5)
@@ -259,4 +263,4 @@ def test_short_logs_and_constant_columns_build_and_stay_constant(tmp_path, advan
 def test_the_stored_fixture_still_plans_and_can_be_trained_further():
     folder = Path(__file__).parents[1] / "fixtures/world-model-v2-state"
     assert abs(drive(folder, 0, 2)[0][0] - 2) < 0.05
-    assert recover(read_bundle(folder))[0].layout.actions >= DEAD_TIME
+    assert StateTrainer.load(read_bundle(folder))[1].layout.actions >= DEAD_TIME

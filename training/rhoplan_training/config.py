@@ -3,6 +3,7 @@
 After a change to a setting, run `python -m rhoplan_training.recipes`, which writes them into docs/settings.md.
 """
 
+import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import JsonValue, ValidationError
 
 from rhoplan.bundle.interface import MAX_FRAMES, Record
+from rhoplan.bundle.manifest import Manifest
 from rhoplan.errors import RhoplanError, explain, quote
 from rhoplan_training.explorer.config import CollectConfig
 from rhoplan_training.support.settings import only_for, setting
@@ -53,6 +55,12 @@ class FitConfig(Record):
     decoder_weight: float = setting(1.0, "Of keeping the observation readable from the latent.", "latent", ge=0)
     reward_weight: float = setting(0.5, "Likewise for the reward.", "latent", ge=0)
     bfloat16: bool = setting(False, "It pays at a width of 256, on hardware that has it.", "latent")
+
+    def rate_at(self, step: int) -> float:
+        if step < self.warmup:
+            return self.rate * (step + 1) / self.warmup
+        done = (step - self.warmup) / (self.steps - self.warmup)
+        return self.rate * (1 + math.cos(math.pi * done)) / 2 if self.anneal else self.rate
 
 
 class HeadsConfig(Record):
@@ -102,11 +110,17 @@ class Config(Record):
     search: SearchConfig = SearchConfig()
     calibrate: CalibrateConfig = CalibrateConfig()
 
+    def changed(self, **changes: Any) -> Self:
+        """Unchecked. A mapping changes only the settings of that table which it names."""
+        tables = {name: each for name, each in changes.items() if isinstance(each, Mapping)}
+        merged = {name: getattr(self, name).model_copy(update=each) for name, each in tables.items()}
+        return self.model_copy(update=changes | merged)
+
     def for_state_model(self, decisions: int = 0) -> Self:
         """With that model's defaults, for whatever no profile, recipe or flag has set. More data get more steps."""
         defaults = STATE_FIT | {"steps": min(max(STATE_FIT["steps"], decisions // 20), 6000)}
         unset = {name: value for name, value in defaults.items() if name not in self.fit.model_fields_set}
-        return self.model_copy(update={"dynamics": "state", "fit": self.fit.model_copy(update=unset)})
+        return self.changed(dynamics="state", fit=unset)
 
 
 class _StoredCollect(CollectConfig):
@@ -186,6 +200,11 @@ def source_defaults(profile: str, from_logs: bool) -> dict[str, Any]:
         "dynamics": given.dynamics or ("state" if from_logs else "latent"),
         "action_repeat": 1 if given.action_repeat and from_logs else None,
     }
+
+
+def trained_with(manifest: Manifest) -> Config:
+    """The settings that shaped and trained a bundle's networks. The rest have their defaults."""
+    return Config.model_validate({table: manifest.provenance.config[table] for table in ("model", "fit", "heads")})
 
 
 def read_toml(path: Path) -> dict[str, Any]:

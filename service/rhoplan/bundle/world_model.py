@@ -103,6 +103,11 @@ class WorldModelManifest(Manifest):
         return self.invariant or (self.extent.invariant if self.extent else ())
 
     @property
+    def memory(self) -> tuple[int, int]:
+        """How many past changes of the observation, and past actions, the model sees."""
+        return (self.state.changes, self.state.actions) if self.state else (self.interface.frames - 1, 0)
+
+    @property
     def graphs(self) -> list[str]:
         recalls = ["encoder"] if self.state and self.state.history else []
         return [*recalls, *_OWN_GRAPHS[self.dynamics], *self.heads, *map(exit_graph, self.depths)]

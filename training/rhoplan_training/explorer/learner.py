@@ -20,7 +20,7 @@ from rhoplan_training.explorer.config import CollectConfig, ExplorerConfig
 from rhoplan_training.explorer.descent import Descent, Mirrored
 from rhoplan_training.explorer.leaps import slope_to_leaps, take_leaps
 from rhoplan_training.explorer.network import BINS, Explorer, choose
-from rhoplan_training.explorer.replay import Replay, Transitions
+from rhoplan_training.explorer.replay import Replay, ReplayBatch
 from rhoplan_training.support.checkpoint import Parts
 from rhoplan_training.support.device import training_device
 
@@ -117,13 +117,13 @@ class Learner:
             explorer.scale.copy_(torch.tensor(normalisation.scale))
             explorer.change_scale.copy_(torch.tensor(self._replay.change_scale()))
 
-    def _batches(self, count: int) -> Iterator[Transitions]:
+    def _batches(self, count: int) -> Iterator[ReplayBatch]:
         """In the networks' units: `returns` add to the later level, and `following` is the scaled change."""
         explorer = self.explorer
         for start in range(0, count, _BATCHES_AT_ONCE):
             sample = self._replay.sample(min(_BATCHES_AT_ONCE, count - start), self._config.batch)
-            raw = Transitions(*(part.to(self._device) for part in sample))
-            scaled = Transitions(
+            raw = ReplayBatch(*(part.to(self._device) for part in sample))
+            scaled = ReplayBatch(
                 observations=explorer.standardise(raw.observations).to(self._dtype),
                 actions=raw.actions.to(self._dtype),
                 returns=(raw.returns - (1 - raw.bootstrap) * explorer.value_low) / explorer.value_span,
@@ -131,9 +131,9 @@ class Learner:
                 bootstrap=raw.bootstrap,
                 following=(raw.following - raw.observations) / explorer.change_scale,
             )
-            yield from map(Transitions._make, zip(*scaled, strict=True))
+            yield from map(ReplayBatch._make, zip(*scaled, strict=True))
 
-    def _update_critic(self, batch: Transitions, rate: float, number: int) -> None:
+    def _update_critic(self, batch: ReplayBatch, rate: float, number: int) -> None:
         explorer, config = self.explorer, self._config
         with torch.no_grad():
             now = torch.cat([batch.observations, batch.actions], dim=1)

@@ -11,7 +11,7 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface, Normalisation
 
 
-class Transitions(NamedTuple):
+class ReplayBatch(NamedTuple):
     """Observations are in the robot's units, and actions in [-1, 1]."""
 
     observations: Tensor
@@ -61,13 +61,13 @@ class Replay:
         self._observations.extend(episode.observations)
         self._outcomes.extend(np.column_stack([self._interface.unit_actions(episode.actions), returns, bootstrap]))
 
-    def sample(self, *shape: int) -> Transitions:
+    def sample(self, *shape: int) -> ReplayBatch:
         """Uniformly, with `shape` as the leading dimensions."""
         chosen = torch.randint(self.size, shape)
         (now, later), outcomes = self._places.rows[chosen].unbind(-1), self._outcomes.rows[chosen]
         seen = self._observations.rows
         actions, returns, bootstrap = outcomes[..., :-2], outcomes[..., -2], outcomes[..., -1]
-        return Transitions(seen[now], actions, returns, seen[later], bootstrap, seen[now + 1])
+        return ReplayBatch(seen[now], actions, returns, seen[later], bootstrap, seen[now + 1])
 
     def normalisation(self) -> Normalisation:
         return Normalisation.of(self._observations.rows[self._spread_out()].numpy())

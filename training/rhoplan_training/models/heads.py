@@ -1,9 +1,8 @@
-"""Stage 3: small networks on the frozen latent. Each is saved when done, so a killed run loses one at most."""
+"""Small networks on a frozen model's z. Each is saved when done, so a killed run loses one at most."""
 
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +10,7 @@ from torch.nn import functional
 
 from rhoplan_training.config import HeadsConfig
 from rhoplan_training.explorer.network import Explorer
-from rhoplan_training.models.latent.network import DEPTHS, WorldModel
+from rhoplan_training.models.network import DEPTHS, Network
 from rhoplan_training.models.windows import Windows
 from rhoplan_training.support.checkpoint import SaveTimer, load_checkpoint, save_checkpoint
 from rhoplan_training.support.layers import mlp
@@ -24,20 +23,7 @@ _ROUTER_ROWS = 40_000
 _ROUTER_ACTION_NOISE = 0.3  # About what the planner adds to a good action.
 
 
-class Predicting(Protocol):
-    """What heads need of a model of either kind."""
-
-    latent: int
-    action_size: int
-
-    @property
-    def encoder(self) -> Callable[[Tensor], Tensor]: ...
-
-    @property
-    def predictor(self) -> Callable[..., Tensor]: ...
-
-
-def new_head(name: str, model: Predicting, frame_size: int, config: HeadsConfig) -> nn.Sequential:
+def new_head(name: str, model: Network, frame_size: int, config: HeadsConfig) -> nn.Sequential:
     latent, actions, narrow = model.latent, model.action_size, max(1, config.width // 2)
     match name:
         case "probe":
@@ -60,19 +46,19 @@ def new_head(name: str, model: Predicting, frame_size: int, config: HeadsConfig)
 
 
 def train_heads(
-    model: Predicting, windows: Windows, explorer: Explorer | None, config: HeadsConfig, seed: int, folder: Path
+    model: Network, windows: Windows, explorer: Explorer | None, config: HeadsConfig, seed: int, folder: Path
 ) -> Heads:
     """Every head that the data allow, by name."""
-    trainer = _Trainer(model, windows, explorer, config)
+    fitter = _HeadFitter(model, windows, explorer, config)
     names = [
-        *(["probe", "decoder"] if isinstance(model, WorldModel) else []),
+        *([] if model.keeps_frame else ["probe", "decoder"]),
         *(["reward"] if windows.has_rewards else []),
         *(["termination"] if windows.terminal.any() else []),
         *(["value", "prior"] if explorer else []),
         "router",
     ]
     torch.manual_seed(seed)
-    jobs = {name: (new_head(name, model, windows.frame_size, config), getattr(trainer, name)) for name in names}
+    jobs = {name: (new_head(name, model, windows.frame_size, config), getattr(fitter, name)) for name in names}
 
     with progress("heads", len(jobs)) as report:
         for done, (name, (head, train)) in enumerate(jobs.items(), start=1):
@@ -85,47 +71,49 @@ def train_heads(
                 torch.manual_seed(seed + done)
                 train(head)
                 save_checkpoint(checkpoint, {"head": head}, {"cpu_s": timer.cpu_s})
-            trainer.heads[name] = head.requires_grad_(False)
+            fitter.heads[name] = head.requires_grad_(False)
             report(done, name)
-    return trainer.heads
+    return fitter.heads
 
 
-def new_router(model: Predicting, windows: Windows, heads: Heads, config: HeadsConfig) -> nn.Sequential:
-    """For a model whose other `heads` are trained already."""
+def new_router(model: Network, windows: Windows, heads: Heads, config: HeadsConfig) -> nn.Sequential:
+    """For a model whose other `heads` are trained already. The features of `windows` are z."""
     head = new_head("router", model, windows.frame_size, config).to(windows.features.device)
-    trainer = _Trainer(model, windows, None, config)
-    trainer.heads.update(heads)
-    trainer.router(head)
+    fitter = _HeadFitter(model, windows, None, config, windows.features)
+    fitter.heads.update(heads)
+    fitter.router(head)
     return head.requires_grad_(False)
 
 
-def ridge_probe(model: WorldModel, windows: Windows) -> nn.Sequential:
+def ridge_probe(model: Network, windows: Windows) -> nn.Sequential:
     head = nn.Sequential(nn.Linear(model.latent, windows.frame_size)).to(windows.features.device)
-    _Trainer(model, windows, None, HeadsConfig()).probe(head)
+    _HeadFitter(model, windows, None, HeadsConfig()).probe(head)
     return head.requires_grad_(False)
 
 
-def ridge_reward(model: WorldModel, windows: Windows) -> nn.Sequential:
+def ridge_reward(model: Network, windows: Windows) -> nn.Sequential:
     head = nn.Sequential(nn.Linear(2 * model.latent + model.action_size, 1)).to(windows.features.device)
-    _Trainer(model, windows, None, HeadsConfig(reward="ridge")).reward(head)
+    _HeadFitter(model, windows, None, HeadsConfig(reward="ridge")).reward(head)
     return head.requires_grad_(False)
 
 
-def reward_r2(model: WorldModel, head: nn.Sequential, windows: Windows) -> float:
+def reward_r2(model: Network, head: nn.Sequential, windows: Windows) -> float:
     """On encoded states. It is not finite where the reward never changes."""
     z, now = model.encoder(windows.features), windows.starts
     predicted, earned = head(torch.cat([z[now], windows.actions[now], z[now + 1]], dim=1))[:, 0], windows.rewards[now]
     return float(1 - (predicted - earned).square().mean() / earned.var(correction=0))
 
 
-class _Trainer:
+class _HeadFitter:
     """The planner shows a head predicted latents, so heads learn from those as well as from encoded ones."""
 
-    def __init__(self, model: Predicting, windows: Windows, explorer: Explorer | None, config: HeadsConfig) -> None:
+    def __init__(
+        self, model: Network, windows: Windows, explorer: Explorer | None, config: HeadsConfig, z: Tensor | None = None
+    ) -> None:
         self.heads: Heads = {}
         self._model, self._windows, self._explorer, self._config = model, windows, explorer, config
         self._now, self._next = windows.starts, windows.starts + 1
-        self._encoded = model.encoder(windows.features)
+        self._encoded = model.encoder(windows.features) if z is None else z
         self._predicted: Tensor | None = None
 
     def probe(self, head: nn.Sequential) -> None:
@@ -146,10 +134,10 @@ class _Trainer:
         )
 
     def value(self, head: nn.Sequential) -> None:
-        self._regress(head, *self._lesson(head, self._taught[1][:, None]))
+        self._regress(head, *self._distilled(head, self._taught[1][:, None]))
 
     def prior(self, head: nn.Sequential) -> None:
-        self._descend(head, *self._lesson(head, self._taught[0]), functional.mse_loss)
+        self._descend(head, *self._distilled(head, self._taught[0]), functional.mse_loss)
 
     def router(self, head: nn.Sequential) -> None:
         """Learns the log of each shallow exit's error, then spreads its outputs evenly over 0 to 1."""
@@ -187,13 +175,13 @@ class _Trainer:
     def _both(self, by_row: Tensor) -> tuple[Tensor, Tensor]:
         return torch.cat([self._encoded, self._ahead()]), torch.cat([by_row, by_row[self._next]])
 
-    def _lesson(self, head: nn.Sequential, taught: Tensor) -> tuple[Tensor, Tensor]:
+    def _distilled(self, head: nn.Sequential, taught: Tensor) -> tuple[Tensor, Tensor]:
         """As `_both`, and it blinds `head` to the past that a state model keeps, which the explorer never saw.
 
         A prior that saw earlier actions would learn to repeat them, and fail in a request without `history`.
         """
         inputs, wanted = self._both(taught)
-        if not isinstance(self._model, WorldModel):
+        if self._model.keeps_frame:
             past = slice(self._windows.frame_size, None)
             inputs[:, past] = head.get_parameter("0.weight").data[:, past] = 0
         return inputs, wanted

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface, Normalisation
-from rhoplan_training.episodes.dataset import Dataset
 
 
 class Batch(NamedTuple):
@@ -24,17 +23,15 @@ class Batch(NamedTuple):
     valid: Tensor
 
 
-def normalisation_of(dataset: Dataset, standardise: bool = True) -> Normalisation:
-    features = np.concatenate([dataset.interface.features(episode.observations) for episode in dataset.train])
-    size = features.shape[1]
-    return Normalisation.of(features) if standardise else Normalisation(mean=(0,) * size, scale=(1,) * size)
+def evenly(rows: NDArray[np.intp], most: int) -> NDArray[np.intp]:
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
 
 
 def draw(seed: int, step: int, size: int, starts: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, step]).integers(starts, size=size)
 
 
-class Timeline(ABC):
+class BaseWindows(ABC):
     """One row an observation. The last row of each episode has no action, and is never in `starts`."""
 
     feature_size: int
@@ -77,7 +74,7 @@ class Timeline(ABC):
         return self.features_at(rows), self.actions[rows]
 
 
-class Windows(Timeline):
+class Windows(BaseWindows):
     """Observations that are vectors."""
 
     def __init__(

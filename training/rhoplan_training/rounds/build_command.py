@@ -22,7 +22,8 @@ from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.support.destination import checkpoints_of, locked, reserved
 
 if TYPE_CHECKING:
-    from rhoplan_training.rounds.stages import Stages
+    from rhoplan_training.models.trainer import Declared
+    from rhoplan_training.rounds.first import Source
 
 STAGES = {
     "collect": "Gather a data set with the explorer or a random policy, or read it from logs.",
@@ -80,8 +81,11 @@ def stage_command(until: str | None) -> Callable[..., None]:
         destination = destination.resolve()
         folder = checkpoints_of(destination, run_folder)
         with reserved(destination), locked(folder):
-            pipeline, interface = _open(sources, log_options, flags.listed(invariant or []), config, folder)
-            result = _run(pipeline, until, destination, None if goal is None else _goal(goal, interface), as_json)
+            source, declared = _open(sources, log_options, flags.listed(invariant or []), goal, config, folder)
+            episodes = [*source.dataset.train, *source.dataset.heldout]
+            result: dict[str, Any] = {"episodes": len(episodes), "transitions": sum(map(len, episodes))}
+            if until != "collect":
+                result |= _run(source, config, folder, declared, until, destination, as_json)
         if as_json:
             print_json({**result, "run": str(folder)})
         else:
@@ -91,29 +95,26 @@ def stage_command(until: str | None) -> Callable[..., None]:
 
 
 def _open(
-    sources: list[str], log_options: LogOptions, invariant: list[str], config: Config, folder: Path
-) -> tuple["Stages", Interface]:
-    """All that can be checked before the long work starts."""
+    sources: list[str], options: LogOptions, invariant: list[str], goal: str | None, config: Config, folder: Path
+) -> tuple["Source", "Declared"]:
+    """The data set. The options are checked before an explorer's long work starts."""
     from rhoplan_training.episodes.collect import interface_of
     from rhoplan_training.episodes.logs.log import pick
-    from rhoplan_training.rounds.pipeline import Pipeline
-    from rhoplan_training.rounds.state_pipeline import StatePipeline
+    from rhoplan_training.models.trainer import Declared
+    from rhoplan_training.rounds.first import Source
+    from rhoplan_training.rounds.sources import environment_of
 
-    if not any(map(is_environment, sources)):
-        logs = read_logs([Path(source) for source in sources], log_options, config.action_repeat)
-        for warning in logs.warnings:
-            err.print(f"warning: {warning}")
-        source, interface = ", ".join(Path(source).name for source in sources), logs.interface
-    elif len(sources) > 1:
-        raise RhoplanError("a build takes one environment, or any number of logs, but not both")
-    elif unused := log_options.model_fields_set:
-        raise RhoplanError(f"--{min(unused).replace('_', '-')} describes a log, and {sources[0]} is an environment")
-    else:
-        source, logs, interface = sources[0], None, interface_of(make_env(sources[0]).spec, 1)
-    columns = sorted(set(pick(interface.columns, invariant, "for --invariant, the observation")))
-    if config.dynamics == "state":
-        return StatePipeline(source, config, folder, logs, columns, log_options.frames), interface
-    return Pipeline(source, config, folder, logs, columns), interface
+    def declared(interface: Interface) -> Declared:
+        columns = sorted(set(pick(interface.columns, invariant, "for --invariant, the observation")))
+        return Declared(columns, options.frames, None if goal is None else _goal(goal, interface))
+
+    if env := environment_of(sources, options):
+        checked = declared(interface_of(make_env(env).spec, 1))
+        return Source.collect(env, config, folder), checked
+    logs = read_logs([Path(source) for source in sources], options, config.action_repeat)
+    for warning in logs.warnings:
+        err.print(f"warning: {warning}")
+    return Source(", ".join(Path(source).name for source in sources), logs), declared(logs.interface)
 
 
 def _goal(text: str, interface: Interface) -> list[float | None]:
@@ -125,29 +126,33 @@ def _goal(text: str, interface: Interface) -> list[float | None]:
 
 
 def _run(
-    pipeline: "Stages", until: str | None, destination: Path, goal: list[float | None] | None, quiet: bool
+    source: "Source",
+    config: Config,
+    folder: Path,
+    declared: "Declared",
+    until: str | None,
+    destination: Path,
+    quiet: bool,
 ) -> dict[str, Any]:
     from rhoplan_training.checks import report
     from rhoplan_training.checks.calibration.table import calibrated
+    from rhoplan_training.models.kinds import TRAINERS
+    from rhoplan_training.rounds.first import FirstRound
 
-    dataset = pipeline.dataset
-    episodes = [*dataset.train, *dataset.heldout]
-    result: dict[str, Any] = {"episodes": len(episodes), "transitions": sum(map(len, episodes))}
+    build = FirstRound(TRAINERS[config.dynamics], source, config, folder, declared)
     if until == "fit":
-        for twin in pipeline.twins:
-            pipeline.fitted(*twin)
+        build.fit_twins()
+        return {}
     if until == "heads":
-        result["heads"] = list(pipeline.heads)
-    if until in ("collect", "fit", "heads"):
-        return result
-    bundle = pipeline.bundle(destination.name, goal, audited=until != "export")
-    if until is None and pipeline.config.calibrate.enabled:
-        bundle = calibrated(bundle, pipeline.config.calibrate, pipeline.folder)
+        return {"heads": list(build.heads)}
+    bundle = build.bundle(destination.name) if until == "export" else build.audited(destination.name)
+    if until is None and config.calibrate.enabled:
+        bundle = calibrated(bundle, config.calibrate, folder)
     write_bundle(destination, bundle)
     calibration = bundle.manifest.calibration
-    result |= {"bundle": str(destination), "model": bundle.name, "version": bundle.version}
+    result: dict[str, Any] = {"bundle": str(destination), "model": bundle.name, "version": bundle.version}
     if until is None:
-        findings = report.write_report(bundle, dataset, destination / REPORT_FILE, pipeline.config.heads.steps)
+        findings = report.write_report(bundle, source.dataset, destination / REPORT_FILE, config.heads.steps)
         result |= findings.model_dump(mode="json")
         result["calibration"] = calibration and calibration.model_dump(mode="json")
         if not quiet:

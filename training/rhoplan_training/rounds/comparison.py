@@ -23,7 +23,7 @@ _WORSE_P, _BETTER_P = 0.1, 0.05
 _MOST_ROWS = 12
 
 
-class Errors(BaseModel):
+class ForecastErrors(BaseModel):
     """Root mean square errors of forecasts of 1 to 10 decisions, by column, in the robot's units."""
 
     decisions: int
@@ -64,8 +64,8 @@ class Comparison(BaseModel):
     training_decisions: int
     changed: bool  # Whether the old model's errors on the new episodes showed a steady difference.
     unfamiliar: list[str] = []  # Columns in which the new episodes lie well outside the old data.
-    new_heldout: Errors
-    old_heldout: Errors
+    new_heldout: ForecastErrors
+    old_heldout: ForecastErrors
     returns: Returns | None = None
 
     def objection(self) -> str | None:

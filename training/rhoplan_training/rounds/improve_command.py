@@ -15,13 +15,14 @@ from rhoplan.errors import RhoplanError, explain
 from rhoplan.terminal import JsonFlag, err, out, parse_json, print_json
 from rhoplan_client.envs import is_environment, make_env
 from rhoplan_training.checks.calibration.command import read_world_model
+from rhoplan_training.config import trained_with
 from rhoplan_training.episodes.logs import flags
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.rounds.build_command import REPORT_FILE
 from rhoplan_training.support.destination import checkpoints_of, locked, reserved
 
 if TYPE_CHECKING:
-    from rhoplan_training.rounds.work import Improvement, Outcome
+    from rhoplan_training.rounds.improvement import Improved, Improvement
 
 _ROUNDS, _DECISIONS = 3, 1000
 
@@ -62,14 +63,11 @@ def improve(
     destination = destination.resolve()
     folder = checkpoints_of(destination, run_folder)
     with reserved(destination), locked(folder):
-        start = read_world_model(bundle)
-        if start.manifest.imported:
-            raise RhoplanError(
-                f"{start.name} was imported, so rhoplan has no network of its own there to train: "
-                "retrain your graph and import it again, or build a model from the logs"
-            )
-        from rhoplan_training.rounds.work import Improvement
+        from rhoplan_training.models.kinds import trainer_of
+        from rhoplan_training.rounds.improvement import Improvement
 
+        start = read_world_model(bundle)
+        trainer_of(start)  # Refuses a model that rhoplan did not train, before any episode is read.
         source = ", ".join(each if is_environment(each) else Path(each).resolve().name for each in sources)
         work = Improvement(replace(start, name=destination.name), source, folder, steps, seed, _planner(planner))
         result = _conclude(_run(work, sources, options, rounds, decisions), destination, as_json)
@@ -88,28 +86,23 @@ def _planner(text: str | None) -> Planner | None:
 
 def _run(
     work: "Improvement", sources: list[str], options: LogOptions, rounds: int | None, decisions: int | None
-) -> "Outcome":
-    from rhoplan_training.rounds.sources import check_environment, read_episodes
+) -> "Improved":
+    from rhoplan_training.rounds.sources import check_environment, environment_of, read_episodes
 
-    if not any(map(is_environment, sources)):
+    if not (name := environment_of(sources, options)):
         if decisions or work.planner or (rounds or 1) > 1:
             raise RhoplanError("--rounds, --decisions and --planner are for an environment. Logs take --steps")
         episodes, warnings = read_episodes([Path(each) for each in sources], options, work.bundle.manifest.interface)
         for warning in warnings:
             err.print(f"warning: {warning}")
         return work.from_logs(episodes)
-    if len(sources) > 1:
-        raise RhoplanError("improve takes one environment, or any number of logs, but not both")
-    if unused := options.model_fields_set:
-        raise RhoplanError(f"--{min(unused).replace('_', '-')} describes a log, and {sources[0]} is an environment")
-    with contextlib.closing(make_env(sources[0])) as env:
-        check_environment(sources[0], env.spec, work.bundle.manifest)
+    with contextlib.closing(make_env(name)) as env:
+        check_environment(name, env.spec, work.bundle.manifest)
         return work.in_environment(env, rounds or _ROUNDS, decisions or _DECISIONS)
 
 
-def _conclude(outcome: "Outcome", destination: Path, quiet: bool) -> dict[str, Any]:
+def _conclude(outcome: "Improved", destination: Path, quiet: bool) -> dict[str, Any]:
     from rhoplan_training.checks.report import write_report
-    from rhoplan_training.rounds.networks import heads_config
 
     bundle, comparison = outcome.bundle, outcome.comparison
     result = {"written": False, **comparison.model_dump(mode="json")}
@@ -123,7 +116,7 @@ def _conclude(outcome: "Outcome", destination: Path, quiet: bool) -> dict[str, A
         _clear(outcome.folder)
         raise RhoplanError(f"{objection}. Nothing was written")
     write_bundle(destination, bundle)
-    write_report(bundle, outcome.data, destination / REPORT_FILE, min(1000, heads_config(bundle).steps))
+    write_report(bundle, outcome.data, destination / REPORT_FILE, min(1000, trained_with(bundle.manifest).heads.steps))
     _clear(outcome.folder)
     warnings = comparison.warnings()
     if bundle.manifest.calibration:

@@ -1,99 +1,99 @@
-"""The stages that build a latent model."""
+"""fit → heads → export → audit: one round, whatever the kind of model."""
 
-from collections.abc import Iterable, Sequence
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Generic, get_args
 
-from rhoplan.bundle.episodes import Episode
-from rhoplan.bundle.extent import Extent, goal_units
-from rhoplan.bundle.interface import Normalisation
-from rhoplan.bundle.store import Bundle
-from rhoplan.bundle.world_model import Twin, WorldModelManifest
-from rhoplan.diagnosis.audit import audit, trajectories
-from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan_training.models.heads import Heads, train_heads
-from rhoplan_training.models.latent.export import export_graphs
-from rhoplan_training.models.latent.fit import fit
-from rhoplan_training.models.latent.network import DEPTHS, WorldModel
-from rhoplan_training.models.windows import Windows, normalisation_of
-from rhoplan_training.rounds.stages import AUDIT_HORIZON, Goal, Stages, stage_key, twin_of
+import numpy as np
 
-__all__ = ["AUDIT_HORIZON", "Pipeline", "stage_key"]
+from rhoplan.bundle.episodes import Episode, save_episodes
+from rhoplan.bundle.interface import Interface
+from rhoplan.bundle.store import Bundle, seal
+from rhoplan.bundle.world_model import Head, Twin, WorldModelManifest
+from rhoplan.diagnosis.audit import finite
+from rhoplan_training.config import Config
+from rhoplan_training.models.experience import Experience
+from rhoplan_training.models.heads import Heads
+from rhoplan_training.models.kinds import trainer_of
+from rhoplan_training.models.stored import N
+from rhoplan_training.models.trainer import Fitted, Trainer
+from rhoplan_training.models.windows import Windows
+from rhoplan_training.support.graphs import count_macs
+
+WorldBundle = Bundle[WorldModelManifest]
+
+AUDIT_HORIZON = 10
+_HELDOUT_NUMBERS = 120_000  # About half a megabyte of a bundle.
+_HELDOUT_EPISODES = 8  # The fewest that give a useful interval for ρ.
 
 
-class Pipeline(Stages):
-    @cached_property
-    def normalisation(self) -> Normalisation:
-        return normalisation_of(self.dataset, self.config.model.standardise)
+class Round(ABC, Generic[N]):
+    """Each stage runs the earlier ones that it needs. The work is kept in `folder`, and goes on from there."""
 
-    def fitted(self, k: int, seed: int) -> WorldModel:
-        if (k, seed) not in self._models:
-            settings = self.config.fit.model_copy(update={"k": k})
-            self._models[k, seed] = fit(self._windows, self.config.model, settings, seed, self.fit_file(k, seed))
-        return self._models[k, seed]
-
-    @cached_property
-    def heads(self) -> Heads:
-        model, config = self.fitted(*self.twins[0]), self.config
-        return train_heads(model, self._windows, self._explorer(), config.heads, config.seed, self._heads_folder)
-
-    @cached_property
-    def graphs(self) -> dict[str, bytes]:
-        return self._export(self.fitted(*self.twins[0]), self.heads)
+    def __init__(
+        self, trainer: Trainer[N], experience: Experience, config: Config, folder: Path, start: N | None = None
+    ) -> None:
+        self.trainer, self.experience, self.config = trainer, experience, config
+        self.folder, self._start = folder, start
 
     @cached_property
-    def audits(self) -> tuple[Twin, ...]:
-        """Empty if no held-out episode is long enough."""
-        episodes = trajectories(self.heldout, self.dataset.interface, self.normalisation)
-        if max(len(actions) for _, actions in episodes) < AUDIT_HORIZON:
-            return ()
-        tables = []
-        for k, seed in self.twins:
-            files = self._export(self.fitted(k, seed), {})
-            tables.append(
-                twin_of(k, seed, audit(files, DEPTHS, episodes, RuntimeOptions(), horizon=AUDIT_HORIZON).result)
-            )
-        return tuple(tables)
-
-    def bundle(
-        self, name: str, goal: Goal | None = None, *, audited: bool = True, heads: Heads | None = None
-    ) -> Bundle[WorldModelManifest]:
-        """`heads` are refitted ones, to take the place of those of the same names."""
-        model, interface = self.fitted(*self.twins[0]), self.dataset.interface
-        return self._sealed(
-            name,
-            goal,
-            self._export(model, self.heads | heads) if heads else self.graphs,
-            interface=interface,
-            normalisation=self.normalisation,
-            latent_size=model.latent,
-            search=self._search(goal),
-            goal_units=goal_units(self.heldout, interface, self.normalisation),
-            extent=Extent.of(self.dataset.train, interface, self._invariant),
-            twins=self.audits if audited else (),
-        )
-
-    def windows_of(self, episodes: Sequence[Episode]) -> Windows:
-        return Windows(episodes, self.dataset.interface, self.normalisation, self._device)
-
-    def fit_file(self, k: int, seed: int) -> Path:
-        key = stage_key(self._digest, self.config.model, self.config.fit.model_copy(update={"k": k}))
-        return self.folder / f"fit-k{k}-seed{seed}-{key}.safetensors"
+    def fitted(self) -> Fitted[N]:
+        return self.trainer.fit(self.experience, self.config, self.folder, self._start)
 
     @cached_property
-    def _models(self) -> dict[tuple[int, int], WorldModel]:
-        return {}
-
-    @cached_property
-    def _windows(self) -> Windows:
-        return self.windows_of(self.dataset.train)
+    def windows(self) -> Windows:
+        return self.trainer.windows(self.experience.episodes)
 
     @property
-    def _heads_folder(self) -> Path:
-        return self.folder / f"heads-{stage_key(self.fit_file(*self.twins[0]).name, self.config.heads)}"
+    @abstractmethod
+    def heads(self) -> Heads: ...
 
-    def _checkpoints(self) -> dict[str, Iterable[Path]]:
-        return {"fit": [self.fit_file(*twin) for twin in self.twins], "heads": self._heads_folder.glob("*.safetensors")}
+    def bundle(self, name: str, heads: Heads | None = None) -> WorldBundle:
+        """It can plan, but is neither audited nor calibrated. `heads` take the place of those of the same names."""
+        files = self._export(self.fitted.network, self.heads | (heads or {}))
+        graphs = {file.removesuffix(".onnx"): content for file, content in files.items() if file.endswith(".onnx")}
+        manifest = self._manifest(
+            heads=tuple(graph for graph in graphs if graph in get_args(Head)),
+            macs={graph: count_macs(content) for graph, content in graphs.items() if graph != "step"},
+        )
+        return seal(name, manifest, {**self._other_files(), **files})
 
-    def _export(self, model: WorldModel, heads: Heads) -> dict[str, bytes]:
-        return export_graphs(model, heads, *self._windows.samples())
+    def _export(self, network: N, heads: Heads) -> dict[str, bytes]:
+        return self.trainer.export(network, heads, self.config.heads, self.windows)
+
+    @abstractmethod
+    def _manifest(self, **graphs: Any) -> WorldModelManifest:
+        """`graphs` are its fields that describe the graphs."""
+
+    @abstractmethod
+    def _other_files(self) -> Mapping[str, bytes]:
+        """Those that the export does not write."""
+
+
+def auditable(heldout: Sequence[Episode], interface: Interface) -> bool:
+    return max(map(len, heldout)) - (interface.frames - 1) >= AUDIT_HORIZON
+
+
+def audit(bundle: WorldBundle, heldout: Sequence[Episode], k: int, seed: int) -> Twin:
+    """The errors of a model that was trained with that `k` and `seed`."""
+    found = trainer_of(bundle).audit(bundle, heldout, AUDIT_HORIZON)
+    errors = {depth: finite(error) for depth, error in found.errors.items()}
+    return Twin(k=k, seed=seed, errors=errors, persistence_error=finite(found.persistence_error), healthy=found.healthy)
+
+
+def carried(episodes: Sequence[Episode]) -> list[Episode]:
+    """As many held-out episodes as a bundle has room for, spread over the data set."""
+    numbers = sum(each.observations.size + each.actions.size for each in episodes)
+    count = min(len(episodes), max(_HELDOUT_EPISODES, len(episodes) * _HELDOUT_NUMBERS // numbers))
+    room = max(250, _HELDOUT_NUMBERS * sum(map(len, episodes)) // numbers // _HELDOUT_EPISODES)
+    chosen = [episodes[index] for index in np.linspace(0, len(episodes) - 1, count).round().astype(int)]
+    return [Episode(each.observations[: room + 1], each.actions[:room]) for each in chosen]
+
+
+def episodes_file(episodes: Sequence[Episode]) -> bytes:
+    file = io.BytesIO()
+    save_episodes(file, episodes)
+    return file.getvalue()

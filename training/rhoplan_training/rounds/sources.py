@@ -1,4 +1,4 @@
-"""New episodes must be of the model's own robot: the same columns, period and actions."""
+"""A round's sources. Those of a later one must be of the model's own robot: the same columns, period and actions."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.errors import RhoplanError
-from rhoplan_client.envs import EnvSpec
+from rhoplan_client.envs import EnvSpec, is_environment
 from rhoplan_training.episodes.collect import interface_of
 from rhoplan_training.episodes.logs.corpus import merge
 from rhoplan_training.episodes.logs.log import Log
@@ -21,6 +21,17 @@ from rhoplan_training.episodes.table_text import name_key
 
 _SAME_PERIOD = 0.02  # A clock's jitter moves an estimate of its period by less than this share.
 _PAST_BOUNDS = 0.25  # Of an action's range. Bounds that were taken from a log are a little narrow.
+
+
+def environment_of(sources: Sequence[str], options: LogOptions) -> str | None:
+    """None if they are logs."""
+    if not any(map(is_environment, sources)):
+        return None
+    if len(sources) > 1:
+        raise RhoplanError("give one environment, or any number of logs, but not both")
+    if unused := options.model_fields_set:
+        raise RhoplanError(f"--{min(unused).replace('_', '-')} describes a log, and {sources[0]} is an environment")
+    return sources[0]
 
 
 def read_episodes(sources: Sequence[Path], options: LogOptions, model: Interface) -> tuple[list[Episode], list[str]]:

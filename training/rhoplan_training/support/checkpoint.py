@@ -1,5 +1,6 @@
 """Checkpoints: safetensors files that hold networks, optimisers and a little JSON. Nothing is pickled."""
 
+import hashlib
 import json
 import time
 from collections import defaultdict
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
@@ -19,6 +21,12 @@ FORMAT_VERSION = 1
 _SAVE_EVERY_S = 60.0
 
 Parts = Mapping[str, nn.Module | torch.optim.Optimizer]
+
+
+def stage_key(*parts: Any) -> str:
+    """Defaults are included: if a release changes one, old work must not be taken for new."""
+    plain = [part.model_dump(mode="json") if isinstance(part, BaseModel) else part for part in parts]
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def save_checkpoint(path: Path, parts: Parts, notes: Mapping[str, Any]) -> None:

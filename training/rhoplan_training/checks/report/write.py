@@ -41,8 +41,7 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
         Windows.at(forecast.spread_starts(episodes, earlier, horizon, most), episodes, earlier, horizon, interface)
         for episodes, most in ((dataset.train, _TRAINING_WINDOWS), (dataset.heldout, _TEST_WINDOWS))
     )
-    memory = (manifest.state.changes, manifest.state.actions) if manifest.state else (earlier, 0)
-    model, inputs = forecast.learned(dynamics), baselines.Inputs(training, interface, *memory)
+    model, inputs = forecast.learned(dynamics), baselines.Inputs(training, interface, *manifest.memory)
     forecasts = {
         "model": model,
         "persistence": baselines.persistence,

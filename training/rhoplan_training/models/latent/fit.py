@@ -1,6 +1,5 @@
-"""Stage 2: the encoder and predictor, by the loss of arXiv 2607.10203, sections 3 and 13."""
+"""The encoder and predictor, by the loss of arXiv 2607.10203, sections 3 and 13."""
 
-import math
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -9,8 +8,9 @@ from torch import Tensor, nn
 
 from rhoplan.errors import RhoplanError
 from rhoplan_training.config import FitConfig, ModelConfig
-from rhoplan_training.models.latent.network import DEPTHS, MakeEncoder, WorldModel
-from rhoplan_training.models.windows import Batch, Timeline
+from rhoplan_training.models.latent.network import LatentNetwork, MakeEncoder, Predictor
+from rhoplan_training.models.network import DEPTHS
+from rhoplan_training.models.windows import BaseWindows, Batch
 from rhoplan_training.support.checkpoint import Parts, resume, save_checkpoint
 from rhoplan_training.support.device import quick_products
 from rhoplan_training.support.layers import mlp
@@ -45,7 +45,7 @@ class LossWeights(NamedTuple):
 
 
 def loss_terms(
-    model: WorldModel, probes: nn.ModuleDict, batch: Batch, weights: LossWeights, bfloat16: bool = False
+    model: LatentNetwork, probes: nn.ModuleDict, batch: Batch, weights: LossWeights, bfloat16: bool = False
 ) -> dict[str, Tensor]:
     """The weighted terms, which add up to the loss. `probes` make the latent keep what planning needs."""
 
@@ -81,13 +81,6 @@ def loss_terms(
     return terms
 
 
-def learning_rate(step: int, config: FitConfig) -> float:
-    if step < config.warmup:
-        return config.rate * (step + 1) / config.warmup
-    done = (step - config.warmup) / (config.steps - config.warmup)
-    return config.rate * (1 + math.cos(math.pi * done)) / 2 if config.anneal else config.rate
-
-
 def kept_files(checkpoint: Path, config: FitConfig) -> dict[int, Path]:
     """Where the weights are kept, by the steps done. The last is `checkpoint` itself."""
     apart = max(1, config.steps // 50)
@@ -100,12 +93,12 @@ class Fitter:
     """A new model, and all that trains it."""
 
     def __init__(
-        self, windows: Timeline, shape: ModelConfig, config: FitConfig, seed: int, encoder: MakeEncoder | None = None
+        self, windows: BaseWindows, shape: ModelConfig, config: FitConfig, seed: int, encoder: MakeEncoder | None = None
     ) -> None:
         self._windows, self._config, self._seed = windows, config, seed
         self._weights = LossWeights.of(config, windows.actions.device)
         torch.manual_seed(seed)
-        self.model = model = WorldModel(windows.feature_size, windows.actions.shape[1], shape, encoder)
+        self.model = model = LatentNetwork(windows.feature_size, windows.actions.shape[1], shape, encoder)
         self._probes = nn.ModuleDict()
         if config.decoder_weight:
             self._probes["decoder"] = mlp(model.latent, shape.encoder_width, model.features, layers=1)
@@ -124,7 +117,7 @@ class Fitter:
         # This casts nothing. It makes the blocks' own autocast keep its bfloat16 weights for the whole rollout.
         with torch.autocast(batch.actions.device.type, enabled=False):
             terms = loss_terms(self.model, self._probes, batch, self._weights, config.bfloat16)
-        self._optimiser.param_groups[0]["lr"] = learning_rate(number, config)
+        self._optimiser.param_groups[0]["lr"] = config.rate_at(number)
         self._optimiser.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
         norm = nn.utils.get_total_norm([each.grad for each in self._parameters if each.grad is not None], foreach=True)
@@ -138,15 +131,18 @@ class Fitter:
 
 
 def fit(
-    windows: Timeline,
+    windows: BaseWindows,
     shape: ModelConfig,
     config: FitConfig,
     seed: int,
     checkpoint: Path,
     encoder: MakeEncoder | None = None,
-) -> WorldModel:
-    """The model in `checkpoint`, trained or finished first if need be."""
+    start: Predictor | None = None,
+) -> LatentNetwork:
+    """The model in `checkpoint`, trained or finished first if need be. Its predictor begins as `start`, if given."""
     fitter = Fitter(windows, shape, config, seed, encoder)
+    if start is not None:
+        fitter.model.predictor.load_state_dict(start.state_dict())
     done, timer = resume(checkpoint, fitter.parts, "step")
     kept = kept_files(checkpoint, config)
     with progress(f"fit (K={config.k}, seed {seed})", config.steps) as report:

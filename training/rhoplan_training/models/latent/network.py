@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from rhoplan_training.config import ModelConfig
+from rhoplan_training.models.network import DEPTHS, Network
 from rhoplan_training.support.layers import mlp
 
-DEPTHS = (2, 4, 6, 8, 10, 12)
-
 MakeEncoder = Callable[[int, int], nn.Sequential]  # From its width and the latent's size.
+
+_SHAPE = {"width", "latent", "encoder_width", "action_embedding", "exits"}
 
 
 class Predictor(nn.Module):
@@ -45,7 +46,11 @@ class Predictor(nn.Module):
         return self.kept * z + torch.stack(outputs)
 
 
-class WorldModel(nn.Module):
+class LatentNetwork(Network):
+    keeps_frame = False
+    encoder: nn.Sequential
+    predictor: Predictor
+
     def __init__(
         self, features: int, action_size: int, config: ModelConfig, encoder: MakeEncoder | None = None
     ) -> None:
@@ -54,12 +59,18 @@ class WorldModel(nn.Module):
         config = config.sized(features)
         assert config.latent and config.width
         self.features, self.action_size, self.latent = features, action_size, config.latent
+        self.width, self.shape = config.width, config.model_dump(include=_SHAPE)
         sizes = config.encoder_width, config.latent
         self.encoder = encoder(*sizes) if encoder else mlp(features, *sizes, layers=1)
         self.target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
         self.predictor = Predictor(
             config.latent, config.width, action_size, config.action_embedding, config.exits == "whole"
         )
+
+    @property
+    def encoders(self) -> dict[str, nn.Sequential]:
+        """By the names of their graphs."""
+        return {"encoder": self.encoder, "target_encoder": self.target_encoder}
 
     @torch.no_grad()
     def follow(self, momentum: float) -> None:

@@ -6,44 +6,39 @@ for each block.
 """
 
 import copy
-from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from rhoplan.bundle.world_model import exit_graph
-from rhoplan_training.models.latent.export import add_networks, checked_files, split_points
-from rhoplan_training.models.latent.network import DEPTHS
-from rhoplan_training.models.state.network import StateModel
+from rhoplan_training.models.export import add_layers, check_graphs, split_points
+from rhoplan_training.models.heads import Heads
+from rhoplan_training.models.network import DEPTHS
+from rhoplan_training.models.state.network import StateNetwork
 from rhoplan_training.support.graphs import GraphBuilder, GraphSet
 
 
 @torch.no_grad()
-def export_graphs(
-    model: StateModel, heads: Mapping[str, nn.Module], known: Tensor, actions: Tensor
-) -> dict[str, bytes]:
+def export_graphs(model: StateNetwork, heads: Heads, known: Tensor, actions: Tensor) -> dict[str, bytes]:
     """The graph files and their weights. `known` states and `actions` are a few real rows to check them on."""
-    # On the CPU, since a GPU may round its products by more than the check allows.
-    model, known, actions = copy.deepcopy(model).cpu(), known.cpu().clone(), actions.cpu()
-    known[::2, model.frame_size :] = torch.nan
-    graphs, z = GraphSet(), model.encoder(known)
-    exits = model.predictor(z, actions)
-    values = {"known": known, "z": z, "action": actions, "next_z": exits[-1]}
-    checks = add_networks(graphs, heads, values)
+    # On the CPU, since a GPU may round the folded weights by more than the check allows.
+    model, known, graphs = copy.deepcopy(model).cpu(), known.clone(), GraphSet()
+    add_layers(graphs, model, heads, model.latent)
     if model.recall:
         _encoder_graph(graphs.graph("encoder", known=model.latent), model, model.recall)
-        checks["encoder"] = ("known",), z
     for index, depth in enumerate(DEPTHS):
         graph = graphs.graph(exit_graph(depth), z=model.latent, action=model.action_size)
         hidden = _blocks(graph, model, range(depth), _enter(graph, model))
         written = graph.weight(model.exits[index] * model.unit @ model.write)
         graph.finish(graph.op("Gemm", hidden, written, _linear_path(graph, model)), "next_z", model.latent)
-        checks[exit_graph(depth)] = ("z", "action"), exits[index]
     _step_graph(graphs.graph("step", z=model.latent, action=model.action_size), model)
-    return checked_files(graphs, checks, values, exits)
+    known[::2, model.frame_size :] = torch.nan
+    files = graphs.files()
+    check_graphs(files, model, heads, known, actions)
+    return files
 
 
-def _encoder_graph(graph: GraphBuilder, model: StateModel, recall: nn.Sequential) -> None:
+def _encoder_graph(graph: GraphBuilder, model: StateNetwork, recall: nn.Sequential) -> None:
     size, frame = model.latent, model.frame_size
     missing = graph.op("IsNaN", "known")
     centred = graph.op("Sub", _clamped(graph, "known"), graph.weight(model.mean[:size]))
@@ -56,7 +51,7 @@ def _encoder_graph(graph: GraphBuilder, model: StateModel, recall: nn.Sequential
     graph.finish(graph.op("Where", missing, likeliest, "known"), "z", size)
 
 
-def _step_graph(graph: GraphBuilder, model: StateModel) -> None:
+def _step_graph(graph: GraphBuilder, model: StateNetwork) -> None:
     """Every exit in one graph, with rows and `splits` as the latent model's has them."""
     splits, hidden, changes = split_points(graph), _enter(graph, model), []
     for index, (start, depth) in enumerate(zip((0, *DEPTHS), DEPTHS, strict=False)):
@@ -70,12 +65,12 @@ def _step_graph(graph: GraphBuilder, model: StateModel) -> None:
     )
 
 
-def _enter(graph: GraphBuilder, model: StateModel) -> str:
+def _enter(graph: GraphBuilder, model: StateNetwork) -> str:
     weights = (model.gain * model.heeded)[:, None] * model.enter.weight.T
     return _affine(graph, model, _clamped(graph, "z"), weights, model.enter.bias - model.mean @ weights)
 
 
-def _linear_path(graph: GraphBuilder, model: StateModel) -> str:
+def _linear_path(graph: GraphBuilder, model: StateNetwork) -> str:
     """The next state, but for what an exit adds."""
     path = model.linear_path()
     weights = (model.gain * model.heeded)[:, None] * path[:-1]
@@ -83,13 +78,13 @@ def _linear_path(graph: GraphBuilder, model: StateModel) -> str:
     return _affine(graph, model, "z", model.carry + weights @ model.write, bias)
 
 
-def _affine(graph: GraphBuilder, model: StateModel, state: str, weights: Tensor, bias: Tensor) -> str:
+def _affine(graph: GraphBuilder, model: StateNetwork, state: str, weights: Tensor, bias: Tensor) -> str:
     """`weights` has a row for each number of the state, and then of the action."""
     from_action = graph.op("Gemm", "action", graph.weight(weights[model.latent :]), graph.weight(bias))
     return graph.op("Gemm", state, graph.weight(weights[: model.latent]), from_action)
 
 
-def _blocks(graph: GraphBuilder, model: StateModel, blocks: range, hidden: str) -> str:
+def _blocks(graph: GraphBuilder, model: StateNetwork, blocks: range, hidden: str) -> str:
     for index in blocks:
         expanded = graph.op(
             "Relu", graph.op("Gemm", hidden, graph.weight(model.expand[index]), graph.weight(model.bias[index]))

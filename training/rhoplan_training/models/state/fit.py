@@ -13,9 +13,8 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from rhoplan.errors import RhoplanError
 from rhoplan_training.config import FitConfig
-from rhoplan_training.models.latent.fit import learning_rate
-from rhoplan_training.models.latent.network import DEPTHS
-from rhoplan_training.models.state.network import StateModel
+from rhoplan_training.models.network import DEPTHS
+from rhoplan_training.models.state.network import StateNetwork
 from rhoplan_training.models.state.tape import Rows, Tape, Values
 from rhoplan_training.support.checkpoint import Parts, load_checkpoint, resume, save_checkpoint
 from rhoplan_training.support.progress import progress
@@ -32,7 +31,7 @@ _AVERAGED = 0.04  # Of the run. Weights are averaged over about so long, or only
 _HOPELESS = 50.0  # The logarithm of an error that is not finite.
 
 
-class Batch(NamedTuple):
+class Rollouts(NamedTuple):
     known: Tensor  # (rows, size): states, with NaN for what is hidden or lies before the episode.
     whole: Tensor  # The same, with nothing hidden.
     actions: Tensor  # (steps, rows, size)
@@ -41,13 +40,13 @@ class Batch(NamedTuple):
     exits: Tensor  # (rows,): the exit whose prediction the rollout goes on from.
 
 
-class Fitted(NamedTuple):
-    model: StateModel
+class Validated(NamedTuple):
+    model: StateNetwork
     error: float  # On the part kept back, as a share of the error of predicting no change.
     shallow_error: float  # The same, of the shallowest exit.
 
 
-def rollout_errors(model: StateModel, z: Tensor, batch: Batch) -> Tensor:
+def rollout_errors(model: StateNetwork, z: Tensor, batch: Rollouts) -> Tensor:
     """Squared errors of every exit at every step, (exits, steps, rows, frame), in a state's units."""
     frames, rows, size = [], torch.arange(len(z), device=z.device), model.frame_size
     for action in batch.actions:
@@ -57,7 +56,7 @@ def rollout_errors(model: StateModel, z: Tensor, batch: Batch) -> Tensor:
     return (torch.stack(frames, dim=1) - batch.frames).square()
 
 
-def loss_terms(model: StateModel, batch: Batch, floor: Tensor) -> dict[str, Tensor]:
+def loss_terms(model: StateNetwork, batch: Rollouts, floor: Tensor) -> dict[str, Tensor]:
     """The weighted terms, which add up to the loss. `floor` has a squared error for each number of a frame.
 
     Taking the logarithm of each mean square error, by exit, step and column, is maximum likelihood with unknown
@@ -76,10 +75,10 @@ def loss_terms(model: StateModel, batch: Batch, floor: Tensor) -> dict[str, Tens
     }
 
 
-class Windows:
+class Sampler:
     """Batches from nine tenths of a tape, and a check on the other tenth."""
 
-    def __init__(self, tape: Tape, model: StateModel, weights: Values | None) -> None:
+    def __init__(self, tape: Tape, model: StateNetwork, weights: Values | None) -> None:
         """`weights` has one for each episode: how much likelier its windows are to be drawn."""
         self._tape, self._layout, self._device = tape, model.layout, model.mean.device
         starts = tape.starts(0, 1)
@@ -94,7 +93,7 @@ class Windows:
         evenly = (np.arange(_CHECKED_WINDOWS) + 0.5) / _CHECKED_WINDOWS * cumulative[-1]
         self._checked = starts[np.searchsorted(cumulative, evenly)]
 
-    def batch(self, seed: int, step: int, size: int, k: int) -> Batch:
+    def batch(self, seed: int, step: int, size: int, k: int) -> Rollouts:
         """The windows depend on the seed and step alone, so twins see the same data in the same order."""
         rng, history = np.random.default_rng([seed, step]), self._layout.history
         rows = self._starts[np.searchsorted(self._cumulative, rng.random(size) * self._cumulative[-1])]
@@ -105,12 +104,12 @@ class Windows:
         exits = np.where(rng.random(size) < _OWN_SHARE, rng.integers(len(DEPTHS) - 1, size=size), len(DEPTHS) - 1)
         return self._cut(rows, k, np.where(whole, history, frames), np.where(whole, history, actions), exits)
 
-    def check(self, model: StateModel, exit_index: int = len(DEPTHS) - 1) -> float:
+    def check(self, model: StateNetwork, exit_index: int = len(DEPTHS) - 1) -> float:
         """An exit's error over that of predicting no change: a geometric mean over the columns."""
         return math.exp(self.log_errors(model, exit_index, 1)[0])
 
     @torch.no_grad()
-    def log_errors(self, model: StateModel, exit_index: int = len(DEPTHS) - 1, stretches: int = 8) -> list[float]:
+    def log_errors(self, model: StateNetwork, exit_index: int = len(DEPTHS) - 1, stretches: int = 8) -> list[float]:
         """The logarithm of the same, for each stretch of the part kept back."""
         history, exits = (np.full(len(self._checked), each) for each in (self._layout.history, exit_index))
         batch = self._cut(self._checked, _CHECKED_DECISIONS, history, history, exits)
@@ -123,7 +122,7 @@ class Windows:
         logs = (missed / moved)[:, model.unit > 0].log().nan_to_num(nan=_HOPELESS, posinf=_HOPELESS)
         return (logs.sum(dim=1) / max(1, logs.shape[1])).tolist()
 
-    def _cut(self, rows: Rows, steps: int, known_frames: Rows, known_actions: Rows, exits: Rows) -> Batch:
+    def _cut(self, rows: Rows, steps: int, known_frames: Rows, known_actions: Rows, exits: Rows) -> Rollouts:
         """Of each window's past, only so many earlier frames and actions are known."""
         layout, back = self._layout, np.arange(self._layout.history, -1, -1)
         frames, actions = self._tape.past(rows, layout.history)
@@ -131,27 +130,27 @@ class Windows:
         frames[back > known_frames[:, None]] = actions[back[:-1] > known_actions[:, None]] = np.nan
         taken, followed, valid = self._tape.future(rows, steps)
         parts = layout.states(frames, actions), whole, taken, (followed - layout.centre) / layout.radius, valid
-        return Batch._make([*(self._tensor(part) for part in parts), torch.from_numpy(exits).to(self._device)])
+        return Rollouts._make([*(self._tensor(part) for part in parts), torch.from_numpy(exits).to(self._device)])
 
     def _tensor(self, values: ArrayLike) -> Tensor:
         return torch.from_numpy(np.asarray(values, np.float32)).to(self._device)
 
 
 def fit(
-    start: StateModel, tape: Tape, config: FitConfig, seed: int, checkpoint: Path, weights: Values | None = None
-) -> Fitted:
+    start: StateNetwork, tape: Tape, config: FitConfig, seed: int, checkpoint: Path, weights: Values | None = None
+) -> Validated:
     """A copy of `start`, trained further. The work is kept in `checkpoint`, and goes on from there if it exists."""
     model, average, best = (copy.deepcopy(start).requires_grad_(each) for each in (True, False, False))
     follow = get_ema_multi_avg_fn(max(0, 1 - 1 / (_AVERAGED * config.steps)))
-    windows = Windows(tape, model, weights)
+    sampler = Sampler(tape, model, weights)
     optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.99), weight_decay=config.weight_decay, fused=True)
     parts: Parts = {"model": model, "average": average, "best": best, "optimiser": optimiser}
     done, timer = resume(checkpoint, parts, "step")
     least = load_checkpoint(checkpoint, {})["least"] if done else []
     with progress(f"fit (K={config.k}, width {model.width}, seed {seed})", config.steps) as report:
         for step in range(done, config.steps):
-            terms = loss_terms(model, windows.batch(seed, step, config.batch, config.k), windows.floor)
-            optimiser.param_groups[0]["lr"] = learning_rate(step, config) * min(1, _USUAL_WIDTH / model.width) ** 0.5
+            terms = loss_terms(model, sampler.batch(seed, step, config.batch, config.k), sampler.floor)
+            optimiser.param_groups[0]["lr"] = config.rate_at(step) * min(1, _USUAL_WIDTH / model.width) ** 0.5
             optimiser.zero_grad()
             torch.stack(list(terms.values())).sum().backward()
             if not nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True).isfinite():
@@ -159,14 +158,14 @@ def fit(
             optimiser.step()
             follow(list(average.parameters()), list(model.parameters()), step)
             if (config.steps - step - 1) % math.ceil(config.steps / _CHECKS) == 0:
-                errors = windows.log_errors(average)
+                errors = sampler.log_errors(average)
                 least = min(least or errors, errors, key=sum)
                 if not clearly_worse(errors, least):
                     best.load_state_dict(average.state_dict())
             report(step + 1, f"error over persistence's {math.exp(np.mean(least)):.2g}" if least else "")
             if timer.due() or step + 1 == config.steps:
                 save_checkpoint(checkpoint, parts, {"step": step + 1, "cpu_s": timer.cpu_s, "least": least})
-    return Fitted(best, windows.check(best), windows.check(best, 0))
+    return Validated(best, sampler.check(best), sampler.check(best, 0))
 
 
 def clearly_worse(log_errors: list[float], others: list[float]) -> bool:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rhoplan.bundle.state import StateLayout
-from rhoplan_training.models.latent.network import DEPTHS
+from rhoplan_training.models.network import DEPTHS, Network
 from rhoplan_training.models.state.blocks import run_blocks
 
 _RECALL_WIDTH = 64
@@ -14,7 +14,7 @@ _RIDGE = 1e-4  # Of a standardised input's variance.
 _LEAST_UNIT = 0.05  # Of a change's spread.
 
 
-class StateModel(nn.Module):
+class StateNetwork(Network):
     """States are (rows, size), as `StateLayout` has them, and actions (rows, size) with their bounds at ±1.
 
     The blocks see the state clamped to ±1, so far from the data their output stops growing. The linear path sees it
@@ -23,6 +23,7 @@ class StateModel(nn.Module):
     The buffers are statistics of the first training data. They are set once, and saved with the weights.
     """
 
+    keeps_frame = True
     mean: Tensor  # Of each number of a state and action.
     gain: Tensor  # One over its spread; 0 for a constant or blind one.
     unit: Tensor  # For each number of a frame, what an output of 1 adds to it, in strides.
@@ -34,6 +35,7 @@ class StateModel(nn.Module):
     def __init__(self, layout: StateLayout, action_size: int, width: int) -> None:
         super().__init__()
         self.layout, self.action_size, self.width = layout, action_size, width
+        self.shape = {"width": width}
         self.frame_size, self.latent = len(layout.centre), layout.size(action_size)
         frame, inputs = self.frame_size, self.latent + action_size
         self.enter = nn.Linear(inputs, width)

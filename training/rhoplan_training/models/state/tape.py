@@ -9,6 +9,7 @@ from rhoplan.bundle.episodes import Episode, Floats
 from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.state import StateLayout
 from rhoplan_training.episodes.logs.resample import wrap
+from rhoplan_training.models.windows import evenly
 
 Rows = NDArray[np.intp]
 Values = NDArray[np.float64]
@@ -55,7 +56,3 @@ class Tape:
         ahead = np.arange(decisions + 1)[:, None]
         at = rows + np.minimum(ahead, self.remaining[rows])
         return self.actions[at[:-1]], self.frames[at[1:]], ahead[1:] <= self.remaining[rows]
-
-
-def evenly(rows: Rows, most: int) -> Rows:
-    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]

@@ -37,14 +37,14 @@ def study(
     chosen = _matching(runs, only or ["*"])
 
     from rhoplan_training.research.study import backends
-    from rhoplan_training.research.study.ledger import RESULTS_FILE, Ledger
     from rhoplan_training.research.study.page import write_page
+    from rhoplan_training.research.study.results_file import RESULTS_FILE, ResultsFile
     from rhoplan_training.research.study.together import run_together
 
     folder = folder.resolve()
     with _claimed(folder):
-        ledger = Ledger(folder, name, settings, runs)
-        todo = [run for run in ledger.unfinished if run.name in chosen]
+        results_file = ResultsFile(folder, name, settings, runs)
+        todo = [run for run in results_file.unfinished if run.name in chosen]
         cost, said = ({}, f"{len(todo)} of {len(runs)} runs to do.") if together else _cost(todo, len(runs))
         if estimate:
             return print_json(cost) if as_json else out.print(said, soft_wrap=True)
@@ -57,10 +57,10 @@ def study(
         else:
             outcomes = backends.run_on_ray(todo, folder / "work", ray, runs_per_gpu)
         for done, (run, result, node) in enumerate(outcomes, start=1):
-            ledger.record(run, result)
+            results_file.record(run, result)
             ending = f"failed: {result}" if isinstance(result, str) else f"ρ {result.rho or float('nan'):.2f}"
             err.print(f"[{done}/{len(todo)}] {run.name}{f' on {node}' if node else ''}: {ending}")
-        results = ledger.save()
+        results = results_file.save()
         page = write_page([results], folder)
 
     if as_json:

@@ -15,7 +15,7 @@ from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import make_env
 from rhoplan_training.episodes.collect import interface_of
 from rhoplan_training.models.latent.fit import Fitter
-from rhoplan_training.models.windows import Timeline, Windows
+from rhoplan_training.models.windows import BaseWindows, Windows
 from rhoplan_training.research.study import pixels, planning
 from rhoplan_training.research.study.config import Run
 from rhoplan_training.support.device import quick_products, training_device
@@ -45,7 +45,7 @@ def _time(run: Run, interface: Interface) -> tuple[float, float]:
     """Seconds for a training step, and for one row's pass through the whole predictor."""
     rng, device, config = np.random.default_rng(0), training_device(), run.settings
     actions = rng.uniform(interface.action_low, interface.action_high, (16, interface.action_size))
-    windows: Timeline
+    windows: BaseWindows
     if run.arm == "pixels":
         pictures: NDArray[Any] = rng.integers(256, size=(17, pixels.PICTURE.size), dtype="u1")
         windows = pixels.PixelWindows([Episode(pictures, actions)], interface, device)

@@ -20,13 +20,16 @@ from rhoplan_training.config import FitConfig
 from rhoplan_training.models.heads import ridge_probe
 from rhoplan_training.models.latent.export import export_graphs
 from rhoplan_training.models.latent.fit import fit, kept_files
-from rhoplan_training.models.latent.network import DEPTHS, WorldModel
+from rhoplan_training.models.latent.network import LatentNetwork
+from rhoplan_training.models.latent.trainer import LatentTrainer
+from rhoplan_training.models.network import DEPTHS
 from rhoplan_training.research.study import pixels, stability
 from rhoplan_training.research.study.config import Run
 from rhoplan_training.research.study.planning import measure_planning
 from rhoplan_training.research.study.records import Measured, Result, Rollout
-from rhoplan_training.rounds.pipeline import AUDIT_HORIZON, Pipeline, stage_key
-from rhoplan_training.support.checkpoint import load_checkpoint
+from rhoplan_training.rounds.first import FirstRound, Source
+from rhoplan_training.rounds.pipeline import AUDIT_HORIZON
+from rhoplan_training.support.checkpoint import load_checkpoint, stage_key
 from rhoplan_training.support.device import training_device
 from rhoplan_training.support.provenance import current_commit
 
@@ -63,13 +66,13 @@ def logged(path: Path) -> Iterator[None]:
             raise RhoplanError(f"{error} (see {path})") from None
 
 
-def pipeline_of(run: Run, folder: Path) -> Pipeline:
+def round_of(run: Run, folder: Path) -> FirstRound[LatentNetwork]:
     """With its data, collected first if need be."""
-    pipeline = Pipeline(run.env, run.settings, _task_folder(run, folder))
+    folder = _task_folder(run, folder)
     # Twins share one data set, and the first to come collects it.
-    with FileLock(pipeline.folder / f"seed{run.seed}.lock"):
-        _ = pipeline.dataset
-    return pipeline
+    with FileLock(folder / f"seed{run.seed}.lock"):
+        source = Source.collect(run.env, run.settings, folder)
+    return FirstRound(LatentTrainer, source, run.settings, folder)
 
 
 def _task_folder(run: Run, folder: Path) -> Path:
@@ -82,11 +85,10 @@ class _Trained(NamedTuple):
 
 
 def _from_states(run: Run, folder: Path) -> tuple[Measured, _Trained]:
-    pipeline = pipeline_of(run, folder)
-    model, dataset = pipeline.fitted(run.k, run.seed), pipeline.dataset
-    trained = _Trained(pipeline.fit_file(run.k, run.seed), time.process_time())
-    windows = pipeline.windows_of(dataset.train)
-    episodes = trajectories(dataset.heldout, dataset.interface, pipeline.normalisation)
+    build = round_of(run, folder)
+    (model, (checkpoint,)), dataset, windows = build.fitted, build.source.dataset, build.windows
+    trained = _Trained(checkpoint, time.process_time())
+    episodes = trajectories(dataset.heldout, dataset.interface, build.trainer.normalisation)
     sizes = {"observation_size": dataset.interface.observation_size, "action_size": dataset.interface.action_size}
     audit_of = partial(audit, depths=DEPTHS, episodes=episodes, options=RuntimeOptions(), horizon=AUDIT_HORIZON)
 
@@ -111,7 +113,7 @@ def _from_states(run: Run, folder: Path) -> tuple[Measured, _Trained]:
         probe_r2=observed[-1].probe_r2,
         jacobian_norms=stability.jacobian_norms(model, episodes) if main["healthy"] else {},
         latent_norms=stability.latent_norms(files, episodes) if stability.NORM_HORIZON in horizons else {},
-        planning=measure_planning(pipeline, planning) if planning else None,
+        planning=measure_planning(build, planning) if planning else None,
     ), trained
 
 
@@ -149,7 +151,7 @@ def _from_pixels(run: Run, folder: Path) -> tuple[Measured, _Trained]:
     ), trained
 
 
-def _rewound(model: WorldModel, checkpoint: Path, config: FitConfig) -> Iterator[int]:
+def _rewound(model: LatentNetwork, checkpoint: Path, config: FitConfig) -> Iterator[int]:
     """Gives `model` each kept step's weights in turn, ending with the last."""
     for step, file in kept_files(checkpoint, config).items():
         load_checkpoint(file, {"model": model})

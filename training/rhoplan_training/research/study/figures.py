@@ -7,7 +7,7 @@ from statistics import fmean
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rhoplan_training.models.latent.network import DEPTHS
+from rhoplan_training.models.network import DEPTHS
 from rhoplan_training.research.study import gates
 from rhoplan_training.research.study.gates import Findings
 from rhoplan_training.research.study.views import View

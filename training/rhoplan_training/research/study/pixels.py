@@ -15,7 +15,7 @@ from rhoplan_client.envs import Environment, make_env
 from rhoplan_client.episode import play
 from rhoplan_training.episodes.collect import interface_of, split
 from rhoplan_training.episodes.dataset import Dataset
-from rhoplan_training.models.windows import Timeline
+from rhoplan_training.models.windows import BaseWindows
 from rhoplan_training.support.progress import progress
 from rhoplan_training.support.seeds import collection_seed
 
@@ -68,7 +68,7 @@ def features_of(pictures: NDArray[np.uint8]) -> Floats:
     return _stacked(torch.from_numpy(pictures), rows, rows).numpy()
 
 
-class PixelWindows(Timeline):
+class PixelWindows(BaseWindows):
     """Pictures stay bytes until they are in a batch: as floats, the paper's 80,000 would take 12 GB."""
 
     def __init__(self, episodes: Sequence[Episode], interface: Interface, device: torch.device) -> None:

@@ -19,11 +19,12 @@ from rhoplan_client.envs import make_env
 from rhoplan_client.episode import play
 from rhoplan_training.checks.calibration.ladder import THRESHOLDS
 from rhoplan_training.models.heads import reward_r2, ridge_reward
-from rhoplan_training.models.latent.network import DEPTHS
+from rhoplan_training.models.latent.network import LatentNetwork
+from rhoplan_training.models.network import DEPTHS
 from rhoplan_training.research.study.config import Planning
 from rhoplan_training.research.study.gates import DEFAULT_THRESHOLD, keeps, viable
 from rhoplan_training.research.study.records import Plans, Routed
-from rhoplan_training.rounds.pipeline import Pipeline
+from rhoplan_training.rounds.first import FirstRound
 from rhoplan_training.support import seeds
 
 HORIZON, ITERATIONS = 10, 2  # Of the `paper` preset.
@@ -42,11 +43,11 @@ class _Played(NamedTuple):
 class _Arena:
     """One model with one reward head, in closed loop."""
 
-    def __init__(self, pipeline: Pipeline, reward: nn.Sequential, settings: Planning) -> None:
-        bundle = pipeline.bundle("study", audited=False, heads={"reward": reward})
+    def __init__(self, build: FirstRound[LatentNetwork], reward: nn.Sequential, settings: Planning) -> None:
+        bundle = build.bundle("study", heads={"reward": reward})
         limits = Limits(max_predictor_calls=settings.candidates * HORIZON * ITERATIONS)
         self._model = Local(WorldModelEngine(bundle, RuntimeOptions(), limits))
-        self._env, self._interface, self._settings = make_env(pipeline.source), bundle.manifest.interface, settings
+        self._env, self._interface, self._settings = make_env(build.source.name), bundle.manifest.interface, settings
 
     def play(self, planner: Planner | None, episode_seeds: Sequence[int]) -> _Played:
         """None is the random policy."""
@@ -77,20 +78,18 @@ class _Arena:
         return Episode(*play(self._env, policy, seed, action_repeat=repeat, max_decisions=decisions))
 
 
-def measure_planning(pipeline: Pipeline, settings: Planning) -> Plans:
-    model, dataset = pipeline.fitted(*pipeline.twins[0]), pipeline.dataset
+def measure_planning(build: FirstRound[LatentNetwork], settings: Planning) -> Plans:
+    model, dataset = build.fitted.network, build.source.dataset
     # They follow on from the data set's seeds.
     collected = len(dataset.train) + len(dataset.heldout)
-    round_seeds = [
-        seeds.collection_seed(pipeline.config.seed, collected + i) for i in range(settings.onpolicy_episodes)
-    ]
-    onpolicy = _Arena(pipeline, pipeline.heads["reward"], settings).play(_DEEP, round_seeds).episodes
-    reward = ridge_reward(model, pipeline.windows_of([*dataset.train, *onpolicy]))
+    round_seeds = [seeds.collection_seed(build.config.seed, collected + i) for i in range(settings.onpolicy_episodes)]
+    onpolicy = _Arena(build, build.heads["reward"], settings).play(_DEEP, round_seeds).episodes
+    reward = ridge_reward(model, build.trainer.windows([*dataset.train, *onpolicy]))
 
-    arena, evaluation = _Arena(pipeline, reward, settings), range(settings.episodes)
+    arena, evaluation = _Arena(build, reward, settings), range(settings.episodes)
     deep = arena.play(_DEEP, evaluation)
     plans = Plans(
-        reward_r2=finite(reward_r2(model, reward, pipeline.windows_of([*dataset.heldout, *deep.episodes]))),
+        reward_r2=finite(reward_r2(model, reward, build.trainer.windows([*dataset.heldout, *deep.episodes]))),
         random=arena.play(None, evaluation).returns,
         shallow=arena.play(_SHALLOW, evaluation).returns,
         deep=deep.returns,

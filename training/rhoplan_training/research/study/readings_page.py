@@ -5,7 +5,7 @@ from itertools import combinations
 
 from matplotlib.figure import Figure
 
-from rhoplan_training.models.latent.network import DEPTHS
+from rhoplan_training.models.network import DEPTHS
 from rhoplan_training.research.study import factorial, published
 from rhoplan_training.research.study.config import reading_name
 from rhoplan_training.research.study.figures import curves_figure

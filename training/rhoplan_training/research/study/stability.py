@@ -10,14 +10,15 @@ from rhoplan.diagnosis.audit import finite
 from rhoplan.diagnosis.rho import Trajectory, audit_windows
 from rhoplan.runtime.exits import Exits
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan_training.models.latent.network import DEPTHS, WorldModel
+from rhoplan_training.models.latent.network import LatentNetwork
+from rhoplan_training.models.network import DEPTHS
 from rhoplan_training.research.study.records import ByDepth
 
 NORM_HORIZON = 50
 _JACOBIAN_STATES = 32
 
 
-def jacobian_norms(model: WorldModel, episodes: Sequence[Trajectory]) -> ByDepth:
+def jacobian_norms(model: LatentNetwork, episodes: Sequence[Trajectory]) -> ByDepth:
     """The mean spectral norm of ∂z′/∂z over held-out states. It is exact, so it needs torch rather than the graphs."""
     windows = audit_windows(episodes, 1)
     windows = windows[:: max(1, len(windows) // _JACOBIAN_STATES)]

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from rhoplan_training.config import FitConfig, ModelConfig
-from rhoplan_training.models.latent.fit import MAX_GRADIENT_NORM, LossWeights, kept_files, learning_rate, loss_terms
-from rhoplan_training.models.latent.network import WorldModel
-from rhoplan_training.models.windows import Batch, Timeline, draw
+from rhoplan_training.models.latent.fit import MAX_GRADIENT_NORM, LossWeights, kept_files, loss_terms
+from rhoplan_training.models.latent.network import LatentNetwork
+from rhoplan_training.models.windows import BaseWindows, Batch, draw
 from rhoplan_training.support.checkpoint import resume, save_checkpoint
 from rhoplan_training.support.device import quick_products
 from rhoplan_training.support.progress import progress
@@ -29,15 +29,15 @@ _ALIGNMENT = 8  # Columns. A GPU's matrix units need it.
 class Member(NamedTuple):
     """The arguments of `fit`. Members of a stack must have the same `build`."""
 
-    windows: Timeline
+    windows: BaseWindows
     shape: ModelConfig
     config: FitConfig
     seed: int
     checkpoint: Path
 
-    def new_model(self) -> WorldModel:
+    def new_model(self) -> LatentNetwork:
         torch.manual_seed(self.seed)
-        return WorldModel(self.windows.feature_size, self.windows.actions.shape[1], self.shape).requires_grad_(False)
+        return LatentNetwork(self.windows.feature_size, self.windows.actions.shape[1], self.shape).requires_grad_(False)
 
 
 def build(shape: ModelConfig, config: FitConfig) -> tuple[int | None, ...]:
@@ -92,7 +92,7 @@ class _Slab(nn.Module):
 
 
 class _Loss(nn.Module):
-    def __init__(self, model: WorldModel, bfloat16: bool) -> None:
+    def __init__(self, model: LatentNetwork, bfloat16: bool) -> None:
         super().__init__()
         self.model, self._probes, self._bfloat16 = model, nn.ModuleDict(), bfloat16
 
@@ -111,7 +111,7 @@ class Stack(nn.Module):
         self._actions = _aligned(max(each.windows.actions.shape[1] for each in members))
         shape = members[0].shape.sized(members[0].windows.feature_size)
         # Kept out of this module's own parts: its weights are only placeholders.
-        self._loss = (_Loss(WorldModel(self._features, self._actions, shape), self._config.bfloat16).to(device),)
+        self._loss = (_Loss(LatentNetwork(self._features, self._actions, shape), self._config.bfloat16).to(device),)
 
         shapes = {name: each.shape for name, each in self._loss[0].model.named_parameters()}
         encoder = {name: each for name, each in shapes.items() if name.startswith("encoder.")}
@@ -136,7 +136,7 @@ class Stack(nn.Module):
         self._decay = torch.tensor([[each.config.weight_decay] for each in members], device=device)
         self._momentum = torch.tensor([[each.config.target_momentum] for each in members], device=device)
 
-    def copy_out(self, index: int, model: WorldModel) -> None:
+    def copy_out(self, index: int, model: LatentNetwork) -> None:
         for own, stacked in self._pairs(index, model):
             own.copy_(stacked)
 
@@ -191,7 +191,7 @@ class Stack(nn.Module):
         """(steps, models, 3): the rate, and Adam's two corrections."""
         rows = [
             [
-                (learning_rate(number, member.config), 1 - _BETAS[0] ** (number + 1), 1 - _BETAS[1] ** (number + 1))
+                (member.config.rate_at(number), 1 - _BETAS[0] ** (number + 1), 1 - _BETAS[1] ** (number + 1))
                 for member in self._members
             ]
             for number in numbers
@@ -209,7 +209,7 @@ class Stack(nn.Module):
             return np.concatenate([draw(seed, number, size, starts) for number in numbers])
 
         @cache
-        def gathered(windows: Timeline, seed: int) -> list[Tensor]:
+        def gathered(windows: BaseWindows, seed: int) -> list[Tensor]:
             batch = windows.batch_at(picks(seed, len(windows.starts)), k)
             return [part.unflatten(1, (len(numbers), size)).transpose(0, 1) for part in batch]
 
@@ -218,7 +218,7 @@ class Stack(nn.Module):
                 whole[:, index, ..., : part.shape[-1]] = part
         return stacked
 
-    def _pairs(self, index: int, model: WorldModel) -> Iterator[tuple[Tensor, Tensor]]:
+    def _pairs(self, index: int, model: LatentNetwork) -> Iterator[tuple[Tensor, Tensor]]:
         """Each of a model's weights, and its place in the stack without the padding."""
         for slab in (*self._trained, self.target):
             for name, stacked in slab.named(slab.values[index]).items():

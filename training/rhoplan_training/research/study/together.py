@@ -6,14 +6,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from rhoplan_training.models.windows import Timeline
+from rhoplan_training.models.windows import BaseWindows
 from rhoplan_training.research.study.backends import Outcome, isolated
 from rhoplan_training.research.study.config import Run
-from rhoplan_training.research.study.execute import execute, logged, pipeline_of
+from rhoplan_training.research.study.execute import execute, logged, round_of
 from rhoplan_training.research.study.records import Result
 from rhoplan_training.research.study.stack import Member, build, fit_together
-from rhoplan_training.rounds.pipeline import stage_key
-from rhoplan_training.support.checkpoint import load_checkpoint
+from rhoplan_training.support.checkpoint import load_checkpoint, stage_key
 
 _STACKS_AT_ONCE = 2  # So that one has the card while the other compiles or saves.
 
@@ -73,7 +72,7 @@ def _off_the_card() -> None:
 def _collect(run: Run, folder: Path) -> None:
     _off_the_card()
     with logged(folder / f"collect-{_data_key(run)}.log"):
-        pipeline_of(run, folder)
+        round_of(run, folder)
 
 
 def _measure(run: Run, folder: Path) -> Result:
@@ -84,14 +83,14 @@ def _measure(run: Run, folder: Path) -> Result:
 def _train(runs: Sequence[Run], folder: Path) -> None:
     name = f"stack-{stage_key(*runs)}"
     with logged(folder / f"{name}.log"):
-        members, windows = [], dict[tuple[str, bool], Timeline]()
+        members, windows = [], dict[tuple[str, bool], BaseWindows]()
         for run in runs:
-            pipeline, settings = pipeline_of(run, folder), run.settings
-            checkpoint = pipeline.fit_file(run.k, run.seed)
+            first, settings = round_of(run, folder), run.settings
+            checkpoint = first.trainer.checkpoint(first.config, first.folder)
             if checkpoint.exists() and load_checkpoint(checkpoint, {})["step"] == settings.fit.steps:
                 continue
             if (key := (_data_key(run), settings.model.standardise)) not in windows:
-                windows[key] = pipeline.windows_of(pipeline.dataset.train)
+                windows[key] = first.windows
             members.append(Member(windows[key], settings.model, settings.fit, run.seed, checkpoint))
         if members:
             fit_together(members, folder / f"{name}.safetensors")

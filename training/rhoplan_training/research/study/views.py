@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
-from rhoplan_training.models.latent.network import DEPTHS
+from rhoplan_training.models.network import DEPTHS
 from rhoplan_training.research.study import gates
 from rhoplan_training.research.study.config import Arm
 from rhoplan_training.research.study.gates import Findings, Measure

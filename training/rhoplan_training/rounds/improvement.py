@@ -20,11 +20,13 @@ from rhoplan_client.drive import run_episode
 from rhoplan_client.envs import Environment
 from rhoplan_training.checks.calibration.command import read_world_model
 from rhoplan_training.episodes.dataset import Dataset
-from rhoplan_training.rounds.comparison import Comparison, Errors, Returns
+from rhoplan_training.models.experience import Experience
+from rhoplan_training.models.rehearsal import dynamics_of
+from rhoplan_training.rounds.comparison import Comparison, ForecastErrors, Returns
+from rhoplan_training.rounds.later import LaterRound, finished
 from rhoplan_training.rounds.ledger import Ledger, heldout_of
-from rhoplan_training.rounds.lessons import Lessons
-from rhoplan_training.rounds.round import WorldBundle, dynamics_of, finished, trained
-from rhoplan_training.rounds.stages import stage_key
+from rhoplan_training.rounds.pipeline import WorldBundle
+from rhoplan_training.support.checkpoint import stage_key
 from rhoplan_training.support.files import replacing
 from rhoplan_training.support.progress import progress
 from rhoplan_training.support.seeds import collection_seed
@@ -33,7 +35,7 @@ _FEWEST_EPISODES, _HOLD_ONE_IN = 4, 5
 _FIRST_EPISODE = 500_000  # Of a run's million, so that no start is one of the build's.
 
 
-class Outcome(NamedTuple):
+class Improved(NamedTuple):
     bundle: WorldBundle
     comparison: Comparison
     data: Dataset  # What it was trained and judged on.
@@ -51,16 +53,16 @@ class Improvement:
     seed: int = 0
     planner: Planner | None = None  # To collect with. By default, the bundle's `auto`.
 
-    def from_logs(self, episodes: Sequence[Episode]) -> Outcome:
+    def from_logs(self, episodes: Sequence[Episode]) -> Improved:
         old, model, ledger = self.bundle, dynamics_of(self.bundle), Ledger.of(self.bundle)
         train, heldout, earlier = ledger.split(episodes, model.history + 1)
         folder = self._folder(Dataset(old.manifest.interface, [*train, *earlier], heldout).digest())
-        lessons = Lessons.of(model, train, earlier, heldout_of(old), self.seed)
-        new = trained(old, lessons, self.steps, self.seed, folder, planned=False)
-        data = Dataset(old.manifest.interface, lessons.episodes, heldout)
-        return self._outcome(new, data, ledger, lessons.correction is not None, folder)
+        experience = Experience.rehearsed(model, train, earlier, heldout_of(old), self.seed)
+        new = LaterRound(old, experience, self.steps, self.seed, folder, planned=False).bundle(old.name)
+        data = Dataset(old.manifest.interface, list(experience.episodes), heldout)
+        return self._compared(new, data, ledger, experience.correction is not None, folder)
 
-    def in_environment(self, env: Environment, rounds: int, decisions: int) -> Outcome:
+    def in_environment(self, env: Environment, rounds: int, decisions: int) -> Improved:
         """Each round runs the planner for `decisions` or more, and trains on those and all earlier rounds'."""
         old, ledger, folder = self.bundle, Ledger.of(self.bundle), self._folder(self.source, decisions, self._planner)
         new, data, changed = old, Dataset(old.manifest.interface, [], []), False
@@ -70,10 +72,12 @@ class Improvement:
             played.append(self._collect(new, env, first, None, decisions, here / "episodes", f"round {number}"))
             train = [each for index, each in enumerate(played[-1]) if index % _HOLD_ONE_IN != 1]
             # Only the first round can find the robot changed. After that it is the same simulator.
-            lessons = Lessons.of(dynamics_of(new), train, data.train, heldout_of(old) * (number == 1), self.seed)
-            changed |= lessons.correction is not None
+            usual = heldout_of(old) if number == 1 else []
+            experience = Experience.rehearsed(dynamics_of(new), train, data.train, usual, self.seed)
+            changed |= experience.correction is not None
             if not (here / "bundle").exists():
-                write_bundle(here / "bundle", trained(new, lessons, self.steps, self.seed, here, planned=True))
+                later = LaterRound(new, experience, self.steps, self.seed, here, planned=True)
+                write_bundle(here / "bundle", later.bundle(old.name))
             new = read_world_model(here / "bundle")
             data = Dataset(data.interface, [*data.train, *train], [*data.heldout, *played[-1][1::_HOLD_ONE_IN]])
         checked = folder / f"round-{rounds}" / "check"
@@ -84,7 +88,7 @@ class Improvement:
         )
         new = seal(old.name, new.manifest.model_copy(update={"env": self.source}), new.files)
         ledger = replace(ledger, collected=ledger.collected + sum(map(len, played)))
-        return self._outcome(new, data, ledger, changed, folder, returns)
+        return self._compared(new, data, ledger, changed, folder, returns)
 
     def _collect(
         self,
@@ -126,7 +130,7 @@ class Improvement:
     def _folder(self, *parts: object) -> Path:
         return self.run_folder / f"improve-{stage_key(self.bundle.version, self.steps, self.seed, *parts)}"
 
-    def _outcome(
+    def _compared(
         self,
         new: WorldBundle,
         data: Dataset,
@@ -134,17 +138,17 @@ class Improvement:
         changed: bool,
         folder: Path,
         returns: Returns | None = None,
-    ) -> Outcome:
+    ) -> Improved:
         models = dynamics_of(self.bundle), dynamics_of(new)
         comparison = Comparison(
             training_decisions=sum(map(len, data.train)),
             changed=changed,
             unfamiliar=_unfamiliar(self.bundle.manifest, data.train),
-            new_heldout=Errors.on(data.heldout, *models),
-            old_heldout=Errors.on(heldout_of(self.bundle), *models),
+            new_heldout=ForecastErrors.on(data.heldout, *models),
+            old_heldout=ForecastErrors.on(heldout_of(self.bundle), *models),
             returns=returns,
         )
-        return Outcome(finished(self.bundle, new, data, self.source, ledger, changed), comparison, data, folder)
+        return Improved(finished(self.bundle, new, data, self.source, ledger, changed), comparison, data, folder)
 
 
 def _unfamiliar(manifest: WorldModelManifest, episodes: Sequence[Episode]) -> list[str]:

@@ -12,7 +12,7 @@ from rhoplan_training.support.files import replacing
 RESULTS_FILE = "results.json"
 
 
-class Ledger:
+class ResultsFile:
     """A finished run is never dropped, even if the study no longer lists it. A failed one is tried again."""
 
     def __init__(self, folder: Path, name: str, study: Study, runs: Sequence[Run]) -> None:

@@ -14,8 +14,13 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
 from rhoplan.bundle.episodes import Episode, Floats
+from rhoplan.bundle.store import Bundle
+from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.runtime.dynamics import Dynamics
-from rhoplan_training.models.state.tape import evenly
+from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan.runtime.kinds import open_dynamics
+from rhoplan.runtime.sessions import Sessions
+from rhoplan_training.models.windows import evenly
 
 _MOST_ROWS = 20_000
 # A row. The first leaves only a constant. The last still ignores what varied by under a tenth of its range: a slope
@@ -26,7 +31,7 @@ _WORTH_LOOSENING = 0.98
 _CHANGED = 0.6  # Usual errors. Chance alone gives a correction of about a tenth of one.
 _NEIGHBOURS, _HARMED = 50, 1.3
 
-_WAVES, _DREAMS, _DECISIONS = 3, 256, 20
+_WAVES, _PATHS, _DECISIONS = 3, 256, 20
 _NEW_ACTION = 0.25  # The chance, at each decision, that the random part of an action is drawn again.
 _COMPARED_ROWS = 1000
 
@@ -59,7 +64,11 @@ class Correction(NamedTuple):
         return np.hstack([z, actions]) @ self.weights + self.bias
 
 
-def paths_of(model: Dynamics, episodes: Sequence[Episode]) -> list[Episode]:
+def dynamics_of(bundle: Bundle[WorldModelManifest]) -> Dynamics:
+    return open_dynamics(Sessions(bundle, RuntimeOptions()))
+
+
+def encode(model: Dynamics, episodes: Sequence[Episode]) -> list[Episode]:
     """Each starts once the model has all its history, if the episode is that long."""
     paths = []
     for episode in episodes:
@@ -82,7 +91,7 @@ def find_change(model: Dynamics, real: Transitions, heldout: Sequence[Episode]) 
 
     real, seen = real.thinned(_MOST_ROWS), _seen(model)
     correction = _ridge((real.inputs * seen).astype(np.float64), errors_on(real).astype(np.float64))
-    old = Transitions.of(paths_of(model, heldout)).thinned(_MOST_ROWS // 4)
+    old = Transitions.of(encode(model, heldout)).thinned(_MOST_ROWS // 4)
     large = rms(correction.of(real.z, real.actions)) > _CHANGED * rms(errors_on(old)) + 1e-5
     # A model is always a little off in some places. If it was as far off there before, the robot is the same.
     gaps = cdist(old.inputs * seen, real.thinned(_COMPARED_ROWS).inputs * seen).min(axis=1)
@@ -97,8 +106,8 @@ def imagine(model: Dynamics, real: Transitions, correction: Correction | None, s
     rng, real = np.random.default_rng(seed), real.thinned(_COMPARED_ROWS)
     starts, paths = real, list[Episode]()
     for _ in range(_WAVES):
-        rows = rng.integers(len(starts.z), size=_DREAMS)
-        paths += _wander(model, starts.z[rows], real.actions[rows % len(real.z)], correction, rng)
+        rows = rng.integers(len(starts.z), size=_PATHS)
+        paths += _roll_out(model, starts.z[rows], real.actions[rows % len(real.z)], correction, rng)
         starts = Transitions.of(paths) if paths else real
     seen = _seen(model)
     gaps = [cdist(Transitions.of([path]).inputs[::4] * seen, real.inputs * seen).min(axis=1).mean() for path in paths]
@@ -106,7 +115,7 @@ def imagine(model: Dynamics, real: Transitions, correction: Correction | None, s
 
 
 @np.errstate(all="ignore")  # A path that overflows has left the data, and is cut there.
-def _wander(
+def _roll_out(
     model: Dynamics, z: Floats, usual: Floats, correction: Correction | None, rng: np.random.Generator
 ) -> list[Episode]:
     """Each path mixes its own share of random actions with the prior's, or else with one of the `usual` ones."""

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan_training.models.experience import Experience
 from rhoplan_training.models.heads import Heads
-from rhoplan_training.rounds.lessons import Lessons
-from rhoplan_training.rounds.rehearsal import Transitions
+from rhoplan_training.models.rehearsal import Transitions
 
 _BATCH, _RATE = 192, 5e-4
 _IMAGINED = 0.33  # The weight of the old answers, beside 1 for the truth.
@@ -19,7 +19,7 @@ _LAMBDA = 0.9  # Of TD(λ): how far a value looks along real rewards before it t
 _VALUE_SWEEPS = 3
 
 
-def refit(heads: Heads, lessons: Lessons, manifest: WorldModelManifest, steps: int, *, planned: bool) -> None:
+def refit(heads: Heads, experience: Experience, manifest: WorldModelManifest, steps: int, *, planned: bool) -> None:
     """Changes `heads` in place.
 
     `planned` says that the model's own planner chose the actions, for its own reward. Only then do they teach the
@@ -30,16 +30,18 @@ def refit(heads: Heads, lessons: Lessons, manifest: WorldModelManifest, steps: i
     def tensor(values: Sequence[np.ndarray]) -> Tensor:
         return torch.from_numpy(np.concatenate(values, dtype=np.float32)).to(device)
 
-    paths = lessons.real
-    real, dreamt = ([tensor([part]) for part in Transitions.of(each)] for each in (paths, lessons.imagined or paths))
+    paths = experience.encoded
+    real, imagined = (
+        [tensor([part]) for part in Transitions.of(each)] for each in (paths, experience.imagined or paths)
+    )
     rewards = [path.rewards for path in paths if path.rewards is not None]
 
     def learn(name: str, wanted: Tensor, parts: slice, steps: int = steps) -> None:
-        _descend(heads[name], torch.cat(real[parts], dim=1), wanted, torch.cat(dreamt[parts], dim=1), steps)
+        _descend(heads[name], torch.cat(real[parts], dim=1), wanted, torch.cat(imagined[parts], dim=1), steps)
 
     before, whole, after = slice(0, 1), slice(0, 3), slice(2, 3)
     if "decoder" in heads:
-        seen = [each.observations[-len(path) :] for each, path in zip(lessons.episodes, paths, strict=True)]
+        seen = [each.observations[-len(path) :] for each, path in zip(experience.episodes, paths, strict=True)]
         learn("decoder", tensor([manifest.normalisation.apply(manifest.interface.frame(each)) for each in seen]), after)
     if "reward" in heads and len(rewards) == len(paths):
         learn("reward", tensor(rewards)[:, None], whole)
