@@ -36,3 +36,5 @@ def run(app: typer.Typer) -> None:
         app()
     except (RhoplanError, OSError) as error:
         sys.exit(f"error: {error}")
+    except MemoryError:
+        sys.exit("error: there is not enough memory for this")

@@ -1,9 +1,14 @@
+import os
+import re
+
 import numpy as np
+import onnx
 import pytest
 
 import rhoplan
-from commands import refusal, serve_side
-from plants import A, B, import_arguments, imported, linear_graph, write_graph
+from commands import refusal, serve_side, train
+from plants import A, B, import_arguments, imported, linear_graph, simulate, write_graph
+from rhoplan.bundle.store import read_bundle
 
 ADD = "next = Add(s, u)"
 
@@ -89,3 +94,86 @@ def test_with_data_its_levels_are_diagnosed_and_calibrated(tmp_path):
     assert model.plan([50, 0], goal=[0, 0]).raw["unfamiliar"] == ["x"]
     wrong = import_arguments(tmp_path / "other", *graphs, data=tmp_path / "log.csv", period=0.1)
     assert "0.1 s" in refusal("rhoplan-train", *wrong)
+
+
+def warnings_of(tmp_path, graph, **flags):
+    return train(*import_arguments(tmp_path / "out", graph, **flags), "--json")["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("body", "named"),
+    [
+        ("r = Div(s, s) a = Atan(r) b = Add(s, a) next = Add(b, u)", "for 'x', 'v' at rest.* atan2"),
+        ("a = Add(u, two) b = Log(a) next = Add(s, b)", "with 'u' at its lower bound"),
+        ("a = Sub(two, u) b = Div(u, a) next = Add(s, b)", "with 'u' at its upper bound"),
+    ],
+    ids=["rest", "lower", "upper"],
+)
+def test_a_nan_at_rest_or_at_a_bound_is_named(tmp_path, body, named):
+    (warning,) = warnings_of(tmp_path, write_graph(tmp_path / "g.onnx", body, two=2.0))
+    assert re.search(rf"g\.onnx gives NaN or an infinity .*{named}", warning)
+
+
+def test_a_graph_too_slow_for_its_period_is_named(tmp_path):
+    graph = linear_graph(tmp_path / "g.onnx")
+    assert warnings_of(tmp_path, graph, period=1e6) == []
+    (warning,) = warnings_of(tmp_path, graph, period=1e-9)
+    assert "too slow for a --period of 1e-06 ms" in warning
+
+
+@pytest.mark.parametrize(("limit", "cause"), [("MAX_NODES", "3 nodes"), ("MAX_ROW_S", "it is too slow")])
+def test_a_graph_past_a_limit_is_refused(tmp_path, monkeypatch, limit, cause):
+    monkeypatch.setattr(f"rhoplan_training.models.imported.graphs.{limit}", -1)
+    assert cause in refusal("rhoplan-train", *import_arguments(tmp_path / "out", linear_graph(tmp_path / "g.onnx")))
+
+
+@pytest.mark.parametrize("grown", ["g.onnx", "g.data"])
+def test_a_huge_graph_is_refused_unread_wherever_its_weights_are(tmp_path, grown):
+    path = linear_graph(tmp_path / "g.onnx")
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="g.data", size_threshold=0)
+    assert warnings_of(tmp_path, path, period=1e6) == []
+    os.truncate(tmp_path / grown, 300_000_000)
+    assert "the limit is 268,435,456" in refusal("rhoplan-train", *import_arguments(tmp_path / "out", path))
+
+
+def test_invariant_columns_are_stored_with_or_without_data(tmp_path):
+    rng, graph = np.random.default_rng(0), linear_graph(tmp_path / "g.onnx")
+    actions = rng.uniform(-2, 2, (200, 1))
+    states = simulate([500, 0], actions) + rng.normal(0, 0.003, (200, 2))
+    rows = np.column_stack([0.3 * np.arange(199), states[:-1], actions[1:]])
+    np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="time,x,v,u", comments="")
+    bare = read_bundle(imported(tmp_path / "bare", graph, invariant="x")).manifest
+    fed = read_bundle(imported(tmp_path / "fed", graph, invariant="x", data=tmp_path / "log.csv", horizon=3)).manifest
+    assert (bare.invariant, bare.extent, fed.invariant, fed.extent.invariant) == ((0,), None, (0,), (0,))
+
+
+WALL = "w = Sub(s, wall) r = Relu(w) p = MatMul(r, k) f = MatMul(s, a) g = Gemm(u, b, f) next = Add(g, p)"
+
+
+@pytest.mark.parametrize(
+    ("make", "flags", "cause"),
+    [
+        (linear_graph, {"invariant": "v"}, "depends on 'v', so that is not --invariant: 'x' moves otherwise"),
+        (lambda path: linear_graph(path, [[1, 0.3], [-0.01, 0.9]]), {"invariant": "x"}, "'v' moves otherwise"),
+        (
+            lambda path: write_graph(path, WALL, wall=5.0, k=[[0, -1.0], [0, 0]], a=A.T, b=B.T),
+            {"invariant": "x"},
+            "at x = 10 than at 0",
+        ),
+        (linear_graph, {"invariant": "y"}, "--invariant 'y' is not among x, v"),
+        (linear_graph, {"invariant": "x", "angle": "x"}, "is an --angle"),
+    ],
+    ids=["speed", "spring", "wall", "unknown", "angle"],
+)
+def test_a_column_that_matters_is_not_invariant(tmp_path, make, flags, cause):
+    assert cause in refusal("rhoplan-train", *import_arguments(tmp_path / "out", make(tmp_path / "g.onnx"), **flags))
+
+
+def test_a_derivative_and_a_prior_are_held_to_invariance_too(tmp_path):
+    rates = linear_graph(tmp_path / "f.onnx", [[0, 1.0], [1e-5, -0.3]])  # As a network would, it follows x a little.
+    arguments = [*import_arguments(tmp_path / "out", rates, invariant="x"), "--derivative"]
+    train(*arguments)
+    homing = write_graph(tmp_path / "p.onnx", "u = MatMul(s, k)", "float[n, 2] s", "float[n, 1] u", k=[[-1.0], [-1.0]])
+    assert "p.onnx depends on 'x'" in refusal("rhoplan-train", *arguments, "--prior", homing)
+    linear_graph(rates, [[0, 1.0], [-1, -0.3]])
+    assert "f.onnx depends on 'x'" in refusal("rhoplan-train", *arguments)

@@ -7,6 +7,7 @@ from pydantic import JsonValue, StringConstraints
 from rhoplan.bundle.interface import Record
 
 MANIFEST_FILE = "manifest.json"
+REPORT_FILE = "report.html"  # For people. The manifest does not list it.
 WEIGHTS_FILE = "weights.bin"  # The external data of every graph that rhoplan trained.
 
 # No separators, so a manifest cannot point outside its folder.

@@ -1,11 +1,12 @@
 """A bundle's folder: read and verified whole, and written beside its destination, then renamed into place."""
 
 import hashlib
+import itertools
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -13,12 +14,15 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from rhoplan.bundle.flow_model import FlowManifest
-from rhoplan.bundle.manifest import MANIFEST_FILE, FileName, Manifest
+from rhoplan.bundle.folders import recover, replacing_folder
+from rhoplan.bundle.manifest import MANIFEST_FILE, REPORT_FILE, FileName, Manifest
 from rhoplan.bundle.migration import migrate
+from rhoplan.bundle.sizes import check_sizes, read_files, read_manifest
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.errors import BadBundle, RhoplanError, explain, quote
 
 _KINDS: dict[str, type[Manifest]] = {"world_model": WorldModelManifest, "flow": FlowManifest}
+_REPORT_MARK = b": build report</title>"
 
 M = TypeVar("M", bound=Manifest, covariant=True)
 
@@ -43,17 +47,17 @@ def read_bundle(folder: Path) -> Bundle[Manifest]:
     """An older format is migrated in memory. The folder, and so the version, stay as they are."""
     name = Path(os.path.abspath(folder)).name  # noqa: PTH100 (resolve() would take a link's target's name)
     try:
-        text = (folder / MANIFEST_FILE).read_bytes()
+        text = read_manifest(folder)
         fields = _fields(text)
-        files = {file: (folder / file).read_bytes() for file in _Listing.model_validate(fields).files}
-        for file, content in files.items():
-            if _sha256(content) != fields["files"][file]:
-                raise ValueError(f"{file} does not match its hash in the manifest")
+        files = read_files(folder, _Listing.model_validate(fields).files)
         manifest = _KINDS[fields["kind"]].model_validate(migrate(fields, files))
         if unlisted := set(manifest.required_files) - set(manifest.files):
             raise ValueError(f"the manifest does not list {', '.join(sorted(unlisted))}")
     except OSError as error:
-        raise BadBundle(f"bundle {name!r} is refused: {Path(error.filename).name}: {error.strerror}") from error
+        file = Path(error.filename).name if error.filename else "a file"
+        raise BadBundle(f"bundle {name!r} is refused: {file}: {error.strerror}") from error
+    except MemoryError:
+        raise BadBundle(f"bundle {name!r} is refused: it does not fit in memory") from None
     except ValidationError as error:
         raise BadBundle(f"bundle {name!r} is refused: {MANIFEST_FILE}: {explain(error)}") from error
     except ValueError as error:
@@ -69,40 +73,59 @@ def seal(name: str, manifest: M, files: Mapping[str, bytes]) -> Bundle[M]:  # ty
 
 def check_destination(folder: Path) -> None:
     """Refuse to replace anything but a bundle. Call this before long work, too."""
-    if folder.exists() and not (folder / MANIFEST_FILE).is_file() and (folder.is_file() or any(folder.iterdir())):
-        raise RhoplanError(f"{folder} exists and is not a bundle, so it will not be replaced")
+    _listed(folder)
 
 
 def write_bundle(folder: Path, bundle: Bundle[Manifest]) -> None:
-    """Replace the bundle in `folder`. Files there that the new bundle does not have are kept."""
-    check_destination(folder)
-    folder = folder.resolve()
+    """Replace the bundle in `folder`. Whatever else is there is kept."""
+    folder, manifest = folder.resolve(), _text(bundle.manifest)
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        # The leading dot hides unfinished work from a server that watches the parent folder.
-        with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as staging:
-            _replace(folder, {**bundle.files, MANIFEST_FILE: _text(bundle.manifest)}, Path(staging))
+        check_sizes(manifest, bundle.files)
+        recover(folder)
+        listed = _listed(folder)
+        outdated = {MANIFEST_FILE, *listed}
+        if listed != bundle.manifest.files and _is_report(folder / REPORT_FILE):  # It is of another model.
+            outdated.add(REPORT_FILE)
+        with replacing_folder(folder) as new:
+            if folder.exists():
+                shutil.copytree(folder, new, symlinks=True, ignore=lambda at, _: outdated if at == str(folder) else ())
+            else:
+                new.mkdir()
+            for file, content in {**bundle.files, MANIFEST_FILE: manifest}.items():
+                _move_aside(new / file)
+                (new / file).write_bytes(content)
+    except ValueError as error:
+        raise RhoplanError(f"cannot write {folder}, which is left as it was: {error}") from error
     except OSError as error:
         # copytree's error is a list, with a (source, destination, cause) for every file.
         cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
         raise RhoplanError(f"cannot write {folder}, which is left as it was: {cause}") from error
 
 
-def _replace(folder: Path, files: Mapping[str, bytes], staging: Path) -> None:
-    new, old = staging / "new", staging / "old"
-    if folder.exists():
-        shutil.copytree(folder, new, symlinks=True, ignore=lambda parent, _: files if parent == str(folder) else ())
-    else:
-        new.mkdir()
-    for file, content in files.items():
-        (new / file).write_bytes(content)
-    try:
-        if folder.exists():
-            folder.rename(old)
-        new.rename(folder)
-    finally:
-        if old.exists() and not folder.exists():  # Or a failure or Ctrl-C just here would lose both.
-            old.rename(folder)
+def _listed(folder: Path) -> dict[str, str]:
+    """The files of the bundle in `folder`, of any release, with their hashes. Raises if something else is there."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return {}
+    with suppress(OSError, ValueError, RecursionError):
+        fields = json.loads(read_manifest(folder))
+        if isinstance(fields, dict) and str(fields.get("kind")) in _KINDS and "format_version" in fields:
+            return _Listing.model_validate(fields).files
+    cause = f": its {MANIFEST_FILE} is another program's, or damaged" if (folder / MANIFEST_FILE).exists() else ""
+    raise RhoplanError(f"{folder} exists and is not a bundle, so it will not be replaced{cause}")
+
+
+def _is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return _REPORT_MARK in file.read(1024)
+
+
+def _move_aside(path: Path) -> None:
+    """A file of the user's own, whose name the new bundle needs."""
+    if os.path.lexists(path):
+        names = (path.with_name(f"{path.name}.{number}.orig") for number in itertools.count(1))
+        path.rename(next(name for name in names if not os.path.lexists(name)))
 
 
 def _fields(text: bytes) -> dict[str, Any]:

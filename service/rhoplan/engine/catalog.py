@@ -62,6 +62,8 @@ def open_engine(folder: Path, options: RuntimeOptions, limits: Limits) -> Engine
         return FlowEngine(cast(Bundle[FlowManifest], bundle), options, limits)
     except BadBundle as error:
         raise BadBundle(f"bundle {bundle.name!r} is refused: {error}") from error
+    except MemoryError:
+        raise BadBundle(f"bundle {bundle.name!r} is refused: it does not fit in memory") from None
 
 
 class _Source(NamedTuple):

@@ -214,7 +214,7 @@ class _Parquet(Table):
             # Pictures and other nested values are left unread: they can be most of the file.
             schema = pl.scan_parquet(path, glob=False).collect_schema()
             wanted = {name_key(name.partition("[")[0]) for name in expected}
-            flat = [name for name, kind in schema.items() if _is_flat(kind, name_key(name) in wanted)]
+            flat = [name for name, kind in schema.items() if is_flat(kind, name_key(name) in wanted)]
             frame = pl.read_parquet(path, columns=flat, glob=False)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise RhoplanError(f"{path} is a damaged Parquet file: {error}") from error
@@ -238,13 +238,13 @@ class _Parquet(Table):
         return cells.fill_null("").str.strip_chars()
 
 
-def _is_flat(kind: pl.DataType | pl.datatypes.DataTypeClass, any_depth: bool) -> bool:
+def is_flat(kind: pl.DataType | pl.datatypes.DataTypeClass, any_depth: bool) -> bool:
     if isinstance(kind, pl.BaseExtension):  # As Hugging Face's `datasets` marks an array of several dimensions.
-        return _is_flat(kind.ext_storage(), any_depth)
+        return is_flat(kind.ext_storage(), any_depth)
     if not isinstance(kind, pl.List | pl.Array):
         return not kind.is_nested() and kind != pl.Binary
     if kind.inner.is_nested():
-        return any_depth and _is_flat(kind.inner, any_depth)
+        return any_depth and is_flat(kind.inner, any_depth)
     return kind.inner.is_numeric() or kind.inner == pl.Boolean
 
 

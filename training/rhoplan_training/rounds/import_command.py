@@ -35,6 +35,10 @@ def import_dynamics(
     tol: Annotated[float | None, typer.Option(help=f"A derivative's error allowed a decision. Default {_TOL}.")] = None,
     prior: Annotated[Path | None, typer.Option(metavar="GRAPH", help="A policy to start the search from.")] = None,
     angle: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Observations that wrap, in radians.")] = None,
+    invariant: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Observations that do not affect the motion. They may then be of any size."),
+    ] = None,
     horizon: Annotated[int, typer.Option(min=1, max=MAX_HORIZON, help="Decisions in a plan.")] = 20,
     data: Annotated[list[Path] | None, typer.Option(metavar="LOG", help="Logs to diagnose and calibrate on.")] = None,
     time: flags.Time = None,
@@ -62,9 +66,10 @@ def import_dynamics(
     if tol is not None and not (derivative and 0 < tol < math.inf):
         raise RhoplanError(f"--tol is {tol:g}; expected a number above 0" if derivative else "--tol needs --derivative")
     tol = (tol or _TOL) if derivative else None
+    columns = _invariant(flags.listed(invariant or []), options)
     with reserved(destination):
         episodes = _episodes(data, options, period) if data else []
-        bundle, warnings = import_graphs(destination.name, graphs, prior, interface, horizon, episodes, tol)
+        bundle, warnings = import_graphs(destination.name, graphs, prior, interface, horizon, episodes, tol, columns)
         for warning in warnings:
             err.print(f"warning: {warning}")
         if episodes:
@@ -104,6 +109,15 @@ def _interface(options: LogOptions, period: float) -> Interface:
         period_s=period,
         angles=tuple(sorted({options.observation.index(name) for name in options.angle})),
     )
+
+
+def _invariant(names: list[str], options: LogOptions) -> list[int]:
+    for name in names:
+        if name not in options.observation:
+            raise RhoplanError(f"--invariant {quote(name)} is not among {', '.join(options.observation)}")
+        if name in options.angle:
+            raise RhoplanError(f"--invariant {quote(name)} is an --angle, which never grows large: leave it out")
+    return sorted({options.observation.index(name) for name in names})
 
 
 def _episodes(sources: list[Path], options: LogOptions, period: float) -> list[Episode]:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from rhoplan.bundle.folders import interrupted, recover
 from rhoplan.bundle.store import check_destination
 from rhoplan.errors import RhoplanError
 
@@ -29,6 +30,10 @@ def reserved(bundle: Path) -> Iterator[None]:
     if bundle.is_mount():
         raise RhoplanError(f"{bundle} is a mount point, which cannot be replaced: name a folder inside it")
     with locked(bundle):
+        recover(bundle)
+        for other in set(interrupted(bundle.parent).values()) - {bundle}:
+            with suppress(RhoplanError, OSError), locked(other):  # A command that is alive holds its lock.
+                recover(other)
         yield
 
 

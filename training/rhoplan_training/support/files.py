@@ -1,8 +1,10 @@
-"""Files that a kill cannot leave half written."""
+"""Files that neither a kill nor a power cut can leave half written."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from rhoplan.bundle.folders import sync
 
 
 @contextmanager
@@ -12,6 +14,8 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.partial")
     try:
         yield partial
+        sync(partial)
         partial.replace(path)
+        sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ import polars as pl
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.errors import RhoplanError
+from rhoplan_training.episodes.limits import check_logs
 from rhoplan_training.episodes.logs import d4rl, imitation, lerobot, minari
 from rhoplan_training.episodes.logs.log import Log
 from rhoplan_training.episodes.logs.options import LogOptions
@@ -48,6 +49,8 @@ def read_sources(
             found.setdefault(path.resolve(), path)
     if skipped:
         warnings.append(f"Files of no known format are left out: {listing(skipped)}.")
+    named = for_tables or options
+    check_logs(found.values(), [*named.observation, *named.action])
     logs = [log for path in found.values() for log in _read(path, options, for_tables or options)]
     for log in logs:
         log.check()

@@ -11,6 +11,7 @@ import numpy as np
 from rhoplan.bundle.flow_model import Label
 from rhoplan.errors import RhoplanError, quote
 from rhoplan.terminal import err
+from rhoplan_training.episodes.limits import check_logs
 from rhoplan_training.episodes.table import BadCell, Table, listing, read_table
 from rhoplan_training.models.flow.examples import Examples, Values
 
@@ -21,6 +22,7 @@ _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,14})(\.0+|,00?)?")  # Not 007, which is 
 
 def read_examples(path: Path, label: str | None, features: Sequence[str] | None) -> Examples:
     """`label` defaults to the column named label, and `features` to all the others."""
+    check_logs([path], features or ())
     table = read_table(path, [label or "label", *(features or ())])
     if label is None and not table.like("label"):
         raise RhoplanError(f"name the column of classes with --label. {path} has: {listing(table.columns)}")

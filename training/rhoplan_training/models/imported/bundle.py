@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +18,13 @@ from rhoplan.engine.inputs import unit_actions
 from rhoplan.engine.local import Local
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.world_model import WorldModelEngine
-from rhoplan.errors import RhoplanError
+from rhoplan.errors import RhoplanError, quote
 from rhoplan.runtime.derivative_model import DerivativeModel
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.sessions import Sessions
-from rhoplan_training.models.imported.graphs import check_graph
+from rhoplan_training.models.imported import probes
+from rhoplan_training.models.imported.graphs import CheckedGraph, check_graph
+from rhoplan_training.models.imported.pace import too_slow
 from rhoplan_training.models.imported.smoothing import default_smoothing
 from rhoplan_training.support.provenance import current_commit
 
@@ -44,9 +46,11 @@ def import_graphs(
     horizon: int,
     episodes: Sequence[Episode],
     tol: float | None = None,
+    invariant: Sequence[int] = (),
 ) -> Imported:
     """`paths` are next-state graphs or, with a `tol`, derivatives; cheapest first. `episodes` may be empty."""
     observations, actions = _trial_rows(interface, episodes)
+    observations[:, list(invariant)] = 0  # As a plan gives them: relative to the present.
     sources = {exit_graph(depth): path for depth, path in enumerate(paths, start=1)}
     trial = {"observations": observations, "actions": actions}
     output = "the observations' rates of change" if tol else "the next observations", observations.shape[1]
@@ -61,13 +65,17 @@ def import_graphs(
             raise RhoplanError(f"{fault} the states in the logs")
         if checked.not_finite:
             warnings.append(f"{fault} some made-up states. A plan that reaches such a state ranks last.")
+        warnings += _probe(sources[graph], checked, interface, observations, is_prior=graph == "prior")
+        for column in invariant:
+            kind = "prior" if graph == "prior" else "derivative" if tol else "graph"
+            _check_invariant(sources[graph], checked, kind, interface, episodes, trial, column)
 
     files = {f"{graph}.onnx": checked.content for graph, checked in graphs.items()}
     size = interface.frame_size
     normalisation, units, extent = Normalisation(mean=(0.0,) * size, scale=(1.0,) * size), (1.0,) * size, None
     if episodes:
         normalisation = Normalisation.of(np.concatenate([interface.frame(each.observations) for each in episodes]))
-        units, extent = goal_units(episodes, interface, normalisation), Extent.of(episodes, interface)
+        units, extent = goal_units(episodes, interface, normalisation), Extent.of(episodes, interface, invariant)
         save_episodes(heldout := io.BytesIO(), _kept(episodes))
         files[HELDOUT_FILE] = heldout.getvalue()
     manifest = WorldModelManifest(
@@ -83,6 +91,7 @@ def import_graphs(
         search=Search(horizon=horizon, discount=1, spread=0.6),
         goal_units=units,
         extent=extent,
+        invariant=tuple(invariant),
         provenance=Provenance(
             source=", ".join(path.name for path in sources.values()),
             seed=0,
@@ -94,10 +103,55 @@ def import_graphs(
     bundle = seal(name, manifest, files)
     if tol and episodes:
         _check_integration(bundle, paths, episodes)
-    model = Local(WorldModelEngine(bundle, RuntimeOptions(), Limits()))
-    smoothing = default_smoothing(model, observations, units)
+    engine = WorldModelEngine(bundle, RuntimeOptions(), Limits())
+    if slow := too_slow(engine, observations):
+        warnings.append(slow)
+    smoothing = default_smoothing(Local(engine), observations, units)
     manifest = manifest.model_copy(update={"search": manifest.search.model_copy(update={"smoothing": smoothing})})
     return Imported(seal(name, manifest, files), warnings)
+
+
+def _run(path: Path, checked: CheckedGraph, is_prior: bool) -> probes.Run:
+    def run(observations: Floats, actions: Floats) -> Floats:
+        try:
+            return checked.graph(observations) if is_prior else checked.graph(observations, actions)
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise RhoplanError(f"{path} is refused: it fails on some states: {str(error)[:400]}") from error
+
+    return run
+
+
+def _probe(path: Path, checked: CheckedGraph, interface: Interface, states: Floats, *, is_prior: bool) -> list[str]:
+    """Warnings, since a plant may never be at 0, as a temperature in kelvins is not."""
+    outputs = interface.action_names if is_prior else interface.columns
+    faults = probes.not_finite_at(_run(path, checked, is_prior), interface, states, outputs)
+    hint = " If it has an atan2(y, x), that was exported as atan(y / x), which is NaN at (0, 0): add 1e-9 to x."
+    advice = "A request from which no plan avoids that is refused." + (hint if checked.divides_for_atan else "")
+    return [f"{path} gives NaN or an infinity {'; and '.join(faults[:4])}. {advice}"] if faults else []
+
+
+def _check_invariant(
+    path: Path,
+    checked: CheckedGraph,
+    kind: str,
+    interface: Interface,
+    episodes: Sequence[Episode],
+    trial: Mapping[str, Floats],
+    column: int,
+) -> None:
+    shifts: Sequence[float] = probes.SHIFTS
+    if episodes:  # Both where the robot was, and as far as a plan can take it from the present.
+        values = np.concatenate([each.observations[:, column] for each in episodes])
+        shifts = [*np.quantile(values, [0, 0.25, 0.5, 0.75, 1]), np.ptp(values) / 2, -np.ptp(values) / 2]
+    states, actions = (rows[: _TRIAL_ROWS // 2] for rows in trial.values())  # The rest may be huge, and drown these.
+    run = _run(path, checked, kind == "prior")
+    if found := probes.dependence(run, states, actions, column, shifts, carries=kind == "graph"):
+        name, (output, value) = interface.columns[column], found
+        changed = (interface.action_names if kind == "prior" else interface.columns)[output]
+        raise RhoplanError(
+            f"{path} depends on {quote(name)}, so that is not --invariant: "
+            f"{quote(changed)} moves otherwise at {name} = {value:.6g} than at 0"
+        )
 
 
 @np.errstate(all="ignore")
@@ -105,6 +159,7 @@ def _check_integration(bundle: Bundle[WorldModelManifest], paths: Sequence[Path]
     """The model's usual errors are measured on the logs' decisions, so each of those must meet the tolerance."""
     kept, sessions = _kept(episodes), Sessions(bundle, RuntimeOptions())
     z = np.concatenate([each.observations[: len(each)] for each in kept], dtype=np.float32)
+    z[:, list(bundle.manifest.invariant)] = 0
     actions = unit_actions(np.concatenate([each.actions for each in kept], dtype=np.float64), bundle.manifest.interface)
     for depth, path in enumerate(paths, start=1):
         model = DerivativeModel(sessions)

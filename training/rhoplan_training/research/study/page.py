@@ -16,6 +16,7 @@ from rhoplan_training.research.study.gates import Findings
 from rhoplan_training.research.study.readings_page import agreement, factorial_parts
 from rhoplan_training.research.study.records import Result, Results
 from rhoplan_training.research.study.views import VIEWS
+from rhoplan_training.support.files import replacing
 from rhoplan_training.support.markdown import escaped, table
 
 PAGE_FILE = "replication.md"
@@ -54,7 +55,8 @@ def write_page(studies: Sequence[Results], folder: Path) -> Path:
         figure.savefig(folder / file, dpi=80)
     path = folder / PAGE_FILE
     opening, marked, _ = (path.read_bytes() if path.exists() else b"").partition(_GENERATED.encode())
-    path.write_bytes((opening if marked else b"# The paper's claims, and our results\n\n") + text.encode())
+    with replacing(path) as partial:
+        partial.write_bytes((opening if marked else b"# The paper's claims, and our results\n\n") + text.encode())
     return path
 
 

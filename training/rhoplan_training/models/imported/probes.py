@@ -1,0 +1,68 @@
+"""What a graph does where random rows never go: at rest, at the actions' bounds, and far along an invariant column."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rhoplan.bundle.episodes import Floats
+from rhoplan.bundle.interface import Interface
+from rhoplan.errors import quote
+
+Run = Callable[[Floats, Floats], Floats]  # A graph, on observations and actions.
+
+SHIFTS = (1.0, -1.0, 10.0, -10.0, 100.0, -100.0)  # For a column of which no log says where it goes.
+_PLAINLY = 0.1  # Of an output's usual change. A network that was shown the column follows it a little.
+_ROUNDING = 8 * float(np.finfo(np.float32).eps)
+_STATES = 8
+
+
+def not_finite_at(run: Run, interface: Interface, states: Floats, outputs: Sequence[str]) -> list[str]:
+    """Which outputs are NaN or infinite at rest, and at a bound. `states` are some at which the graph works."""
+    low, high = np.array([interface.action_low, interface.action_high], np.float32)
+    idle, middle = np.zeros_like(low).clip(low, high), (low + high) / 2
+    faults = []
+
+    def note(results: Floats, place: str) -> None:
+        if names := [quote(outputs[at]) for at in np.flatnonzero(~np.isfinite(results).all(axis=0)).tolist()]:
+            faults.append(f"for {', '.join(names[:8])} {place}")
+
+    rest = np.zeros((2, interface.observation_size), np.float32)
+    note(run(rest, np.stack([idle, middle])), "at rest, where every observation is 0")
+    states = states[:_STATES]
+    states = states[np.isfinite(run(states, np.tile(middle, (len(states), 1)))).all(axis=1)]
+    for side, bound in (("lower", low), ("upper", high)) if len(states) else ():
+        before = len(faults)
+        for index, name in enumerate(interface.action_names):
+            action = np.where(np.arange(len(bound)) == index, bound, middle)
+            note(run(states, np.tile(action, (len(states), 1))), f"with {quote(name)} at its {side} bound")
+        if len(faults) == before:
+            note(run(states, np.tile(bound, (len(states), 1))), f"with every action at its {side} bound")
+    return faults
+
+
+@np.errstate(all="ignore")
+def dependence(
+    run: Run, states: Floats, actions: Floats, column: int, shifts: Sequence[float], *, carries: bool
+) -> tuple[int, float] | None:
+    """An output that plainly depends on `column`, which is 0 in `states`, and a value of it that shows this.
+
+    A graph that `carries` the state gives the next one, so that column of its output moves along.
+    """
+
+    def change(shift: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        moved = states.copy()
+        moved[:, column] = shift
+        results = run(moved, actions).astype(np.float64)
+        return results - moved if carries else results, _ROUNDING * np.abs(results)
+
+    usual, rounding = change(0.0)
+    scale = np.sqrt(np.square(np.nan_to_num(usual, posinf=0, neginf=0)).mean(axis=0))
+    for shift in shifts:
+        found, more_rounding = change(shift)
+        gaps = np.nan_to_num(np.maximum(np.abs(found - usual) - rounding - more_rounding, 0))
+        differs = np.sqrt(np.square(gaps).mean(axis=0)) > _PLAINLY * scale
+        differs |= (np.isfinite(found) != np.isfinite(usual)).any(axis=0)
+        if differs.any():
+            return int(differs.argmax()), shift
+    return None
