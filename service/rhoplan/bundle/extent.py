@@ -14,8 +14,7 @@ from pydantic import NonNegativeInt
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface, Normalisation, Record
 
-# How far past the data, as a share of their range, is "well outside". A model extrapolates a little, and a
-# warning that ordinary episodes raise would be ignored.
+# How far past the data, as a share of their range, is "well outside": new episodes that go there may be in other units.
 _MARGIN = 0.5
 
 

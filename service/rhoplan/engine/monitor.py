@@ -19,13 +19,14 @@ from rhoplan.runtime.dynamics import Dynamics, Reals
 # A column's recent surprise is a running mean of its error, in usual errors.
 _RATE = 0.1  # The newest error's share.
 _WORST = 20.0  # No error counts for more, so a wild reading or a collision cannot raise the warning by itself.
-_SURPRISED = 6.0
+_SURPRISED = 5.0
 
 
 class Findings(NamedTuple):
     """What a request's readings show before its last transition is judged."""
 
     unfamiliar: list[str]
+    extrapolated: set[int]  # Columns just outside the data. They are unfamiliar too, if the model misses them.
     stale: dict[str, float]  # The value at which each column is frozen.
     history_wanted: int
     sent: Adaptation | None  # The request's, if it is of this model.
@@ -41,7 +42,8 @@ class Monitor:
         self._interface, self._names = model.manifest.interface, model.manifest.interface.columns
         self._rows = model.history + 1  # One more than the plan uses, to predict from the decision before.
         self._fresh = Adaptation(version=version)
-        self._familiarity = Familiarity(model.manifest, heldout)
+        extent = model.manifest.extent
+        self._familiarity = Familiarity(extent, self._interface) if extent else None
         self._repeats: Repeats | None = None
         if usual is not None:
             self._repeats = Repeats(dynamics, heldout, 1 / ratios(np.ones_like(usual), usual, model))
@@ -50,7 +52,8 @@ class Monitor:
         """`past` may be the end of the request's history. The rest is read only while a column repeats."""
         sent = request.adaptation if request.adaptation and request.adaptation.version == self._fresh.version else None
         stale, rows = self._stale(request, past, sent.stale if sent else {})
-        return Findings(self._familiarity.unfamiliar(past.observations[-1]), stale, max(rows, self._rows), sent)
+        far, near = self._familiarity.outside(past.observations[-1].tolist()) if self._familiarity else (set(), set())
+        return Findings([self._names[column] for column in sorted(far)], near, stale, max(rows, self._rows), sent)
 
     def conclude(
         self, found: Findings, errors: Reals | None, adaptation: Adaptation | None
@@ -73,7 +76,12 @@ class Monitor:
         if found.unfamiliar:
             warnings["unfamiliar"] = found.unfamiliar
         if recent and max(recent) > _SURPRISED:
-            warnings["surprised"] = [name for name, at in zip(self._names, recent, strict=True) if at > _SURPRISED]
+            missed = [column for column, level in enumerate(recent) if level > _SURPRISED]
+            warnings["surprised"] = [self._names[column] for column in missed]
+            if strayed := [self._names[column] for column in missed if column in found.extrapolated]:
+                # In place, since the reply's own `unfamiliar` is this list.
+                found.unfamiliar.extend(name for name in strayed if name not in found.unfamiliar)
+                warnings["unfamiliar"] = found.unfamiliar
         if found.stale:
             warnings["stale"] = list(found.stale)
         if not (adaptation or found.sent or recent or found.stale):

@@ -19,10 +19,12 @@ LONGEST_HISTORY = 64  # Rows that a controller keeps. A column that repeats for 
 
 _FEWEST_REPEATS = 4
 _SPARE = 1.5  # Times the longest repeat, since held-out episodes are only a sample of the data.
-_BEFORE = 12  # Readings before a repeat, from which the sensor's noise and resolution are taken.
+_BEFORE = 16  # Readings before a repeat, from which the sensor's noise and resolution are taken.
 # In usual errors: what a model may be off by at every step of a repeat, and what adds up only as a random walk does.
 _BIAS, _SCATTER = 1.5, 4.0
 _CHANCE = 1e-6  # That a noisy sensor repeats this long by itself, below which it is frozen.
+_UNPREDICTED = 0.2  # The share of a column's roughness that the model must miss for its sensor to count as noisy.
+_ROUNDING = 0.005  # Of a sensor's step, when a reading is written with six digits.
 _MEDIAN_OF_NORMAL = 0.6745  # Of its absolute value.
 
 
@@ -40,7 +42,7 @@ class Repeats:
         self._resolution = np.where(longest > 0, smallest, 0)
         # Roughness that the model predicts is motion. Only what it cannot predict is the sensor's noise.
         rough = _roughness(series, 4)
-        self._noise = np.where(usual >= rough / 2, np.minimum(rough, usual), 0)
+        self._noise = np.where(usual >= _UNPREDICTED * rough, np.minimum(rough, usual), 0)
 
     def frozen(self, past: Past, columns: Sequence[int]) -> tuple[list[int], int]:
         """Which of `columns` are frozen, and how many rows of history the next request needs to judge the rest."""
@@ -92,7 +94,7 @@ def _resolution(readings: Reals) -> float:
     levels = np.unique(np.abs(np.diff(readings, prepend=readings[:1])))
     gaps = np.diff(levels)
     # Two changes of one step differ by their rounding, which is no finer step.
-    return float(gaps[gaps > 0.02 * gaps[0]].min()) if len(gaps) else 0.0
+    return float(gaps[gaps > _ROUNDING * gaps[0]].min()) if len(gaps) else 0.0
 
 
 def _roughness(series: Sequence[Reals], order: int) -> Reals:
