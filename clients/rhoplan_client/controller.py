@@ -158,7 +158,7 @@ class Controller:
 
     def _record(self, reading: Observation, terminated: bool = False) -> None:
         if self._recorder:
-            self._recorder.add(Arrival(reading, self._past.running, self._reward, terminated))
+            self._recorder.add(Arrival(time.perf_counter(), reading, self._past.running, self._reward, terminated))
         self._reward = math.nan
 
     def _request(self, once: dict[str, Any]) -> dict[str, Any]:

@@ -15,11 +15,13 @@ import json
 import logging
 import math
 import os
+import re
 import secrets
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -32,13 +34,15 @@ from rhoplan_client.past import Decision, Observation
 from rhoplan_client.plain import is_finite
 from rhoplan_client.results import ModelInfo
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARK = "# rhoplan episode "
 
 _WRITE_EVERY_S = 0.2
 _RETRY_AFTER_S = 5.0  # Of a failed write.
 _FLUSH_WAIT_S = 5.0
 _MOST_WAITING = 100_000  # Rows held in memory for a disk or a server that does not answer.
+# What a spreadsheet would take for the start of a formula, whichever of the usual separators it splits a line at.
+_FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[=+\-@])""")
 
 _log = logging.getLogger("rhoplan_client")
 
@@ -46,6 +50,7 @@ _log = logging.getLogger("rhoplan_client")
 class Arrival(NamedTuple):
     """An observation, with the decision that led to it. With none, it starts an episode."""
 
+    time_s: float  # By `time.perf_counter()`, which is never set back.
     observation: Observation
     cause: Decision | None
     reward: float = math.nan
@@ -126,6 +131,7 @@ class _Files:
         self._stem = f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%f}-{secrets.token_hex(3)}"
         self._episodes = 0
         self._last: str | None = None  # The cells of the observation that the next arrival follows.
+        self._last_s = self._start_s = 0.0  # When that came, and when its episode began.
         self._path: Path | None = None  # The file that ends with those cells, once there is one.
         self._failed_at: float | None = None
 
@@ -151,10 +157,11 @@ class _Files:
                 if self._path is None:
                     self._episodes += 1
                     self._path = self._folder / f"{self._stem}-{self._episodes:06}.csv"
-                    additions[self._path] = [self._head, self._last]
+                    additions[self._path] = [self._head, "0.0,", self._last]
+                    self._start_s = self._last_s
                 rest = f"{_joined(cause.action)}{arrival.reward!r},{arrival.terminated:d},{cause.status}\n"
-                additions.setdefault(self._path, []).append(rest + seen)
-            self._last = seen
+                additions.setdefault(self._path, []).append(f"{rest}{arrival.time_s - self._start_s:.9f},{seen}")
+            self._last, self._last_s = seen, arrival.time_s
         return additions
 
     def _cells(self, observation: Observation) -> str | None:
@@ -179,6 +186,7 @@ class _Files:
             hidden.rename(path)
         finally:
             hidden.unlink(missing_ok=True)
+        _sync(self._folder)  # Or a power cut could take the new name, and every later row with it.
 
 
 def _write(path: Path, mode: str, text: str) -> None:
@@ -189,20 +197,42 @@ def _write(path: Path, mode: str, text: str) -> None:
         os.fsync(file.fileno())
 
 
+def _sync(folder: Path) -> None:
+    with suppress(OSError):  # Windows and some network shares cannot, and the rows are no worse off for it.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def as_text(name: str) -> str:
+    """A column's name, with an apostrophe where a spreadsheet would find a formula."""
+    return _FORMULA.sub(r"\1'", name)
+
+
 def column_names(
     observation: Mapping[str, Sequence[int]], action_names: Sequence[str] | None, action_size: int
 ) -> list[str]:
     seen = [f"{name}[{at}]" if shape else name for name, shape in observation.items() for at in range(math.prod(shape))]
     taken = action_names or [f"action[{at}]" for at in range(action_size)]
-    return [*seen, *taken, "reward", "terminated", "status"]
+    return ["time_s", *seen, *taken, "reward", "terminated", "status"]
 
 
 def _head(info: ModelInfo, observation: Mapping[str, list[int]], action_size: int) -> str:
     copied = ("observation", "action_names", "action_low", "action_high", "action_repeat", "period_s", "angles")
     description = {"format_version": FORMAT_VERSION, "model": info.name, **{key: info.raw.get(key) for key in copied}}
     names = io.StringIO()
-    csv.writer(names, lineterminator="\n").writerow(column_names(observation, info.action_names, action_size))
-    return f"{MARK}{json.dumps(description)}\n{names.getvalue()}"
+    csv.writer(names, lineterminator="\n").writerow(
+        map(as_text, column_names(observation, info.action_names, action_size))
+    )
+    about = re.sub(r'"(?:[^"\\]|\\.)*"', lambda text: _escaped(text[0]), json.dumps(description))
+    return f"{MARK}{about}\n{names.getvalue()}"
+
+
+def _escaped(text: str) -> str:
+    """A JSON string that reads back the same, and has no character that starts a formula. A name's hyphen may stay."""
+    return re.sub(r"[=+@]|(?<!\w)-|(?<=\\[tnr])-", lambda sign: f"\\u{ord(sign[0]):04x}", text)
 
 
 def _joined(values: Any) -> str:

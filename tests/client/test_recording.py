@@ -1,20 +1,33 @@
 """What a controller records, as `build` and `inspect` then read it."""
 
+import csv
 import errno
+import itertools
 import os
+import stat
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from rhoplan_client import RequestError, RhoplanError, recording
+from rhoplan_client import controller as controller_module
 from rhoplan_training.episodes.logs.corpus import read_corpus
 from rhoplan_training.episodes.logs.options import LogOptions
 from scripted import ARM, DOWN, refused, scripted, searched
 from servers import until
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/recording-v1"
+TIMED = FIXTURE.with_name("recording-v2")
+
+
+@pytest.fixture(autouse=True)
+def _steady_clock(monkeypatch):
+    """A real one would now and then look like a robot that keeps its period, and misses a beat."""
+    ticks = itertools.count(50, 1e-5)
+    monkeypatch.setattr(controller_module, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
 
 
 def read(*paths, repeat=None, **options):
@@ -36,9 +49,9 @@ def record_two_episodes(folder, model=ARM):
     return folder
 
 
-@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("stored", [None, FIXTURE, TIMED])
 def test_a_folder_is_read_with_no_options_and_holds_what_really_ran(tmp_path, stored):
-    corpus = read(FIXTURE if stored else record_two_episodes(tmp_path))
+    corpus = read(stored or record_two_episodes(tmp_path))
     interface, (first, second) = corpus.interface, corpus.decisions
     assert (interface.columns, interface.angles) == (["angle", "speed[0]", "speed[1]"], (0,))
     assert (interface.action_low, interface.action_high) == ((-10,), (10,))
@@ -48,9 +61,10 @@ def test_a_folder_is_read_with_no_options_and_holds_what_really_ran(tmp_path, st
     assert (second.rewards.tolist(), first.terminated, second.terminated) == ([5, 5.5], True, False)
 
 
-def test_a_file_that_is_cut_anywhere_in_its_rows_gives_whole_decisions(tmp_path):
-    content = min(FIXTURE.iterdir()).read_bytes()
-    whole = read(min(FIXTURE.iterdir())).decisions[0]
+@pytest.mark.parametrize("stored", [FIXTURE, TIMED])
+def test_a_file_that_is_cut_anywhere_in_its_rows_gives_whole_decisions(tmp_path, stored):
+    content = min(stored.iterdir()).read_bytes()
+    whole = read(min(stored.iterdir())).decisions[0]
     for size in range(content.index(b"fallback\n") + 9, len(content)):
         (tmp_path / "cut.csv").write_bytes(content[:size])
         (episode,) = read(tmp_path).decisions
@@ -116,8 +130,8 @@ def test_what_cannot_be_recorded_is_said(tmp_path, caplog):
 def test_recordings_must_agree_and_be_of_a_known_version(tmp_path):
     with pytest.raises(RhoplanError, match=r"4 steps in 0\.02 s, but .* 4 steps in 0\.008 s"):
         read(FIXTURE, record_two_episodes(tmp_path / "slow", ARM | {"period_s": 0.02}))
-    (tmp_path / "new.csv").write_text(min(FIXTURE.iterdir()).read_text().replace('version": 1', 'version": 2'))
-    with pytest.raises(RhoplanError, match="format_version 2; this release reads 1"):
+    (tmp_path / "new.csv").write_text(min(FIXTURE.iterdir()).read_text().replace('version": 1', 'version": 3'))
+    with pytest.raises(RhoplanError, match="format_version 3; this release reads up to 2"):
         read(tmp_path / "new.csv")
 
 
@@ -134,3 +148,50 @@ def test_action_repeat_still_counts_the_robots_steps():
     assert (corpus.interface.period_s, corpus.interface.action_repeat, len(corpus.decisions[0])) == (0.016, 8, 2)
     with pytest.raises(RhoplanError, match="multiple"):
         read(FIXTURE, repeat=6)
+
+
+def test_each_row_has_its_time_since_the_episode_began(tmp_path, monkeypatch):
+    now = [7.0]
+    monkeypatch.setattr(controller_module, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    with scripted(*[searched(1)] * 6)[0].controller(record=tmp_path) as controller:
+        for _ in range(2):
+            for step, wait in enumerate([0.25, 0.5, 9]):
+                controller.act(seen(step))
+                now[0] += wait
+            controller.reset()
+    tables = [csv.DictReader(path.read_text().splitlines()[1:]) for path in sorted(tmp_path.iterdir())]
+    assert [[float(row["time_s"]) for row in table] for table in tables] == [[0, 0.25, 0.75]] * 2
+
+
+@pytest.mark.parametrize("time", ["0.0", "nan", "inf"])
+def test_a_clock_that_does_not_rise_is_refused(tmp_path, time):
+    (tmp_path / "edited.csv").write_text(min(TIMED.iterdir()).read_text().replace("0.016000000", time))
+    with pytest.raises(RhoplanError, match="time_s does not rise"):
+        read(tmp_path)
+
+
+def test_the_folder_is_synced_once_a_file_has_its_name(tmp_path, monkeypatch):
+    listings = []
+
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            listings.append([path.name[0] != "." for path in tmp_path.iterdir()])
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    record_two_episodes(tmp_path)
+    assert listings == [[True], [True, True]]
+
+
+@pytest.mark.parametrize(
+    "name", ["=cmd", "+1", "-x", "@SUM(A1)", " =1", "a,=1", "a;=1", "a\t-1", 'a,"=1', "'=1", "a-b"]
+)
+def test_no_name_is_written_as_a_formula_and_each_is_read_back(tmp_path, name):
+    model = ARM | {"observation": {name: [], "speed": [2]}, "action_names": [f"{name}!"], "angles": [name]}
+    with scripted(*[searched(1)] * 3, model=model)[0].controller(record=tmp_path) as controller:
+        for step in range(3):
+            controller.act(seen(step))
+    head = min(tmp_path.iterdir()).read_text().splitlines()[:2]
+    cells = [cell for separator in ",;\t" for row in csv.reader(head, delimiter=separator) for cell in row]
+    assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@")) and "10.0" not in cell]
+    interface = read(tmp_path).interface
+    assert (interface.columns[0], interface.action_names, interface.angles) == (name, (f"{name}!",), (0,))

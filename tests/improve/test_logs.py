@@ -163,7 +163,7 @@ def test_a_recording_of_another_robot_is_refused_with_the_difference(built, tmp_
     mark, _, rest = file.read_text().partition("{")
     about, header, rows = rest.split("\n", 2)
     about = json.loads("{" + about) | change
-    header = ",".join([*about["observation"], *about["action_names"], *header.split(",")[3:]])
+    header = ",".join(["time_s", *about["observation"], *about["action_names"], *header.split(",")[4:]])
     file.write_text(f"{mark}{json.dumps(about)}\n{header}\n{rows}")
     said = refusal("rhoplan-train", "improve", built, file.parent, "--out", tmp_path / "new")
     assert message.replace("'", "") in said.replace("'", "") and file.name in said

@@ -87,12 +87,13 @@ def _planner(text: str | None) -> Planner | None:
 def _run(
     work: "Improvement", sources: list[str], options: LogOptions, rounds: int | None, decisions: int | None
 ) -> "Improved":
+    from rhoplan_training.models.rehearsal import dynamics_of
     from rhoplan_training.rounds.sources import check_environment, environment_of, read_episodes
 
     if not (name := environment_of(sources, options)):
         if decisions or work.planner or (rounds or 1) > 1:
             raise RhoplanError("--rounds, --decisions and --planner are for an environment. Logs take --steps")
-        episodes, warnings = read_episodes([Path(each) for each in sources], options, work.bundle.manifest.interface)
+        episodes, warnings = read_episodes([Path(each) for each in sources], options, dynamics_of(work.bundle))
         for warning in warnings:
             err.print(f"warning: {warning}")
         return work.from_logs(episodes)

@@ -10,11 +10,13 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.errors import RhoplanError
+from rhoplan.runtime.dynamics import Dynamics
 from rhoplan_client.envs import EnvSpec, is_environment
 from rhoplan_training.episodes.collect import interface_of
 from rhoplan_training.episodes.logs.corpus import merge
 from rhoplan_training.episodes.logs.log import Log
 from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.pace import at_true_pace
 from rhoplan_training.episodes.logs.sources import read_sources
 from rhoplan_training.episodes.table import listing
 from rhoplan_training.episodes.table_text import name_key
@@ -34,8 +36,9 @@ def environment_of(sources: Sequence[str], options: LogOptions) -> str | None:
     return sources[0]
 
 
-def read_episodes(sources: Sequence[Path], options: LogOptions, model: Interface) -> tuple[list[Episode], list[str]]:
+def read_episodes(sources: Sequence[Path], options: LogOptions, dynamics: Dynamics) -> tuple[list[Episode], list[str]]:
     """Episodes of the model's decisions, and warnings. A table's columns have the model's names unless given."""
+    model = dynamics.manifest.interface
     names = options.observation or tuple(entry.name for entry in model.observation)
     columns = options.observation or model.columns
     described = {
@@ -48,6 +51,7 @@ def read_episodes(sources: Sequence[Path], options: LogOptions, model: Interface
     for log in logs:
         _check_layout(str(log.path), _interface(log), model, renamed=options)
     samples = min(_samples_a_decision(log, options, model) for log in logs)
+    logs = at_true_pace(logs, dynamics)
     periods = [period for log in logs if (period := log.period_s or options.sample_period)]
     if model.period_s and not periods:
         warnings.append(f"These logs have no clock, so each row is taken to last the model's {model.period_s:g} s.")

@@ -1,5 +1,6 @@
 """All the logs as one: the same columns, period and bounds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +12,11 @@ from rhoplan.bundle.interface import Interface
 from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.columns import actions_lead, column_warnings, undeclared_angles
+from rhoplan_training.episodes.logs.glitches import without_glitches
 from rhoplan_training.episodes.logs.jumps import find_jumps
 from rhoplan_training.episodes.logs.log import Log, Values, pick
 from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.pace import pace_warnings, without_stalls
 from rhoplan_training.episodes.logs.resample import as_decisions, on_grid, resample
 from rhoplan_training.episodes.logs.sources import read_sources
 from rhoplan_training.episodes.logs.split import PIECES, hold_out
@@ -50,6 +53,8 @@ def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int
 def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, warnings: list[str]) -> Corpus:
     """`warnings` are those so far, and are added to."""
     _check_alike(logs)
+    logs = without_stalls(without_glitches(logs))
+    warnings += pace_warnings(logs)
     notes = list(dict.fromkeys(warning for log in logs for warning in log.warnings))
     warnings += notes[:_MOST_WARNINGS]
     if len(notes) > _MOST_WARNINGS:
@@ -165,7 +170,7 @@ def _timing(logs: Sequence[Log], options: LogOptions, steps: int | None) -> tupl
 
 def _sampling(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> tuple[float | None, int]:
     periods = [log.period_s or options.sample_period for log in logs]
-    if options.sample_period and all(log.period_s for log in logs):
+    if options.sample_period and all(log.period_s and not _restated(log, options) for log in logs):
         raise RhoplanError("--sample-period is for logs without a clock. Did you mean --decision-period?")
     if None in periods:
         if any(periods) or options.decision_period:
@@ -179,6 +184,11 @@ def _sampling(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> t
     if options.decision_period / repeat < 0.99 * slowest:
         raise RhoplanError(f"a decision of {options.decision_period:g} s cannot hold {repeat} samples of {slowest:g} s")
     return options.decision_period / repeat, repeat
+
+
+def _restated(log: Log, options: LogOptions) -> bool:
+    """A recording's own period, as --sample-period, says that its clock is not the plant's."""
+    return bool(log.action_repeat) and math.isclose(log.period_s or 0, options.sample_period or 0, rel_tol=1e-4)
 
 
 def _bounds(

@@ -1,7 +1,7 @@
 """What every reader yields, and the few things that several readers need."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.bundle.interface import Entry
+from rhoplan.bundle.interface import Entry, Interface
 from rhoplan.errors import RhoplanError, quote
+from rhoplan_training.episodes.logs.split import cut
 from rhoplan_training.episodes.table import listing
 from rhoplan_training.episodes.table_text import name_key
 
@@ -33,6 +34,28 @@ class Log:
     action_names: tuple[str, ...] = ()
     angles: tuple[str, ...] = ()  # Columns that the file itself declares to be angles.
     action_repeat: int | None = None  # Set for a controller's recording, whose rows are decisions of so many steps.
+    clock: list[Values] | None = None  # When a controller got each observation, in seconds. It may not be the plant's.
+
+    @property
+    def columns(self) -> list[str]:
+        return Interface(observation=self.observation, action_low=(0,), action_high=(0,)).columns
+
+    def without(self, skipped: Sequence[NDArray[np.bool_]], warnings: Sequence[str]) -> "Log":
+        """With each episode cut at the steps that its mask marks. `warnings` are added."""
+        if not any(mask.any() for mask in skipped):
+            return self
+        pieces = [
+            (number, start + 1, stop)
+            for number, mask in enumerate(skipped)
+            for start, stop in pairwise([-1, *np.flatnonzero(mask).tolist(), len(mask)])
+            if stop > start + 1
+        ] or [(0, 0, 0)]  # An episode of no steps still says what the columns are.
+        times, clock = (
+            each and [each[number][start : stop + 1] for number, start, stop in pieces]
+            for each in (self.times, self.clock)
+        )
+        episodes = [cut(self.episodes[number], start, stop) for number, start, stop in pieces]
+        return replace(self, episodes=episodes, times=times, clock=clock, warnings=[*self.warnings, *warnings])
 
     def check(self) -> None:
         if not self.episodes:

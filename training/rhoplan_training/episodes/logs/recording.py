@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Record
 from rhoplan.errors import RhoplanError, explain
-from rhoplan_client.recording import FORMAT_VERSION, MARK, column_names
+from rhoplan_client.recording import FORMAT_VERSION, MARK, as_text, column_names
 from rhoplan_training.episodes.logs.log import Log
 from rhoplan_training.episodes.table_text import name_key
 
@@ -38,23 +39,27 @@ def read_recording(path: Path) -> Log:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         about = _describe(path, file.readline())
         entries = tuple(Entry(name=name, shape=shape) for name, shape in about.observation.items())
-        seen = sum(entry.size for entry in entries)
+        timed = about.format_version >= 2  # Then each row starts with its time.
+        seen = timed + sum(entry.size for entry in entries)
         taken = seen + len(about.action_low)
-        expected = column_names(about.observation, about.action_names, len(about.action_low))
+        expected = column_names(about.observation, about.action_names, len(about.action_low))[not timed :]
         found = next((row for row in csv.reader(file) if any(row)), [])
-        if list(map(name_key, filter(None, found))) != list(map(name_key, expected)):
+        if _keys(filter(None, found)) != _keys(expected):
             raise RhoplanError(f"{path} is a recording whose columns are not those of its first line. {_EDITED}")
         lines = [line for line in file if line.strip(", \n")]
     # A crash may cut the last line anywhere. Its observation is whole if a comma follows it.
     if lines and lines[-1].count(",") < seen:
         lines.pop()
     if len(lines) < 2:
-        episode = Episode(np.zeros((1, seen)), np.empty((0, taken - seen)))
+        arrivals = np.zeros((1, seen))
+        episode = Episode(arrivals[:, timed:], np.empty((0, taken - seen)))
     else:
         rows = np.loadtxt(lines[:-1], delimiter=",", usecols=range(taken + 2), ndmin=2, comments=None)
-        last = np.array(lines[-1].split(",")[:seen], dtype=np.float64)
+        arrivals = np.vstack([rows[:, :seen], np.array(lines[-1].split(",")[:seen], dtype=np.float64)])
         rewards = None if np.isnan(rows[:, taken]).any() else rows[:, taken]
-        episode = Episode(np.vstack([rows[:, :seen], last]), rows[:, seen:taken], rewards, bool(rows[-1, taken + 1]))
+        episode = Episode(arrivals[:, timed:], rows[:, seen:taken], rewards, bool(rows[-1, taken + 1]))
+    if timed and not (np.isfinite(arrivals[:, 0]).all() and (np.diff(arrivals[:, 0]) > 0).all()):
+        raise RhoplanError(f"{path} is a recording whose time_s does not rise from row to row. {_EDITED}")
     return Log(
         path,
         entries,
@@ -64,7 +69,13 @@ def read_recording(path: Path) -> Log:
         action_names=about.action_names or (),
         angles=about.angles or (),
         action_repeat=about.action_repeat,
+        clock=[arrivals[:, 0]] if timed else None,
     )
+
+
+def _keys(names: Iterable[str]) -> list[str]:
+    """Alike with and without the apostrophe that keeps a name from being a formula, which a spreadsheet may drop."""
+    return [name_key(as_text(name)) for name in names]
 
 
 def _describe(path: Path, line: str) -> _Description:
@@ -72,8 +83,8 @@ def _describe(path: Path, line: str) -> _Description:
         fields = json.loads(line.removeprefix(MARK))
     except ValueError:
         raise RhoplanError(f"{path} is a recording whose first line is damaged. {_EDITED}") from None
-    if (version := fields.get("format_version")) != FORMAT_VERSION:
-        raise RhoplanError(f"{path} has format_version {version}; this release reads {FORMAT_VERSION}")
+    if (version := fields.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+        raise RhoplanError(f"{path} has format_version {version}; this release reads up to {FORMAT_VERSION}")
     try:
         return _Description.model_validate(fields)
     except ValidationError as error:

@@ -89,6 +89,8 @@ def _read(path: Path, options: LogOptions, for_tables: LogOptions) -> list[Log]:
     if unused or options.action or options.reward or options.time or options.episode:
         what = "A recording describes itself" if recorded else f"{path} is not a table"
         log.warnings.append(f"{what}, so the options that name columns do not apply to it.")
+    if recorded and options.sample_period:
+        log = replace(log, clock=None)
     if options.observation_after_action and recorded:
         log.warnings.append("--observation-after-action does not apply to a recording, whose rows are in order.")
     elif options.observation_after_action:
