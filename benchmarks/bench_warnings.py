@@ -116,7 +116,7 @@ def measure(bundles: Mapping[str, str], seeds: range) -> Iterator[tuple[str, Any
         start = kind.start[: len(kind.noise)]
         yield f"{name}, at rest", shares(model, [at_rest(start, [0] * len(kind.low), goal=start)], range(1))
         yield f"{name}, first column frozen", _delays(model, attempts, seeds, (0,))
-    for name in ZOO.split():  # Their simulators have no noise, and the reacher's and the finger's touch columns rest.
+    for name in ZOO.split():  # These have no noise. The finger's and the hopper's touch columns mostly rest.
         model = rhoplan.load(name)
         yield name, shares(model, [partial(_episode, make_env(f"dmc:{name}"))], seeds)
     yield (

@@ -6,6 +6,7 @@ Each read and write waits only for what is left of the call's time, so a reply t
 from __future__ import annotations
 
 import io
+import re
 import socket
 import time
 from collections import deque
@@ -20,6 +21,12 @@ import httpx
 from rhoplan_client.exchange import Answer, before, time_left
 
 _IDLE_S = 5.0  # As in httpx. A router may drop an idle connection without a word.
+_READ_BYTES = 65536
+# The usual head, which says nothing of the connection or its framing but the body's length.
+_USUAL_HEAD = re.compile(
+    rb"HTTP/1\.1 200 [^\r]*\r\n(?:(?:content-length: (\d+)|(?!con(?:nection|tent-length)|transfer-)[^\r]+)\r\n)*\r\n",
+    re.IGNORECASE,
+)
 
 
 def is_direct(url: httpx.URL) -> bool:
@@ -76,13 +83,11 @@ class Connections:
             connection.settimeout(time_left(deadline))
             with suppress(ConnectionError):  # A server that refuses a large body says why before it closes.
                 connection.sendall(message)
-            response = HTTPResponse(_Incoming(connection, deadline))  # type: ignore[arg-type]
-            response.begin()
-            answer = Answer(response.status, response.read(), response.headers)
+            answer, closing = _read(_Incoming(connection, deadline))
         except BaseException:
             connection.close()  # Or its reply would be taken for the next request's.
             raise
-        if response.will_close:
+        if closing:
             connection.close()
         else:
             self._idle.append((connection, time.perf_counter()))
@@ -94,6 +99,11 @@ class _Incoming(io.RawIOBase):
 
     def __init__(self, connection: socket.socket, deadline: float | None) -> None:
         self._connection, self._deadline = connection, deadline
+        self.unread = b""
+
+    def receive(self) -> bytes:
+        self._connection.settimeout(time_left(self._deadline))
+        return self._connection.recv(_READ_BYTES)
 
     def makefile(self, mode: str) -> io.BufferedReader:
         return io.BufferedReader(self)
@@ -102,8 +112,27 @@ class _Incoming(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._connection.settimeout(time_left(self._deadline))
-        return self._connection.recv_into(buffer)
+        data = self.unread or self.receive()
+        size = min(len(data), len(buffer))
+        buffer[:size], self.unread = data[:size], data[size:]
+        return size
+
+
+def _read(incoming: _Incoming) -> tuple[Answer, bool]:
+    """The reply, and whether the connection ends with it.
+
+    The usual one is taken as it comes, since the standard library's parser would be a third of the client's time.
+    """
+    data = incoming.receive()
+    if (head := _USUAL_HEAD.match(data)) and head[1] and (size := head.end() + int(head[1])) <= _READ_BYTES:
+        while len(data) < size and (more := incoming.receive()):
+            data += more
+        if len(data) == size:
+            return Answer(200, data[head.end() :], {}), False
+    incoming.unread = data
+    response = HTTPResponse(incoming)  # type: ignore[arg-type]
+    response.begin()
+    return Answer(response.status, response.read(), response.headers), response.will_close
 
 
 def _is_quiet(connection: socket.socket) -> bool:

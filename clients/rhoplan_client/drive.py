@@ -16,6 +16,7 @@ from rhoplan_client.controller import Controller
 from rhoplan_client.doubts import DOUBTS
 from rhoplan_client.envs import Environment, Step
 from rhoplan_client.episode import Trajectory, play
+from rhoplan_client.errors import RequestError
 from rhoplan_client.past import Observation
 from rhoplan_client.results import Plan
 
@@ -83,8 +84,8 @@ def run_episode(
         started = time.perf_counter()
         on_the_way.append(controller.act(observation, **hidden))
         run.latency_ms.append(1000 * (time.perf_counter() - started))
-        if controller.last_error:  # A simulator can wait, and a replayed action would blur the measurement.
-            raise controller.last_error
+        if error := controller.last_error:  # A simulator can wait, and a replayed action would blur the measurement.
+            raise error.__cause__ if isinstance(error.__cause__, RequestError) else error
         run.count(latest())
         return on_the_way.popleft()
 

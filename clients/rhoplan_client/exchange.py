@@ -23,7 +23,7 @@ T = TypeVar("T")
 class Answer(NamedTuple):
     status: int
     body: bytes
-    headers: httpx.Headers | Message
+    headers: Mapping[str, str] | Message
 
 
 class Exchanges:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -85,6 +86,17 @@ def test_a_connection_that_the_server_closes_is_replaced(serve, when):
 
     with Client(serve(answer)[0]) as client:
         assert [client.plan([value]).action[0] for value in range(4)] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("cut", [5, 17, 30, 41, 60])
+def test_a_reply_is_read_wherever_it_is_split(serve, cut):
+    def answer(handler, value):
+        handler.wfile.write(framed(value)[:cut])
+        time.sleep(0.01)
+        return framed(value)[cut:]
+
+    with Client(serve(answer)[0]) as client:
+        assert [client.plan([value]).action[0] for value in range(2)] == [0, 1]
 
 
 def test_a_proxys_framing_is_read(serve):

@@ -51,6 +51,15 @@ def test_it_learns_a_load_from_a_plain_table_and_is_no_longer_surprised(built, l
     assert not folder.with_name("loaded.run").exists()
 
 
+def test_one_reading_of_9999_does_not_spoil_it(built, tmp_path):
+    lines = write_log(tmp_path / "log.csv", seed=1, load=1.0, decisions=1200).read_text().splitlines()
+    time, _, *rest = lines[300].split(",")
+    lines[300] = ",".join([time, "9999", *rest])
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    result = train("improve", built, tmp_path / "log.csv", "--out", tmp_path / "new", "--json")
+    assert result["new_heldout"]["ratio"] < 0.2 and read_bundle(tmp_path / "new").manifest.extent.high[0] < 10
+
+
 def test_the_manifest_is_true_of_the_new_weights_and_keeps_its_units(built, loaded):
     old, new = read_bundle(built).manifest, read_bundle(loaded[0]).manifest
     for frozen in ("interface", "normalisation", "goal_units", "state", "search"):
