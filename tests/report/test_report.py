@@ -25,6 +25,7 @@ def test_errors_are_in_the_users_units_and_names_stay_text(built, tmp_path, caps
     entries = (Entry(name="angle"), Entry(name=NAME))
     interface = bundle.manifest.interface.model_copy(update={"observation": entries, "period_s": 1e-6})
     manifest = bundle.manifest.model_copy(update={"interface": interface, "goal": None})
+    dataset = replace(dataset, warnings=(f"`{NAME}` is odd",))
     report = write_report(replace(bundle, name=NAME, manifest=manifest), dataset, tmp_path / "report.html", 10)
 
     speeds = np.array([episode.observations[:, 1] for episode in dataset.heldout])
@@ -38,7 +39,8 @@ def test_errors_are_in_the_users_units_and_names_stay_text(built, tmp_path, caps
 
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page
-    assert page.count("&lt;script&gt;$\\x$") == 4  # Title, heading, plot and table.
+    assert page.count("&lt;script&gt;$\\x$") == 5  # Title, heading, plot, table and warning.
+    assert "<li><code>&lt;script&gt;" in page
     assert page.count("<svg") == 2
     assert not re.search(r'(src|href)="(?!#)', page)
     show(report)

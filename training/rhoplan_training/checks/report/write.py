@@ -97,8 +97,9 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
     pieces = [_piece(episode, earlier, horizon, shown, interface) for episode in chosen]
     plotted = varying[_evenly(len(varying), _PLOTTED_COLUMNS)] if len(varying) else [0]
     trajectories = plots.trajectories(pieces, {at: interface.columns[at] for at in plotted}, interface.period_s)
+    curves = plots.curves(by_step, diagnosis.curve)
     with replacing(path) as partial:
-        partial.write_text(page(report, trajectories, plots.curves(by_step, diagnosis.curve)), encoding="utf-8")
+        partial.write_text(page(report, trajectories=trajectories, curves=curves), encoding="utf-8")
     return report
 
 
