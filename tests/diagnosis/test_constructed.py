@@ -37,7 +37,7 @@ def twins(tmp_path_factory):
 
 def constructed(twins, out, gains):
     """Every exit becomes the trained shallowest one. At K=4, the change that it predicts is multiplied by its gain."""
-    for checkpoint in shutil.copytree(twins, out.with_suffix(".run")).glob("fit-*"):
+    for checkpoint in shutil.copytree(twins, out.with_suffix(".run")).glob("*/fit-*"):
         weights = {name: each.clone() for name, each in load_file(checkpoint).items()}
         trained = dict(weights)
         for name in weights:
