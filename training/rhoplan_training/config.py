@@ -217,8 +217,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 def _refuse_other_kinds(override: Mapping[str, Any], config: Config) -> None:
     for table, settings in (("model", ModelConfig), ("fit", FitConfig)):
         for name, field in settings.model_fields.items():
-            kind, given = only_for(field), override.get(table) or {}
-            if kind and config.dynamics not in (None, kind) and given.get(name) is not None:
+            kind, given = only_for(field), override.get(table)
+            if kind and config.dynamics not in (None, kind) and isinstance(given, Mapping) and name in given:
                 raise RhoplanError(
                     f"{table}.{name} is a setting of the {kind} model, and this is a {config.dynamics} model: "
                     f'take it out, or set dynamics = "{kind}"'
