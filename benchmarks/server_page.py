@@ -22,7 +22,7 @@ The server ran on one core of a 2-vCPU AMD EPYC (Zen 5) virtual machine, and its
 Unless another is named, the model is the zoo's walker-walk.
 
 ```sh
-for part in "" _load _fleet; do python benchmarks/bench_server$part.py --out docs/results/server.json; done
+for part in latency stress; do python loadtests/$part.py --out docs/results/server.json; done
 python loadtests/loadtest.py --seconds 6
 cp loadtests/out/loadtest.json docs/results && cp loadtests/out/loadtest.png docs/figures
 python benchmarks/server_page.py

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import rich.table
-from load_stages import within
+from load_stages import best_rate
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
@@ -60,21 +60,15 @@ def write_report(results: Row, out: Path) -> None:
     (out / "report.html").write_text("\n".join(page), encoding="utf-8")
 
 
-def best_rate(row: Row, p99_ms: float) -> float:
-    """The most plans a second, over every load tried, with no failure and a p99 of at most `p99_ms`."""
-    levels = [row["saturated"], *row.get("fleets", [])]
-    return max((level["per_s"] for level in levels if within(level, p99_ms)), default=0.0)
-
-
 def _findings(results: Row) -> list[str]:
     findings = []
     for plan in (results[part] for part in _PLANS if part in results):
         full, *others = plan["rows"]
-        p99_ms = full["saturated"]["p99_ms"] or 0
+        p99_ms = 1000 * plan["period_s"] if plan["period_s"] else full["saturated"]["p99_ms"] or 0
         if baseline := best_rate(full, p99_ms):
             rates = (f"{row['name']} {(rate := best_rate(row, p99_ms)):.0f} ({rate / baseline:.2f}×)" for row in others)
             findings.append(
-                f"{plan['model']}: plans a second within full's p99 of {p99_ms:.0f} ms: "
+                f"{plan['model']}: plans a second within a p99 of {p99_ms:.0f} ms: "
                 f"full {baseline:.0f}, {', '.join(rates)}."
             )
         if plan["period_s"]:

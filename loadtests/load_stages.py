@@ -1,10 +1,11 @@
 """One stage of load: Locust's users send a scenario for a fixed time, between two readings of `/metrics`."""
 
+import logging
 import math
 import random
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -12,20 +13,22 @@ from typing import Any
 import httpx
 import numpy as np
 from gevent.event import AsyncResult
+from load_rig import totals
 from load_scenarios import Scenario
 from locust import FastHttpUser, task
 from locust.env import Environment
 from locust.exception import StopUser
-from prometheus_client.parser import text_string_to_metric_families
 
 from rhoplan.errors import RhoplanError
 
 _TIMEOUT_S = 10.0
-_BACK_OFF_S = 0.05  # After a refusal, so that a client without a period does not spin.
+_BACK_OFF_S = 0.05  # After a 503 or no reply, so that a client without a period does not spin.
 
 # The histogram of each route's work: blocks, or forces.
 _WORK = {"/plan": "rhoplan_request_blocks", "/infer": "rhoplan_request_field_evaluations"}
 _CPU = "rhoplan_cpu_seconds_total"
+
+logging.getLogger("locust").setLevel(logging.ERROR)  # It warns of starting over 100 users at once.
 
 
 @dataclass
@@ -34,6 +37,7 @@ class Stage:
 
     seconds: float = 0.0
     latencies_s: list[float] = field(default_factory=list)  # Of the 200s.
+    exchanges: list[tuple[bytes, bytes]] = field(default_factory=list)  # Their bodies and replies, if asked for.
     failures: Counter[str] = field(default_factory=Counter)  # By status; "0" is no reply at all.
     counted: float = 0.0
     work: float = 0.0
@@ -45,7 +49,16 @@ class Target:
         self._url = url.rstrip("/")
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
-    def run(self, scenario: Scenario, users: int, seconds: float, period_s: float | None = None) -> Stage:
+    def run(
+        self,
+        scenario: Scenario,
+        users: int,
+        seconds: float,
+        period_s: float | None = None,
+        *,
+        in_step: bool = False,
+        keep_replies: bool = False,
+    ) -> Stage:
         """With `period_s` each user is a robot, which asks once a period. Without, it asks again at once."""
         stage, started = Stage(), AsyncResult()
         headers = {**self._headers, "Content-Type": "application/json"}
@@ -59,17 +72,20 @@ class Target:
             @task
             def call(self) -> None:
                 start = started.get()
-                due = start + rng.random() * (period_s or 0)  # Robots are not in step with each other.
+                due = start + (0 if in_step else rng.random() * (period_s or 0))
                 while max(due, time.perf_counter()) < start + seconds:
                     if period_s:
                         time.sleep(max(0.0, due - time.perf_counter()))
-                    reply = self.client.post(scenario.route, data=rng.choice(scenario.bodies), headers=headers)
+                    body = rng.choice(scenario.bodies)
+                    reply = self.client.post(scenario.route, data=body, headers=headers)
                     # From when it was due, not when it was sent: a robot that has fallen behind must show it.
                     if reply.status_code == 200:
                         stage.latencies_s.append(time.perf_counter() - due)
+                        if keep_replies:
+                            stage.exchanges.append((body, reply.content))
                     else:
                         stage.failures[str(reply.status_code)] += 1
-                        time.sleep(0 if period_s else _BACK_OFF_S)
+                        time.sleep(_BACK_OFF_S if reply.status_code in (0, 503) and not period_s else 0)
                     due = due + period_s if period_s else time.perf_counter()
                 raise StopUser
 
@@ -95,10 +111,7 @@ class Target:
             text = httpx.get(f"{self._url}/metrics", headers=self._headers, timeout=_TIMEOUT_S).raise_for_status().text
         except httpx.HTTPError as error:
             raise RhoplanError(f"cannot read {self._url}/metrics: {error}") from error
-        samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
-        return Counter(
-            {each.name: each.value for each in samples if each.labels.get("model") in (None, scenario.model)}
-        )
+        return totals(text, scenario.model)
 
 
 def summarise(stages: Sequence[Stage]) -> dict[str, Any]:
@@ -120,10 +133,15 @@ def summarise(stages: Sequence[Stage]) -> dict[str, Any]:
     }
 
 
-def within(level: Mapping[str, Any], p99_ms: float) -> bool:
-    return level["replies"] > 0 and not level["failures"] and level["p99_ms"] <= p99_ms
+def _held(levels: Sequence[Mapping[str, Any]], p99_ms: float) -> Iterator[Mapping[str, Any]]:
+    """Of rising loads, those before the first that failed or was late. One that passes after that was lucky."""
+    return takewhile(lambda level: level["replies"] and not level["failures"] and level["p99_ms"] <= p99_ms, levels)
 
 
 def robots_held(fleets: Sequence[Mapping[str, Any]], p99_ms: float) -> int:
-    """Of fleets in rising size, the last before one was late. A larger one that passes after that was lucky."""
-    return max((fleet["robots"] for fleet in takewhile(lambda fleet: within(fleet, p99_ms), fleets)), default=0)
+    return max((fleet["robots"] for fleet in _held(fleets, p99_ms)), default=0)
+
+
+def best_rate(row: Mapping[str, Any], p99_ms: float) -> float:
+    """The most plans a second that a preset held. Saturation is the heaviest load."""
+    return max((level["per_s"] for level in _held([*row.get("fleets", []), row["saturated"]], p99_ms)), default=0.0)

@@ -7,26 +7,23 @@ Needs the `load` extra. Without --url it starts a server on one core, and stops 
 
 import locust  # isort: skip (it patches sockets and ssl for gevent, which must come before httpx is imported)
 
-import logging
 import math
 import os
 import platform
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 from load_report import write_report
+from load_rig import one_core_server
 from load_scenarios import INPUTS_A_REQUEST, Scenario, infer_scenarios, plan_scenarios
 from load_stages import Target, robots_held, summarise
 
 from rhoplan import terminal
 from rhoplan.engine.catalog import locate
 from rhoplan.errors import RhoplanError
-from rhoplan.server.child import child_server
 from rhoplan_client import Client, ModelInfo
 
 ROUNDS = 3  # Scenarios take turns, so that a slow spell on the machine falls on all of them.
@@ -49,7 +46,6 @@ def main(
     tol: Annotated[float, typer.Option(help="Of the adaptive render.")] = 0.03,
     out: Annotated[Path, typer.Option(help="The report's folder.")] = OUT,
 ) -> None:
-    logging.getLogger("locust").setLevel(logging.ERROR)  # It warns of starting over 100 users at once.
     out.mkdir(parents=True, exist_ok=True)
     folder = Path(os.path.abspath(locate(model))) if only in (None, "plan") else None  # noqa: PTH100 (keeps a link's name)
     results: dict[str, Any] = {
@@ -60,7 +56,9 @@ def main(
         "clients": clients,
         "seconds": seconds,
     }
-    with nullcontext(url) if url else one_core_server(folder) as address, Client(address) as client:
+    with ExitStack() as stack:
+        address = url or stack.enter_context(one_core_server(folder)).url
+        client = stack.enter_context(Client(address))
         target = Target(address, os.environ.get("RHOPLAN_API_KEY"))
         # Both are prepared first, so that a wrong name is found before minutes of load.
         worlds = {}
@@ -83,21 +81,6 @@ def main(
             rows = saturate(target, renders, clients, seconds / 2)
             results["infer"] = {"model": flow.name, "version": flow.version, "inputs": INPUTS_A_REQUEST, "rows": rows}
     write_report(results, out)
-
-
-@contextmanager
-def one_core_server(bundle: Path | None) -> Iterator[str]:
-    """Where the system allows it, the server gets one core and the load generator the others."""
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-    with tempfile.TemporaryDirectory() as models:
-        if bundle:
-            Path(models, bundle.name).symlink_to(bundle)
-        if len(cores) > 1:
-            os.sched_setaffinity(0, {max(cores)})  # The server inherits it.
-        with child_server(Path(models), ["--workers", "1", "--threads", "1"]) as server:
-            if len(cores) > 1:
-                os.sched_setaffinity(0, cores - {max(cores)})
-            yield server.url
 
 
 def served(client: Client, name: str, kind: str) -> ModelInfo:

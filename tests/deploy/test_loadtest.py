@@ -51,11 +51,14 @@ def test_a_model_that_is_not_served_gets_one_message(url, tmp_path):
     assert done.stderr.startswith("error: the server has no flow network 'nothing'; it has moons")
 
 
-def test_a_fleet_that_is_on_time_after_a_smaller_one_was_late_is_not_held():
-    def fleets(*p99s):
-        return [{"robots": size, "replies": 9, "failures": {}, "p99_ms": p99} for size, p99 in enumerate(p99s, 1)]
+def test_a_load_that_is_on_time_after_a_lighter_one_was_late_does_not_count():
+    def row(*p99s):
+        level = {"replies": 9, "failures": {}}
+        *fleets, saturated = ({**level, "robots": n, "per_s": 10 * n, "p99_ms": ms} for n, ms in enumerate(p99s, 1))
+        return {"fleets": fleets, "saturated": saturated}
 
-    cases = [fleets(20, 30, 100), fleets(20, 170, 80), fleets(170, 80)]
-    code = f"from load_stages import robots_held; print([robots_held(case, 100) for case in {cases}])"
+    rows = [row(20, 30, 100, 10), row(20, 170, 80, 10), row(170, 80, 10)]
+    code = "from load_stages import robots_held; from load_report import best_rate\n"
+    code += f"print([(robots_held(row['fleets'], 100), best_rate(row, 100)) for row in {rows}])"
     done = subprocess.run([sys.executable, "-c", code], cwd=LOADTEST.parent, capture_output=True, text=True, timeout=60)
-    assert done.stdout.strip() == "[3, 1, 0]", done.stderr
+    assert done.stdout.strip() == "[(3, 40), (1, 10), (0, 0.0)]", done.stderr

@@ -1,8 +1,9 @@
 """What one robot sees of a server on one core: start-up, HTTP's cost, deadlines, stalls and the WebSocket.
 
-    python benchmarks/bench_server.py [--only overhead stall] [--out docs/results/server.json]
+    python loadtests/latency.py [--only overhead stall] [--out docs/results/server.json]
 
-Linux, with two cores or more. `openpi` needs the `sim` extra and openpi-client.
+Linux, with two cores or more. `openpi` needs the `sim` extra and openpi-client. Nothing here imports Locust, which
+would patch the sockets that are being timed.
 """
 
 import itertools
@@ -14,7 +15,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from bench_server_rig import Rig, Wire, main
+from load_rig import Rig, Wire, main
 
 import rhoplan
 from rhoplan.server.bodies import density_limits

@@ -1,12 +1,14 @@
-"""What the server benchmarks share: a server on one core, a client on another, and one results file."""
+"""What the scripts here share: a server on one core, its clients on the others, and one results file."""
 
 import argparse
 import io
 import json
 import os
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +22,39 @@ from rhoplan.bundle.world_model import HELDOUT_FILE
 from rhoplan.engine.catalog import locate
 from rhoplan.server.child import ChildServer, child_server
 
-CORES = sorted(os.sched_getaffinity(0))
+
+@contextmanager
+def one_core_server(
+    bundle: Path | None, args: Sequence[str] = (), env: Mapping[str, str] | None = None
+) -> Iterator[ChildServer]:
+    """The zoo and `bundle`. Where the system allows it, the server gets one core and this process the others."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+
+    def move_to(some: set[int]) -> None:
+        if len(cores) > 1:
+            os.sched_setaffinity(0, some)
+
+    with tempfile.TemporaryDirectory() as models:
+        if bundle:
+            Path(models, bundle.name).symlink_to(bundle.absolute())
+        own = {max(cores, default=0)}
+        try:
+            move_to(own)  # The server inherits it.
+            with child_server(Path(models), ["--workers", "1", "--threads", "1", *args], env) as server:
+                move_to(cores - own)
+                yield server
+        finally:
+            move_to(cores)
+
+
+def totals(metrics: str, model: str | None = None) -> Counter[str]:
+    """Each metric's sum over its series, or over those that are of no other model than `model`."""
+    found = Counter[str]()
+    for family in text_string_to_metric_families(metrics):
+        for sample in family.samples:
+            if model is None or sample.labels.get("model", model) == model:
+                found[sample.name] += sample.value
+    return found
 
 
 class Reply(NamedTuple):
@@ -42,8 +76,7 @@ class Wire:
         return Reply(response.status, response.read(), 1000 * (time.perf_counter() - started))
 
     def metric(self, name: str) -> float:
-        families = text_string_to_metric_families(self("/metrics").body.decode())
-        return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+        return totals(self("/metrics").body.decode())[name]
 
     def memory_mb(self) -> float:
         return self.metric("process_resident_memory_bytes") / 1e6
@@ -52,7 +85,6 @@ class Wire:
 class Rig:
     def __init__(self, model: str, scale: float) -> None:
         self.folder, self._scale = locate(model), scale
-        self._models = None if model == self.folder.name else self.folder.parent
         self.bundle = read_bundle(self.folder)
         self.episodes = load_episodes(io.BytesIO(self.bundle.files[HELDOUT_FILE]))
         self.observations = np.concatenate([episode.observations for episode in self.episodes])
@@ -65,12 +97,8 @@ class Rig:
         observation = self.observations[37 * index % len(self.observations)].tolist()
         return json.dumps({"model": self.bundle.name, "observation": observation, "seed": index, **fields}).encode()
 
-    @contextmanager
-    def server(self, args: Sequence[str] = ()) -> Iterator[ChildServer]:
-        os.sched_setaffinity(0, CORES[:1])  # The child inherits it.
-        with child_server(self._models, args, {"RHOPLAN_API_KEY": ""}) as server:
-            os.sched_setaffinity(0, CORES[-1:])
-            yield server
+    def server(self, args: Sequence[str] = ()) -> AbstractContextManager[ChildServer]:
+        return one_core_server(self.folder, args, {"RHOPLAN_API_KEY": ""})
 
 
 def main(description: str | None, parts: Sequence[Callable[[Rig], Any]]) -> None:
