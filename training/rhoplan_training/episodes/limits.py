@@ -14,7 +14,7 @@ import polars as pl
 from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.table import first_bytes, is_flat
 from rhoplan_training.episodes.table_text import name_key
-from rhoplan_training.support.memory import check_memory
+from rhoplan_training.support.memory import check_memory, conserve_address_space
 
 MAX_ROWS = 20_000_000  # Of all the logs together, like the next.
 MAX_VALUES = 500_000_000
@@ -26,7 +26,7 @@ _SEPARATORS = (b",", b";", b"\t", b"|")
 _TEXT_BYTES = 24  # A cell of text takes as much memory as a number for each so many bytes.
 # Peak memory, a third above that measured: for each value in a file, and more for each that is used.
 _HELD_BYTES, _USED_BYTES = 12, 28
-_BATCH_BYTES, _BATCH_BYTES_A_VALUE = 80 * 2**20, 100  # While text is parsed. A small file is one short batch.
+_BATCH_BYTES, _BATCH_BYTES_A_VALUE = 112 * 2**20, 150  # While text is parsed. A small file is one short batch.
 _REMEDY = "give fewer or shorter logs, or export only the columns that you need"
 
 
@@ -38,6 +38,7 @@ class _Size(NamedTuple):
 
 def check_logs(paths: Iterable[Path], names: Sequence[str] = ()) -> None:
     """`names` are the columns that were asked for, if any were. A folder stands for its Parquet files."""
+    conserve_address_space()
     rows = values = used = 0.0
     wanted = {name_key(name.partition("[")[0]) for name in names}
     files = (file for path in paths for file in (path.glob("data/**/*.parquet") if path.is_dir() else [path]))

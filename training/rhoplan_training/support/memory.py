@@ -1,7 +1,9 @@
 """Refuses work that will not fit in memory. Afterwards is too late: polars aborts, and a container is killed."""
 
+import ctypes
 import math
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -10,8 +12,8 @@ from rhoplan.errors import RhoplanError
 
 # cgroup v2, then v1.
 _QUOTAS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
-# Address space that threads' stacks and heaps will take, though they hardly use it.
-_RESERVED_BYTES = 256 * 2**20
+_RESERVED_BYTES = 128 * 2**20  # Address space that threads' stacks and BLAS will take, and hardly use.
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 def check_memory(needed_bytes: float, task: str, remedy: str) -> None:
@@ -20,6 +22,13 @@ def check_memory(needed_bytes: float, task: str, remedy: str) -> None:
             f"{task} needs about {needed_bytes / 1e6:,.0f} MB of memory, and this process may take only "
             f"{max(spare, 0) / 1e6:,.0f} MB more. Allow it more, or {remedy}"
         )
+
+
+def conserve_address_space() -> None:
+    """Call it before polars starts its threads. glibc would give each a heap of 64 MB, which `ulimit -v` counts."""
+    if sys.platform == "linux" and psutil.Process().rlimit(psutil.RLIMIT_AS)[0] != psutil.RLIM_INFINITY:
+        with suppress(AttributeError):  # Another C library.
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def spare_bytes() -> float:
