@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rhoplan.bundle.interface import Interface
+from rhoplan.bundle.manifest import REPORT_FILE
 from rhoplan.bundle.store import write_bundle
 from rhoplan.engine.inputs import flatten
 from rhoplan.engine.plan_messages import PlanRequest
@@ -32,8 +33,6 @@ STAGES = {
     "export": "Write a bundle that is neither audited nor calibrated.",
     "audit": "Write a bundle with its twins' error tables, not yet calibrated.",
 }
-
-REPORT_FILE = "report.html"
 
 
 def stage_command(until: str | None) -> Callable[..., None]:

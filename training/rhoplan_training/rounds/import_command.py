@@ -48,7 +48,6 @@ def import_dynamics(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a bundle from your own ONNX dynamics: (observations, actions) to the next observations, or their rates."""
-    from rhoplan_training.checks.calibration.table import calibrated
     from rhoplan_training.models.imported.bundle import import_graphs
 
     options = flags.log_options(
@@ -73,6 +72,8 @@ def import_dynamics(
         for warning in warnings:
             err.print(f"warning: {warning}")
         if episodes:
+            from rhoplan_training.checks.calibration.table import calibrated
+
             with TemporaryDirectory() as folder:
                 bundle = calibrated(bundle, CalibrateConfig(), Path(folder))
         write_bundle(destination, bundle)

@@ -10,6 +10,7 @@ import typer
 from pydantic import ValidationError
 
 from rhoplan.bundle.calibration import Planner
+from rhoplan.bundle.manifest import REPORT_FILE
 from rhoplan.bundle.store import write_bundle
 from rhoplan.errors import RhoplanError, explain
 from rhoplan.terminal import JsonFlag, err, out, parse_json, print_json
@@ -18,7 +19,6 @@ from rhoplan_training.checks.calibration.command import read_world_model
 from rhoplan_training.config import trained_with
 from rhoplan_training.episodes.logs import flags
 from rhoplan_training.episodes.logs.options import LogOptions
-from rhoplan_training.rounds.build_command import REPORT_FILE
 from rhoplan_training.support.destination import checkpoints_of, locked, reserved
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from rhoplan.errors import RhoplanError
 
 # cgroup v2, then v1.
 _QUOTAS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
-_RESERVED_BYTES = 128 * 2**20  # Address space that threads' stacks and BLAS will take, and hardly use.
+_RESERVED_BYTES = 96 * 2**20  # Address space that threads' stacks and BLAS will take, and hardly use.
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
