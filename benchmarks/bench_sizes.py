@@ -35,8 +35,8 @@ USUAL_ROWS, USUAL_WIDTH = 100_000, 256  # A log of an hour or so, and a graph wi
 CART = ["--observation", "x,v", "--action", "u"]
 # The kernel's own figure for a child would include this process's memory at the fork.
 _COMMAND = """
-import atexit, importlib, sys
-atexit.register(lambda: print(*[line for line in open("/proc/self/status") if "VmHWM" in line], end=""))
+import atexit, importlib, sys, time
+atexit.register(lambda: print(*[line for line in open("/proc/self/status") if "VmHWM" in line], time.process_time()))
 importlib.import_module(sys.argv.pop(1) + ".cli").main()
 """
 
@@ -50,9 +50,10 @@ def measure(arguments: list[Any], cap_mb: int | None = None) -> dict[str, Any]:
     for _ in range(3):
         started, command = time.perf_counter(), [sys.executable, "-c", _COMMAND, *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, preexec_fn=cap, timeout=600)
-        runs.append((time.perf_counter() - started, int(done.stdout.split()[-2]) * 1024 / 1e6))
-    seconds, peak_mb = np.min(runs, axis=0).tolist()
-    return {"seconds": round(seconds, 2), "peak_mb": round(peak_mb), "error": done.stderr if done.returncode else ""}
+        *_, peak_kb, _, cpu_s = done.stdout.split()
+        runs.append((time.perf_counter() - started, float(cpu_s), int(peak_kb) * 1024 / 1e6))
+    best = dict(zip(("seconds", "cpu_s", "peak_mb"), np.min(runs, axis=0).round(2).tolist(), strict=True))
+    return {**best, "error": done.stderr if done.returncode else ""}
 
 
 def log(path: Path, rows: int) -> list[Any]:

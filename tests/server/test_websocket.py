@@ -115,6 +115,7 @@ CASES = {
     "short data": ({"state": array(data=b"123")}, "3 bytes of data"),
     "negative shape": ({"state": array(shape=[-1])}, "shape"),
     "endless empty rows": ({"state": array(data=b"", shape=[10**12, 0])}, "more than 32,768 values"),
+    "many rows": ({"state": HANGING, "history": [[0] * 200] * 100, "reference": [[0] * 200] * 100}, "32,768 values"),
     "NaN": ({"state": array([np.nan] * 5)}, "finite"),
     "misspelt option": ({"state": HANGING, "constraint": {"low": "action[0] <= 0"}}, "did you mean 'constraints'?"),
     "another model": ({"state": HANGING, "model": "drone"}, "open /models/drone/ws"),

@@ -33,7 +33,8 @@ class Access:
         self._knows_all_names = bool(self._hosts) or _is_loopback(settings.host)
 
     def check_site(self, headers: Headers) -> None:
-        host, origin = (headers.get(name, b"").decode("latin-1").lower() for name in (b"host", b"origin"))
+        host = headers.get(b"host", b"").decode("latin-1").lower()
+        origin = headers.get(b"origin", b"").decode("latin-1").lower()
         if self._checks_hosts and not self._answers_to(_name(host), from_page=bool(origin)):
             raise RequestError(f"the Host {quote(host, 100)} is not this server's; see --allowed-hosts", 403)
         if not self._checks_origins or origin in self._origins:

@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import msgpack
@@ -20,7 +21,7 @@ _OPTIONS = tuple(name for name in PlanRequest.model_fields if name not in ("mode
 _MAX_KEYS = 256  # Each is compared with every option's name.
 _DEADLINE_KEY = msgpack.packb("deadline_ms")
 _NUMERIC = re.compile(r"[<>|=]?([iu][1248]|f[248])")
-_FLOATS = frozenset((float, int))
+_NUMBERS = {float, int}
 _MAX_NESTING = 3  # A history or a reference is a list of objects of lists.
 
 
@@ -105,7 +106,12 @@ class _Reader:
             raise InvalidRequest(f"{field} is nested more than {_MAX_NESTING} deep")
         self._spend(len(value))
         if isinstance(value, list):
-            if _FLOATS.issuperset(map(type, value)):  # The usual row, which needs no call for each number.
+            # The usual row, or list of rows, needs no call for each number.
+            kinds = set(map(type, value))
+            if kinds == {list} and nesting + 1 < _MAX_NESTING and (size := sum(map(len, value))) <= MAX_VALUES:
+                kinds = set(map(type, chain.from_iterable(value)))
+                self._spend(size if kinds <= _NUMBERS else 0)
+            if kinds <= _NUMBERS:
                 return value
             return [self.plain(each, field, nesting + 1) for each in value]
         return {key: self.plain(each, field, nesting + 1) for key, each in value.items()}

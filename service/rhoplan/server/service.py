@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Generator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
@@ -62,9 +63,17 @@ class Visit:
         """Anything but a deliberate refusal is a fault, whose traceback goes to the log and never to the client."""
         if isinstance(error, RequestError):
             self.detail, self.at_fault = error.detail, error.fields
+            if error.status == 503:
+                return _unavailable(error.detail)
             return problem(error.status, error.detail, errors=error.errors)
         _log.error("failed", exc_info=error, extra={"fields": {"request_id": self.id}})
         return problem(500, f"the server failed; its log has the cause, under the request id {self.id}")
+
+
+@lru_cache(maxsize=16)
+def _unavailable(detail: str) -> Response:
+    """Under overload there are several for every plan."""
+    return problem(503, detail)
 
 
 class Lanes(NamedTuple):
