@@ -143,6 +143,13 @@ def test_a_cart_that_halts_is_not_stale_and_one_whose_position_freezes_is(cart, 
     assert replay(model, seen, actions)[-1]["stale"] == ["x"]
 
 
+def test_a_steady_coarse_reading_is_not_stale_where_the_model_was_off_before_it(cart):
+    """A slope that the data never had holds the speed at 1, where the model expects it to fall by 0.2 a decision."""
+    speeds = np.r_[np.round((1 - 0.7 ** np.arange(10)) / 0.05) * 0.05, np.ones(12)]
+    found = replay(cart(noisy)[0], np.column_stack([0.1 * np.cumsum(speeds) - 1, speeds]), [[0]] * len(speeds))
+    assert "v" in found[-1]["surprised"] and not any("stale" in each for each in found)
+
+
 def test_a_column_that_never_changed_in_the_data_asks_for_no_history(cart):
     model = cart(lambda states, rng: noisy(states, rng) * [0, 1])[0]
     plan = model.plan([0, 1], history=[[0, 1 + at / 99] for at in range(1, 65)], past_actions=[[1]] * 64, goal={"v": 0})

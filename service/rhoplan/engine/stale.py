@@ -20,7 +20,7 @@ LONGEST_HISTORY = 64  # Rows that a controller keeps. A column that repeats for 
 _FEWEST_REPEATS = 4
 _SPARE = 1.5  # Times the longest repeat, since held-out episodes are only a sample of the data.
 _BEFORE = 16  # Readings before a repeat, from which the sensor's noise and resolution are taken.
-# In usual errors: what a model may be off by at every step of a repeat, and what adds up only as a random walk does.
+# In the model's errors: what it may be off by at every step of a repeat, and what adds up only as a random walk does.
 _BIAS, _SCATTER = 1.5, 4.0
 _CHANCE = 1e-6  # That a noisy sensor repeats this long by itself, below which it is frozen.
 _UNPREDICTED = 0.2  # The share of a column's roughness that the model must miss for its sensor to count as noisy.
@@ -58,7 +58,10 @@ class Repeats:
                     found.append(column)
                     continue
                 expected = self._expected_moves(past) if expected is None else expected
-                if _should_have_moved(expected[-count:, column], needed, resolution, self._usual[column]):
+                # At the data's edge, or on a changed robot, the model was off by more than usual before the repeat.
+                errors = (np.diff(past.observations[:, column]) - expected[:, column])[:-count][-_FEWEST_REPEATS:]
+                error = np.fmax(self._usual[column], np.median(np.abs(errors)) if len(errors) else 0)
+                if _should_have_moved(expected[-count:, column], needed, resolution, error):
                     found.append(column)
                     continue
             rows = max(rows, count + 1 + (_BEFORE if count + 1 >= needed else 0))
@@ -74,10 +77,10 @@ class Repeats:
         return np.where(np.isnan(past.actions[:, :1]), np.nan, moves)
 
 
-def _should_have_moved(moves: Reals, fewest: int, resolution: float, usual: float) -> bool:
+def _should_have_moved(moves: Reals, fewest: int, resolution: float, error: float) -> bool:
     """Whether the newest `fewest` or more of the predicted `moves` add up to more than can be explained."""
     steps = np.arange(1, len(moves) + 1)
-    explained = 2 * resolution + usual * (_BIAS * steps + _SCATTER * np.sqrt(steps))
+    explained = 2 * resolution + error * (_BIAS * steps + _SCATTER * np.sqrt(steps))
     return bool((np.abs(np.cumsum(moves[::-1])) > explained)[fewest - 1 :].any())
 
 
