@@ -182,7 +182,7 @@ class Controller:
         request.update(once)
         if self._course and not retargeted:
             # A window that is too long costs only bytes. One that is too short would stop the plan at its end.
-            horizon = request.get("horizon") or self._horizons.get(_preset(request), LONGEST_HORIZON)
+            horizon = self._horizons.get(_search(request), LONGEST_HORIZON)
             request["reference"] = self._course.window(
                 past.decisions + len(request.get("pending_actions", ())), horizon
             )
@@ -214,9 +214,9 @@ class Controller:
             raise Unavailable(f"the reply's actions have {size} numbers, unlike those before")
         self.last_plan, self._answered, self._adaptation = plan, True, plan.adaptation
         self._history_rows = plan.history_wanted or 1
-        if "reference" in request and "horizon" not in request:
-            preset = _preset(request)
-            self._horizons[preset] = max(plan.settings.horizon, self._horizons.get(preset, 1))
+        if "reference" in request:
+            search, seen = _search(request), plan.settings.lookahead or plan.settings.horizon
+            self._horizons[search] = max(seen, self._horizons.get(search, 1))
         if self._recorder:
             self._recorder.model = plan.model
         if plan.warnings and (new := plan.warnings.keys() - self._warned):  # Once for each spell.
@@ -273,5 +273,6 @@ def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _preset(request: Mapping[str, Any]) -> str:
-    return str(request.get("preset", "auto"))
+def _search(request: Mapping[str, Any]) -> str:
+    """The fields that decide how far a plan looks."""
+    return f"{request.get('preset', 'auto')} {request.get('horizon')} {'smoothing' in request}"

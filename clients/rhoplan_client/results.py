@@ -65,6 +65,10 @@ class Settings(Reply):
     threshold: float | None
     cascade_depth: int | None
     tol: float | None = None
+    corrected_depth: int | None = None
+    deep_steps: int | None = None
+    tapered_depth: int | None = None
+    lookahead: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ __all__ = [
     "UnknownModel",
     "explain",
     "quote",
+    "short",
 ]
 
 MAX_CAUSES = 10
@@ -71,6 +72,11 @@ def quote(text: object, limit: int = 40) -> str:
     """A user's word for a message: short, so that no body is echoed, and always encodable."""
     word = str(text)
     return repr(word[:limit] + "…" if len(word) > limit else word)
+
+
+def short(number: int) -> str:
+    """JSON puts no limit on an integer's digits."""
+    return f"{number:,}" if abs(number) < 10**15 else "more than 15 digits' worth"
 
 
 def explain(error: ValidationError, known_fields: Iterable[str] = ()) -> str:

@@ -104,7 +104,7 @@ def test_format_1_is_migrated_in_memory_with_the_goal_units_that_it_had(folder):
     manifest, heldout = read_bundle(folder).manifest, load_episodes(folder / "heldout.npz")
     standard = manifest.normalisation.apply(np.concatenate([episode.observations for episode in heldout]))
     units = np.maximum(np.ptp(standard, axis=0) / 2, 1) * manifest.normalisation.scale
-    assert (manifest.format_version, manifest.search.smoothing, manifest.search.caution) == (2, 0, 0)
+    assert (manifest.format_version, manifest.search.smoothing, manifest.search.caution) == (3, 0, 0)
     assert manifest.goal_units == pytest.approx(units, rel=1e-5) and not manifest.calibration.outdated
     assert (folder / "manifest.json").read_bytes() == before
 

@@ -56,12 +56,14 @@ def test_a_trajectory_starts_when_it_is_set_holds_its_end_and_gives_way():
 
 
 def test_one_short_plan_does_not_shorten_later_windows():
-    client, sent = scripted(searched(1, horizon=2), searched(1, horizon=10), searched(1, horizon=20), searched(1))
+    client, sent = scripted(
+        searched(1, horizon=2), searched(1, horizon=10), searched(1, horizon=20), *[searched(1)] * 2
+    )
     controller = client.controller()
     controller.follow(ROWS)
-    for fields in ({"horizon": 2}, {"preset": "paper"}, {}, {}):
+    for fields in ({"horizon": 2}, {"preset": "paper"}, {}, {}, {"horizon": 2}):
         controller.act([0], **fields)
-    assert [len(each["reference"]) for each in sent] == [2, 200, 200, 20]
+    assert [len(each["reference"]) for each in sent] == [200, 200, 200, 20, 2]
 
 
 @pytest.mark.parametrize("rows", [[], [1, 2], {"x": [1, 2]}, [[0], [np.nan]], [[0], [0, 1]], [{"x": "up"}], 3])

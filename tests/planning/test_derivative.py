@@ -233,7 +233,7 @@ def test_a_server_counts_the_evaluations_and_keeps_its_limit(wall):
 def test_a_limit_that_the_prior_uses_up_is_an_error_and_not_a_plan(whole):
     engine = WorldModelEngine(whole.bundle, RuntimeOptions(), Limits(max_field_evaluations=170))
     with pytest.raises(TooLarge, match="passed the limit"):
-        plan(engine, observation=[0.01, 1.0], candidates=1, iterations=1, horizon=4)
+        plan(engine, observation=[0.01, 1.0], candidates=1, iterations=1, horizon=4, smoothing=0)
 
 
 def test_the_limit_binds_a_diagnosis_too(wall):

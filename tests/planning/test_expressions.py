@@ -5,7 +5,14 @@ from hypothesis import strategies as st
 
 import rhoplan
 from plants import imported, linear_graph
-from rhoplan.planning.expressions import BadExpression, parse
+from rhoplan.bundle.interface import Entry, Interface
+from rhoplan.planning.expressions import BadExpression
+from rhoplan.planning.interpreter import linearise
+from rhoplan.planning.limits import NONE
+from rhoplan.planning.program import Expression, Program
+from rhoplan.planning.task import Task
+from rhoplan.planning.vocabulary import Signals, Vocabulary
+from rhoplan.runtime.jit import compile_kernels
 from rhoplan_client import RequestError
 
 VALUES = {name: np.random.default_rng(index).normal(0, 2, (3, 4)) for index, name in enumerate(["x", "v", "q[1]"])}
@@ -34,11 +41,27 @@ numbers = st.sampled_from([0.0, 0.5, 1, 2, 3e-2, 7]).map(lambda number: (str(num
 trees = st.recursive(st.sampled_from(list(VALUES.items())) | numbers, grown, max_leaves=10)
 
 
+INTERFACE = Interface(
+    observation=(Entry(name="x"), Entry(name="v"), Entry(name="q", shape=(2,))), action_low=(0,), action_high=(1,)
+)
+SIGNALS = np.array([np.zeros((3, 4))] * 2 + [VALUES["x"], VALUES["v"], np.zeros((3, 4)), VALUES["q[1]"]])
+
+
+def task_of(text, comparison):
+    compile_kernels()
+    expressions = {"it": Expression.of(text, Vocabulary(INTERFACE, ()), comparison=comparison)}
+    program = Program.of({}, expressions) if comparison else Program.of(expressions, {})
+    bands = np.empty((0, 3), np.int64), np.empty((3, 0, 3))
+    return Task(Signals.of(INTERFACE), program, *bands, np.zeros((1, 3)), (), observes=True)
+
+
 def run(text, comparison=False):
-    expression = parse(text, comparison=comparison)
-    with np.errstate(all="ignore"):
-        values = expression.run(lambda name: VALUES[name[0] if name[1] is None else f"{name[0]}[{name[1]}]"])
-        return [values[place] for place in expression.results], list(expression.roots(values))
+    """The value of a cost; or each comparison's slack, and the least of the inequalities."""
+    task = task_of(text, comparison)
+    if comparison:
+        slacks, count = task.score(SIGNALS, task.bands, 3, 4)[1], len(task.program.comparisons)
+        return slacks[:count], slacks[count:].min(axis=0)
+    return np.array([task.score(SIGNALS[:, step : step + 1].copy(), task.bands, 1, 4)[0][-2] for step in range(3)])
 
 
 @settings(max_examples=200)
@@ -46,11 +69,44 @@ def run(text, comparison=False):
 def test_values_equal_numpy_s(tree):
     text, expected = tree
     try:
-        (found,), _ = run(text)
+        found = run(text)
     except BadExpression as error:
         assert "not finite" in str(error) or "limit is 500" in str(error)
     else:
-        np.testing.assert_allclose(found, expected, rtol=1e-9)
+        np.testing.assert_allclose(found, np.broadcast_to(expected, found.shape), rtol=1e-9)
+
+
+@settings(max_examples=200)
+@given(trees, st.sampled_from(["<=", ">="]), st.sampled_from([-1, 0.3, 2]))
+@example(("2 * (x - 1)**2 + v**2 / 3 - 4", None), "<=", 2)
+@example(("-exp(abs(x) + max(v, 0.1)) / 2", None), ">=", -1)
+@example(("abs(x - v)**3", None), "<=", 2)
+def test_a_constraint_s_inequalities_hold_exactly_where_it_does(tree, sign, bound):
+    try:
+        (slack,), least = run(f"{tree[0]} {sign} {bound}", comparison=True)
+    except BadExpression:
+        return
+    clear = np.isfinite(slack) & (np.abs(slack) > 1e-9)
+    np.testing.assert_array_equal(least[clear] > 0, slack[clear] > 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x**2 * exp(v / 3) + log(1 + q[1]**2) - sqrt(9 + x * v / 9)",
+        "sin(x) * cos(v) / (2 + tanh(q[1])) + atan2(x, v) + hypot(x, v, 1) + wrap(3 * x)",
+        "abs(x - v) + max(x, v, 0.5) - min(v, 0) + 2**x + (1 + v**2)**1.5",
+    ],
+)
+def test_the_gradient_is_that_of_the_value(text):
+    task, centre = task_of(text, False), SIGNALS[:, :1, :1].copy()
+    probed = (centre + np.c_[np.zeros(6), np.eye(6)[:, [2, 3, 5]]][:, None]).copy()
+    gradient, program = np.zeros(3), task.program
+    given = task.places, task.bands, program.code, program.numbers, task.parameters, program.costs, program.inequalities
+    room = np.empty((program.bends, 3)), np.empty((program.kinks, 3)), np.empty((program.kinks, 5))
+    linearise(centre, probed, np.ones(3), *given, NONE, NONE, 0, 1, gradient, *room, np.empty(9, np.int64), 0)
+    values = task.score(centre + 1e-7 * (probed - centre), task.bands, 1, 4)[0][-2]
+    np.testing.assert_allclose(gradient, (values[1:] - values[0]) / 1e-7, atol=1e-4)
 
 
 WORDS = [
@@ -95,19 +151,10 @@ def test_any_text_is_planned_with_or_refused(linear, text, comparison):
 
 def test_precedence_chains_and_wrap():
     x, v = VALUES["x"], VALUES["v"]
-    np.testing.assert_allclose(run(" -x**2 / 2\n* v - 1")[0][0], -(x**2) / 2 * v - 1)
+    np.testing.assert_allclose(run(" -x**2 / 2\n* v - 1"), -(x**2) / 2 * v - 1)
     np.testing.assert_allclose(run("0 < x <= 2 * v > 1", comparison=True)[0], [x, 2 * v - x, 2 * v - 1])
-    np.testing.assert_allclose(run("wrap(3 * x)")[0][0], np.angle(np.exp(3j * x)))
-    np.testing.assert_allclose(run("max(x, v, 0.5)")[0][0], np.max([x, v, np.full_like(x, 0.5)], axis=0))
-
-
-@pytest.mark.parametrize(
-    ("text", "rest"),
-    [("3 * (x**2 + v**2 / 4)", "0"), ("(x - 1)**2 * abs(v) + v", "v"), ("x**2 - v**2 + -2 * v**2", "-3 * v**2")],
-)
-def test_the_squares_in_a_sum_are_found(text, rest):
-    (total,), roots = run(text)
-    np.testing.assert_allclose(total - np.square(roots).sum(axis=0), run(rest)[0][0], atol=1e-9)
+    np.testing.assert_allclose(run("wrap(3 * x)"), np.angle(np.exp(3j * x)))
+    np.testing.assert_allclose(run("max(x, v, 0.5)"), np.max([x, v, np.full_like(x, 0.5)], axis=0))
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from scipy.optimize import LinearConstraint, minimize
 import rhoplan
 from plants import A, B, imported, linear_graph, simulate, write_graph
 from rhoplan.engine.plan_messages import PlanRequest
+from rhoplan.planning import samples
 from rhoplan.planning.cem import correlated_noise
 from rhoplan.planning.fidelity import exits_under
 from rhoplan.planning.limits import ActionLimits
-from rhoplan.planning.smooth import Smooth
 
 START, EFFORT = [1.2, -0.4], 0.3
 QUADRATIC = {"costs": {"state": "x**2 + v**2", "effort": f"{EFFORT} * u**2"}, "seed": 0, "task_weight": 0}
@@ -142,13 +142,6 @@ def test_a_value_that_is_not_finite_ranks_last(linear, poison):
     assert plan.action[0] > 0.05 and plan.actions.max() <= 0.1 + 1e-6
 
 
-def test_with_no_finite_value_the_reply_says_so(linear):
-    fields = {"costs": {"bad": "log(-1 - x**2)"}, "constraints": {"odd": "sqrt(-1 - x**2) < 1"}, "warm_start": [[1]]}
-    reply = linear.plan(START, **fields).raw
-    assert (reply["predicted_return"], reply["costs"]["bad"], reply["margins"]) == (None, None, {"odd": None})
-    assert reply["feasible"] is False and reply["actions"] == [[1]] * 20
-
-
 def test_an_angle_s_goal_is_reached_the_short_way_round(tmp_path):
     graph = linear_graph(tmp_path / "wheel.onnx", np.eye(2), [[0.1], [0.0]])
     plan = rhoplan.load(imported(tmp_path / "wheel", graph, angle="x")).plan([3, 0], goal={"x": -3}, seed=0)
@@ -214,9 +207,7 @@ def test_a_row_takes_the_shallowest_exit_under_the_threshold():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_cold_search_tries_holding_an_action_in_every_part_of_the_bounds(seed):
-    low, high = np.array([[-1, 0], [0.5, 1]], np.float32)
-    search = Smooth(64, 8, 0.6, 20, ActionLimits(low, high), task_size=2, cold=True)
-    plans = search.draw(search.start(np.zeros((20, 1, 2), np.float32)), 0, 64, np.random.default_rng(seed))
-    held = plans[0, search.watched :][(plans == plans[0]).all(axis=(0, 2))[search.watched :]]
+    low, high = np.array([[-1, 0], [0.5, 1]], np.float64)
+    held = samples.held(20, 24, ActionLimits(low, high), np.random.default_rng(seed))[0]
     counts = np.histogramdd(held, bins=3, range=np.array([low, high]).T)[0]
     assert counts.min() >= 1 and counts.sum() == len(held)

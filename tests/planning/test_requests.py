@@ -85,11 +85,11 @@ def test_with_no_time_the_answer_is_the_prior_then_the_warm_start_then_the_middl
     assert [guided.raw[name] for name in ("predicted_return", "costs", "margins", "feasible")] == [None] * 4
     assert guided.action == cartpole.plan(HANGING, preset="policy").action
     warm = cartpole.plan(HANGING, goal=UPRIGHT, warm_start=[[0.25], [0.5]], **LATE)
-    assert (warm.raw["source"], warm.actions.tolist()) == ("warm_start", [[0.25], [0.5], [0.5]])
+    assert (warm.raw["source"], warm.actions.tolist()) == ("warm_start", [[0.25]] + [[0.5]] * 19)
     cut = cartpole.plan(HANGING, goal=UPRIGHT, warm_start=[[0.25]] * 5, horizon=2, **LATE)
     assert cut.actions.tolist() == [[0.25]] * 2
     middle = cartpole.plan(HANGING, goal=UPRIGHT, action_low=[0.5], **LATE)
-    assert (middle.raw["source"], middle.actions.tolist()) == ("middle", [[0.75]] * 3)
+    assert (middle.raw["source"], middle.actions.tolist()) == ("middle", [[0.75]] * 20)
 
 
 def six(low, high):

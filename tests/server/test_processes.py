@@ -119,7 +119,7 @@ def test_a_controller_that_adapts_loses_no_decision_when_its_bundle_is_replaced(
 
         def version():
             controller.act(HANGING)
-            assert controller.status == "planned"
+            assert controller.status in ("planned", "doubtful")  # A cart that never moves comes to surprise its model.
             return controller.last_plan.version
 
         assert {version() for _ in range(3)} == {CARTPOLE.version}

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt
 
 from rhoplan.bundle.interface import Record
 
-Depth = int | Literal["routed", "cascade", "corrected"]
+Depth = int | Literal["routed", "cascade", "corrected", "tapered"]
 
 
 class Planner(Record):
@@ -16,6 +16,9 @@ class Planner(Record):
     threshold: float | None = Field(None, ge=0, le=1)  # For routed depth.
     cascade_depth: PositiveInt | None = None  # The exit at which a cascade first scores its candidates.
     corrected_depth: PositiveInt | None = None  # The exit whose steps are corrected by the deepest.
+    # For tapered depth: how many of a rollout's decisions take the deepest exit, and the exit of the rest.
+    deep_steps: PositiveInt | None = Field(None, exclude_if=lambda steps: steps is None)
+    tapered_depth: PositiveInt | None = Field(None, exclude_if=lambda depth: depth is None)
 
     @property
     def label(self) -> str:
@@ -23,6 +26,7 @@ class Planner(Record):
             "routed": f"routed at {self.threshold}",
             "cascade": f"cascade from {self.cascade_depth}",
             "corrected": f"corrected from {self.corrected_depth}",
+            "tapered": f"tapered to {self.tapered_depth} after {self.deep_steps}",
         }
         return f"{depth.get(str(self.depth), f'depth {self.depth}')}, {self.candidates} × {self.iterations}"
 

@@ -111,6 +111,12 @@ class Interface(Record):
             newer = older
         return np.concatenate(parts, axis=-1)
 
+    @property
+    def action_scaling(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The middle of the bounds, and half their range."""
+        middle, half_range, _ = _action_scaling(self.action_low, self.action_high)
+        return middle, half_range
+
     def unit_actions(self, actions: NDArray[np.floating]) -> NDArray[np.float64]:
         """The robot's units to the model's, in which the bounds are ±1. A fixed dimension maps to 0."""
         middle, _, divisor = _action_scaling(self.action_low, self.action_high)

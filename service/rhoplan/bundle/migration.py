@@ -32,9 +32,6 @@ class _WorldModel1(BaseModel):
 
     interface: Interface
     normalisation: Normalisation
-    heads: tuple[str, ...]
-    goal: Any = None
-    calibration: Fields | None = None
 
 
 def _world_model_from_1(fields: Fields, files: Mapping[str, bytes]) -> Fields:
@@ -49,13 +46,29 @@ def _world_model_from_1(fields: Fields, files: Mapping[str, bytes]) -> Fields:
         low, high = np.minimum(seen.low, mean - reach), np.maximum(seen.high, mean + reach)
     except (ValueError, LookupError, EOFError, BadZipFile, RhoplanError) as error:
         raise ValueError(f"its files do not fit its manifest: {HELDOUT_FILE}: {error}") from error
-    new = {**fields, "goal_units": units, "extent": {"low": low.tolist(), "high": high.tolist()}}
-    if old.calibration and ("prior" not in old.heads or old.goal is not None):
-        new["calibration"] = {**old.calibration, "outdated": True}  # Without a prior, the search is now another.
-    return new
+    return {**fields, "goal_units": units, "extent": {"low": low.tolist(), "high": high.tolist()}}
+
+
+class _WorldModel2(BaseModel):
+    """What the step from format 2 reads."""
+
+    dynamics: str = "latent"
+    heads: tuple[str, ...]
+    goal: Any = None
+    calibration: Fields | None = None
+
+
+def _world_model_from_2(fields: Fields, _: Mapping[str, bytes]) -> Fields:
+    """Its calibration measured another search, unless that was around a learned prior."""
+    old = _WorldModel2.model_validate(fields)
+    guided = "prior" in old.heads and old.goal is None and old.dynamics in ("latent", "state")
+    return (
+        {**fields, "calibration": {**old.calibration, "outdated": True}} if old.calibration and not guided else fields
+    )
 
 
 # By the kind and the version that each step starts from.
 _STEPS: dict[tuple[str, int], Callable[[Fields, Mapping[str, bytes]], Fields]] = {
-    ("world_model", 1): _world_model_from_1
+    ("world_model", 1): _world_model_from_1,
+    ("world_model", 2): _world_model_from_2,
 }

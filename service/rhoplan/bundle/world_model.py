@@ -11,6 +11,7 @@ from rhoplan.bundle.manifest import WEIGHTS_FILE, Manifest
 from rhoplan.bundle.state import StateLayout
 
 HELDOUT_FILE = "heldout.npz"
+NETWORK_FILE = "network.safetensors"  # A trained model as torch had it.
 
 # Optional graphs. A log without rewards has no `reward`; only an explorer gives `value` and `prior`.
 Head = Literal["reward", "value", "prior", "termination"]
@@ -70,7 +71,7 @@ class Twin(Record):
 
 
 class WorldModelManifest(Manifest):
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
     kind: Literal["world_model"] = "world_model"
     dynamics: DynamicsKind = "latent"
     state: StateLayout | None = None  # Of the kind `state`, and only of that.

@@ -19,7 +19,7 @@ class Misses(NamedTuple):
     moves: Floats  # The true change in z.
 
 
-def miss(truth: Reals, predicted: Floats, interface: Interface) -> Reals:
+def miss(truth: Reals, predicted: Reals, interface: Interface) -> Reals:
     """An angle's miss is the short way round."""
     gap = truth - predicted
     if interface.angles:

@@ -1,21 +1,22 @@
-"""A request's observations and limits, checked against the model and turned into arrays."""
+"""A request's observations, actions and limits, checked against the model and turned into arrays."""
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.bundle.interface import Interface, array_of
+from rhoplan.bundle.interface import Interface
 from rhoplan.engine.messages import as_matrix, as_vector, within_float32
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.errors import InvalidRequest, quote
-from rhoplan.planning.limits import ActionLimits, reach
+from rhoplan.planning.limits import NONE, ActionLimits, reachable
+from rhoplan.runtime.dynamics import Reals
+from rhoplan.runtime.jit import kernel
 
-Reals = NDArray[np.float64]
 Shaped = Sequence[float | None] | Mapping[str, float | Sequence[float | None] | None]
 
 
@@ -48,33 +49,6 @@ def flatten(values: Shaped, interface: Interface, field: str, *, partial: bool =
     return np.concatenate(parts)
 
 
-def flatten_rows(
-    rows: Sequence[Shaped], interface: Interface, field: str, first: int = 0, *, partial: bool = False
-) -> Reals:
-    """`flatten` for each row from `first` on. Rows that are all alike are converted at once, which is far quicker."""
-    wanted = rows[first:]
-    with suppress(ValueError, TypeError, KeyError, InvalidRequest):  # Row by row, the mistake is then found and named.
-        return within_float32(_alike(wanted, interface, partial), field)
-    return np.array(
-        [flatten(row, interface, f"{field}[{index}]", partial=partial) for index, row in enumerate(wanted, first)]
-    )
-
-
-def _alike(rows: Sequence[Any], interface: Interface, partial: bool) -> Reals:
-    if not isinstance(rows[0], Mapping):
-        return np.array(rows, dtype=np.float64).reshape(len(rows), interface.observation_size)
-    given = [entry for entry in interface.observation if not partial or entry.name in rows[0]]
-    if any(len(row) != len(given) for row in rows):
-        raise ValueError
-    parts = [
-        np.array([row[entry.name] for row in rows], dtype=np.float64).reshape(len(rows), entry.size)
-        if entry in given
-        else np.full((len(rows), entry.size), math.nan)
-        for entry in interface.observation
-    ]
-    return np.concatenate(parts, axis=1)
-
-
 class Past(NamedTuple):
     """Consecutive observations that end with the present one, and a row fewer of actions: see `Dynamics.encode`."""
 
@@ -82,78 +56,164 @@ class Past(NamedTuple):
     actions: Floats
 
 
-def past_of(request: PlanRequest, interface: Interface, wanted: int) -> Past:
-    """With up to `wanted` rows of the request's history."""
-    history, size = request.history or [], interface.action_size
-    first, present = max(0, len(history) - wanted), flatten(request.observation, interface, "observation")
-    if not history and not request.past_actions:
-        return Past(present[None], np.empty((0, size), np.float32))
-    earlier = flatten_rows(history, interface, "history", first) if history else np.empty((0, len(present)))
-    actions = np.full((len(earlier), size), math.nan)
-    if request.past_actions is not None:
-        if len(request.past_actions) != len(history):
+class Reader:
+    """Reads requests to one model."""
+
+    def __init__(self, interface: Interface) -> None:
+        self._interface, self._size, self._action_size = interface, interface.observation_size, interface.action_size
+        ends = np.cumsum([entry.size for entry in interface.observation]).tolist()
+        entries = zip(interface.observation, ends, strict=True)
+        self._columns = {entry.name: slice(end - entry.size, end) for entry, end in entries}
+        self._scalars = all(entry.size == 1 for entry in interface.observation)
+        self._middle, self._half = interface.action_scaling
+        self._no_actions = np.empty((0, self._action_size))
+        self._bounds = ActionLimits(np.array(interface.action_low), np.array(interface.action_high))
+        self._unit_bounds = self._in_units(self._bounds)
+
+    def rows(self, rows: Sequence[Shaped], field: str, *, partial: bool = False, indexed: bool = True) -> Reals:
+        """`flatten` for each row."""
+        if (table := self._alike(rows, partial)) is not None:
+            return table
+        places = [f"{field}[{index}]" for index in range(len(rows))] if indexed else [field]
+        return np.array(
+            [flatten(row, self._interface, at, partial=partial) for row, at in zip(rows, places, strict=True)]
+        )
+
+    def weights(self, given: Shaped) -> Reals:
+        """A column that is left out has 1, and one that is null has 0."""
+        weights = np.nan_to_num(self.rows([given], "goal_weights", partial=True, indexed=False)[0])
+        for name in self._columns.keys() - given.keys() if isinstance(given, Mapping) else ():
+            weights[self._columns[name]] = 1
+        if (weights < 0).any():
+            column = self._interface.columns[weights.argmin()]
+            raise InvalidRequest(f"goal_weights is negative for {column}; expected 0 or more", field="goal_weights")
+        return weights
+
+    def past(self, request: PlanRequest, wanted: int) -> Past:
+        """With up to `wanted` rows of the request's history."""
+        history, interface = request.history or [], self._interface
+        first = max(0, len(history) - wanted)
+        observations = self._alike([*history[first:], request.observation], partial=False)
+        if observations is None:
+            present = flatten(request.observation, interface, "observation")
+            earlier = (flatten(row, interface, f"history[{at}]") for at, row in enumerate(history[first:], first))
+            observations = np.array([*earlier, present])
+        if request.past_actions is None:
+            actions = np.full((len(observations) - 1, self._action_size), math.nan)
+            if history and request.previous_action is not None and not request.pending_actions:
+                actions[-1] = as_vector(request.previous_action, self._action_size, "previous_action")
+        elif len(request.past_actions) == len(history):
+            actions = self.actions(request.past_actions, "past_actions")[first:]
+        else:
             raise InvalidRequest(
                 f"past_actions has {len(request.past_actions)} rows, and history has {len(history)}; "
                 "expected the action that ran from each row of history",
                 field="past_actions",
             )
-        actions = as_matrix(request.past_actions, size, "past_actions")[first:]
-    elif history and request.previous_action is not None and not request.pending_actions:
-        actions[-1] = as_vector(request.previous_action, size, "previous_action")
-    return Past(np.concatenate([earlier, present[None]]), unit_actions(actions, interface))
+        return Past(observations, self.unit_actions(actions, len(actions)))
 
+    def actions(self, rows: list[list[float]] | None, field: str) -> Reals:
+        return as_matrix(rows, self._action_size, field) if rows else self._no_actions
 
-def limits_of(request: PlanRequest, interface: Interface, pending: Reals) -> ActionLimits[np.float64]:
-    """In the robot's units. A request can only tighten the model's bounds."""
+    def unit_actions(self, actions: Reals, count: int) -> Floats:
+        """For the model, which has seen no action beyond its bounds. Cut to `count` rows, or with the last repeated."""
+        unit = np.empty((count, self._action_size), np.float32)
+        if count:
+            _to_units(actions, self._middle, self._half, unit)
+        return unit
 
-    def per_action(value: float | list[float], field: str) -> Reals:
-        size = interface.action_size
-        return as_vector(value if isinstance(value, list) else [value] * size, size, field)
+    def robot_actions(self, unit: Floats) -> Reals:
+        return self._middle + unit * self._half
 
-    low, high = array_of(interface.action_low), array_of(interface.action_high)
-    if request.action_low is not None:
-        low = np.maximum(low, per_action(request.action_low, "action_low"))
-    if request.action_high is not None:
-        high = np.minimum(high, per_action(request.action_high, "action_high"))
-    if np.count_nonzero(low > high):
-        index = (low > high).argmax()
-        raise InvalidRequest(
-            f"action_low and action_high leave nothing for action {index}: at least {low[index]:g} and at most "
-            f"{high[index]:g}, within the model's [{interface.action_low[index]:g}, {interface.action_high[index]:g}]",
-            field=[name for name in ("action_low", "action_high") if getattr(request, name) is not None],
-        )
-    previous = None if request.previous_action is None else per_action(request.previous_action, "previous_action")
-    if len(pending):
-        previous = pending[-1]
-    if request.max_action_change is None:
-        return ActionLimits(low, high, None, previous)
-    change = per_action(request.max_action_change, "max_action_change")
-    if (change < 0).any():
-        raise InvalidRequest(f"max_action_change is {change.min():g}; expected 0 or more", field="max_action_change")
-    if previous is not None:
-        lowest, highest = reach(previous, change)
-        if (stranded := (lowest > high) | (highest < low)).any():
-            index = stranded.argmax()
+    def limits(self, request: PlanRequest, pending: Reals) -> tuple[ActionLimits, ActionLimits]:
+        """In the robot's units, and in the model's. Those hold only to rounding, so the first have the last word."""
+        previous = NONE
+        if request.previous_action is not None:
+            previous = as_vector(request.previous_action, self._action_size, "previous_action")
+        previous = pending[-1] if len(pending) else previous
+        low, high, change, _ = self._bounds
+        if request.action_low is None and request.action_high is None and request.max_action_change is None:
+            return ActionLimits(low, high, change, previous), self._unit_bounds
+        low, high = self._tightened(request)
+        if request.max_action_change is not None:
+            change = self._per_action(request.max_action_change, "max_action_change")
+        limits = ActionLimits(low, high, change, previous)
+        _check_reach(limits, "pending_actions" if len(pending) else "previous_action")
+        return limits, self._in_units(limits)
+
+    def _alike(self, rows: Sequence[Any], partial: bool) -> Reals | None:
+        """Rows that are all of one shape are converted at once, which is far quicker. None for any others."""
+        first, count = rows[0], len(rows)
+        if set(map(type, rows)) != {type(first)} or set(map(len, rows)) != {len(first)}:
+            return None
+        try:
+            if type(first) is not dict:
+                return within_float32(_table(rows, self._size), "")
+            names = [name for name in self._columns if not partial or name in first]
+            if len(names) != len(first):
+                return None
+            if self._scalars and len(names) == self._size > 1:
+                return within_float32(_table(list(map(itemgetter(*names), rows)), self._size), "")
+            table = np.full((count, self._size), math.nan)
+            for name in names:
+                part = table[:, self._columns[name]]
+                part[...] = np.array(list(map(itemgetter(name), rows)), np.float64).reshape(part.shape)
+            return within_float32(table, "")
+        except (ValueError, TypeError, KeyError, InvalidRequest):
+            return None
+
+    def _per_action(self, value: float | list[float], field: str) -> Reals:
+        return as_vector(value if isinstance(value, list) else [value] * self._action_size, self._action_size, field)
+
+    def _tightened(self, request: PlanRequest) -> tuple[Reals, Reals]:
+        """A request can only tighten the model's bounds."""
+        low, high, _, _ = own = self._bounds
+        if request.action_low is not None:
+            low = np.maximum(low, self._per_action(request.action_low, "action_low"))
+        if request.action_high is not None:
+            high = np.minimum(high, self._per_action(request.action_high, "action_high"))
+        if np.count_nonzero(low > high):
+            index = (low > high).argmax()
             raise InvalidRequest(
-                f"max_action_change and the bounds cannot both hold: action {index} was {previous[index]:g} and may "
-                f"change by {change[index]:g}, but must lie in [{low[index]:g}, {high[index]:g}]",
-                field=["max_action_change", "pending_actions" if len(pending) else "previous_action"],
+                f"action_low and action_high leave nothing for action {index}: at least {low[index]:g} and at most "
+                f"{high[index]:g}, within the model's [{own.low[index]:g}, {own.high[index]:g}]",
+                field=[name for name in ("action_low", "action_high") if getattr(request, name) is not None],
             )
-    return ActionLimits(low, high, change, previous)
+        return low, high
+
+    def _in_units(self, limits: ActionLimits) -> ActionLimits:
+        unit = self._interface.unit_actions
+        low, high = self.unit_actions(np.array([limits.low, limits.high]), 2).astype(np.float64)
+        if not len(limits.max_change):
+            return ActionLimits(low, high)
+        change = unit(limits.low + limits.max_change) - unit(limits.low)
+        return ActionLimits(low, high, change, unit(limits.previous) if len(limits.previous) else NONE)
 
 
-def unit_actions(actions: Reals, interface: Interface) -> Floats:
-    """For the model, which has seen no action beyond its bounds."""
-    if not len(actions):
-        return actions.astype(np.float32)
-    return np.minimum(np.maximum(interface.unit_actions(actions), -1), 1).astype(np.float32)
+def _table(rows: Sequence[Sequence[float | None]], width: int) -> Reals:
+    if len(rows[0]) != width:
+        raise ValueError
+    return np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * width).reshape(-1, width)
 
 
-def unit_limits(limits: ActionLimits[np.float64], interface: Interface) -> ActionLimits[np.float32]:
-    """The same limits for the search. They hold only to rounding, so the originals are enforced on the result."""
-    low, high = unit_actions(np.array([limits.low, limits.high]), interface)
-    if limits.max_change is None:
-        return ActionLimits(low, high)
-    change = interface.unit_actions(limits.low + limits.max_change) - interface.unit_actions(limits.low)
-    previous = None if limits.previous is None else interface.unit_actions(limits.previous).astype(np.float32)
-    return ActionLimits(low, high, change.astype(np.float32), previous)
+def _check_reach(limits: ActionLimits, source: str) -> None:
+    """`source` is the field that gave the action before."""
+    low, high, changes, previous = (each.tolist() for each in limits)
+    if min(changes, default=0) < 0:
+        raise InvalidRequest(f"max_action_change is {min(changes):g}; expected 0 or more", field="max_action_change")
+    for index, (before, change) in enumerate(zip(previous, changes, strict=False)):
+        nearest = min(max(before, low[index]), high[index])
+        if reachable(nearest, before, change) != nearest:
+            raise InvalidRequest(
+                f"max_action_change and the bounds cannot both hold: action {index} was {before:g} and may "
+                f"change by {change:g}, but must lie in [{low[index]:g}, {high[index]:g}]",
+                field=["max_action_change", source],
+            )
+
+
+@kernel("f8[:, ::1], f8[::1], f8[::1], f4[:, ::1]")
+def _to_units(actions: Reals, middle: Reals, half: Reals, out: Floats) -> None:
+    for row in range(len(out)):
+        for which in range(len(middle)):
+            unit = (actions[min(row, len(actions) - 1), which] - middle[which]) / (half[which] or math.inf)
+            out[row, which] = 1 if unit > 1 else -1 if unit < -1 else unit

@@ -1,6 +1,7 @@
 """What all requests and replies share: strict parsing, limits, and the account of compute and time."""
 
 import time
+from itertools import chain
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -71,11 +72,12 @@ def as_vector(values: list[float], size: int, field: str) -> NDArray[np.float64]
 def as_matrix(rows: list[list[float]], width: int, field: str) -> NDArray[np.float64]:
     if not rows:
         return np.empty((0, width))
-    for index, row in enumerate(rows):
-        if len(row) != width:
-            place = f"{field}[{index}]"
-            raise InvalidRequest(f"{place} has {len(row)} numbers; this model expects {width}", field=place)
-    return within_float32(np.array(rows, dtype=np.float64).reshape(len(rows), width), field)
+    if set(map(len, rows)) != {width}:
+        index = next(index for index, row in enumerate(rows) if len(row) != width)
+        place = f"{field}[{index}]"
+        raise InvalidRequest(f"{place} has {len(rows[index])} numbers; this model expects {width}", field=place)
+    numbers = np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * width)
+    return within_float32(numbers.reshape(len(rows), width), field)
 
 
 def within_float32(values: NDArray[np.float64], field: str) -> NDArray[np.float64]:

@@ -11,7 +11,7 @@ import numpy as np
 from rhoplan.bundle.episodes import Episode
 from rhoplan.diagnosis.forecasts import ratios
 from rhoplan.engine.familiarity import Familiarity
-from rhoplan.engine.inputs import Past, past_of
+from rhoplan.engine.inputs import Past, Reader
 from rhoplan.engine.plan_messages import Adaptation, PlanRequest, WarningCode
 from rhoplan.engine.stale import LONGEST_HISTORY, Repeats
 from rhoplan.runtime.dynamics import Dynamics, Reals
@@ -39,11 +39,11 @@ class Monitor:
         self, dynamics: Callable[[], Dynamics], heldout: Sequence[Episode], usual: Reals | None, version: str
     ) -> None:
         model = dynamics()
-        self._interface, self._names = model.manifest.interface, model.manifest.interface.columns
+        self._reader, self._names = Reader(model.manifest.interface), model.manifest.interface.columns
         self._rows = model.history + 1  # One more than the plan uses, to predict from the decision before.
         self._fresh = Adaptation(version=version)
         extent = model.manifest.extent
-        self._familiarity = Familiarity(extent, self._interface) if extent else None
+        self._familiarity = Familiarity(extent, model.manifest.interface) if extent else None
         self._repeats: Repeats | None = None
         if usual is not None:
             self._repeats = Repeats(dynamics, heldout, 1 / ratios(np.ones_like(usual), usual, model))
@@ -99,7 +99,7 @@ class Monitor:
             repeating = ((present == past.observations[-2]) & self._repeats.watched).nonzero()[0].tolist()
             if suspects := [column for column in repeating if column not in stale]:
                 if len(request.history or ()) >= len(past.observations):
-                    past = past_of(request, self._interface, LONGEST_HISTORY)
+                    past = self._reader.past(request, LONGEST_HISTORY)
                 frozen, rows = self._repeats.frozen(past, suspects)
                 stale = sorted(stale + frozen)
         return {names[column]: float(present[column]) for column in stale}, rows

@@ -9,7 +9,7 @@ from rhoplan.bundle.world_model import DynamicsKind
 from rhoplan.engine.messages import Compute, Matrix, Request, Timing, Vector
 from rhoplan.planning.planner import Source
 
-Preset = Literal["auto", "router", "full", "paper", "policy"]
+PresetName = Literal["auto", "router", "full", "paper", "policy"]
 WarningCode = Literal["unfamiliar", "surprised", "stale", "broken", "stuck", "unconverged"]
 
 
@@ -57,8 +57,8 @@ class PlanRequest(Request):
 
     model: str | None = Field(None, description="The server's default model if left out.")
     observation: Observation = Field(description="Flat, or keyed by name. In the robot's own units.")
-    preset: Preset = "auto"
-    depth: Depth | None = Field(None, description="An exit depth, `routed`, `cascade` or `corrected`.")
+    preset: PresetName = "auto"
+    depth: Depth | None = Field(None, description="An exit depth, `routed`, `cascade`, `corrected` or `tapered`.")
     horizon: PositiveInt | None = Field(None, description="In decisions.")
     candidates: PositiveInt | None = None
     iterations: PositiveInt | None = None
@@ -67,6 +67,8 @@ class PlanRequest(Request):
     )
     cascade_depth: int | None = Field(None, description="The exit at which a cascade first scores.")
     corrected_depth: int | None = Field(None, description="The exit whose steps are corrected by the deepest.")
+    deep_steps: PositiveInt | None = Field(None, description="For tapered depth: the decisions at the deepest exit.")
+    tapered_depth: int | None = Field(None, description="For tapered depth: the exit of the rest.")
     tol: PositiveFloat | None = Field(
         None, description="For a model given as a derivative: the error allowed in each column over a decision."
     )
@@ -75,7 +77,7 @@ class PlanRequest(Request):
     reference: Annotated[list[PartialObservation], Field(fail_fast=True, min_length=1)] | None = Field(
         None, description="A goal for the observation after each decision. The last row repeats."
     )
-    goal_weights: PartialObservation | None = Field(None, description="An entry that is left out has weight 0.")
+    goal_weights: PartialObservation | None = Field(None, description="1 if left out. 0 or null ignores a column.")
     costs: Expressions | None = Field(None, description="By name. Each is summed over the plan's decisions.")
     constraints: Expressions | None = Field(None, description="By name: comparisons to keep at every decision.")
     parameters: Annotated[dict[str, Numbers], Field(fail_fast=True)] | None = Field(
@@ -103,7 +105,7 @@ class PlanRequest(Request):
 class Settings(BaseModel):
     """What the preset and the overrides came to."""
 
-    preset: Preset
+    preset: PresetName
     calibrated: bool = Field(description="Whether calibration measured this planner, task and limits.")
     depth: Depth | None
     horizon: int
@@ -112,6 +114,11 @@ class Settings(BaseModel):
     threshold: float | None = Field(None, exclude_if=lambda value: value is None)
     cascade_depth: int | None = Field(None, exclude_if=lambda value: value is None)
     corrected_depth: int | None = Field(None, exclude_if=lambda value: value is None)
+    deep_steps: int | None = Field(None, exclude_if=lambda value: value is None)
+    tapered_depth: int | None = Field(None, exclude_if=lambda value: value is None)
+    lookahead: int | None = Field(
+        None, exclude_if=lambda value: value is None, description="The decisions searched, if more than `horizon`."
+    )
     tol: float | None = Field(None, exclude_if=lambda value: value is None)
 
 
@@ -124,9 +131,9 @@ class PlanReply(BaseModel):
     history: int = Field(description="How many earlier observations the model uses.")
     history_wanted: int = Field(description="How many to send with the next request: more while a column repeats.")
     source: Source = Field(description="`search`, or what stood in for it. Only a search's plan is scored.")
-    predicted_return: float | None = Field(None, description="The score of this plan. Null if not finite.")
-    costs: dict[str, float | None] | None = Field(None, description="Each cost's total on this plan.")
-    margins: dict[str, float | None] | None = Field(None, description="Each constraint's smallest predicted slack.")
+    predicted_return: float | None = Field(None, description="The score of this plan.")
+    costs: dict[str, float] | None = Field(None, description="Each cost's total on this plan.")
+    margins: dict[str, float] | None = Field(None, description="Each constraint's smallest predicted slack.")
     feasible: bool | None = Field(None, description="Whether the model predicts that every constraint holds.")
     predicted_observations: list[list[float | None]] | None = Field(
         None, exclude_if=lambda value: value is None, description="With `predict`: a flat row for each decision."
@@ -163,7 +170,7 @@ class WorldModelInfo(BaseModel):
     period_s: float | None = Field(description="Of one decision.")
     depths: list[int]
     horizon: int
-    presets: list[Preset]
+    presets: list[PresetName]
     has_reward: bool
     goal: list[float | None] | None
     calibrated: bool

@@ -73,7 +73,7 @@ class Repeats:
         states = model.encode(past.observations[:-1], past.actions[:-1])
         after = model.step(states, np.nan_to_num(past.actions), model.depths[-1])
         # From the model's own view of each state, so that a decoder's offset is not taken for motion.
-        moves = miss(model.observe(after).astype(np.float64), model.observe(states), model.manifest.interface)
+        moves = miss(model.observe(after), model.observe(states), model.manifest.interface)
         return np.where(np.isnan(past.actions[:, :1]), np.nan, moves)
 
 

@@ -1,125 +1,231 @@
 """From a request's goal, reference, costs and constraints to a task. The server and calibration both build it here."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from rhoplan.bundle.extent import Extent
-from rhoplan.bundle.interface import Interface
+from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.world_model import WorldModelManifest
-from rhoplan.engine.inputs import flatten, flatten_rows
+from rhoplan.engine.inputs import Reader
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.errors import InvalidRequest, quote
-from rhoplan.planning.expressions import BadExpression, parse
-from rhoplan.planning.task import OBJECTIVE, Task
-from rhoplan.planning.terms import Caution, Constraint, Cost, Return, Smoothing, Term, Tracking
-from rhoplan.planning.vocabulary import Vocabulary
+from rhoplan.planning.budget import MOST_CUTS, TaskSize
+from rhoplan.planning.expressions import BadExpression
+from rhoplan.planning.interpreter import Places
+from rhoplan.planning.program import Expression, Program
+from rhoplan.planning.task import ANCHOR, BUILT_IN, CAUTION, OBJECTIVE, REST, SMOOTHING, Task
+from rhoplan.planning.terms import Forfeit, Return
+from rhoplan.planning.tracking import LAST_PART, Tracking
+from rhoplan.planning.vocabulary import FINAL, Signals, Vocabulary
 from rhoplan.runtime.dynamics import Reals
 
 MAX_EXPRESSIONS = 32
 
-_BUILT_IN = (OBJECTIVE, "_smoothing", "_caution", "_anchor")
 _MAX_NAME = 100
 _FAR = 2.0  # In goal units, the whole range of the data.
+# A model with a value plans only a few decisions, and leaves the rest to that. A goal has no value to lean on.
+_GOAL_HORIZON = 20
 
-S = TypeVar("S", Cost, Constraint)
-
-
-def tracks(request: PlanRequest, manifest: WorldModelManifest) -> bool:
-    """Whether a goal or a reference takes the place of the learned reward."""
-    return request.goal is not None or request.reference is not None or manifest.goal is not None
+Texts = tuple[tuple[str, str], ...]
 
 
-def task_of(request: PlanRequest, manifest: WorldModelManifest, horizon: int, observation: Reals) -> Task:
-    """`observation` is the present one, flat."""
-    interface, weight, paper = manifest.interface, request.task_weight, request.preset == "paper"
-    terms: dict[str, Term] = {}
-    if tracks(request, manifest):
-        terms[OBJECTIVE] = _tracking(request, manifest, horizon, observation)
-    elif request.goal_weights is not None:
-        raise InvalidRequest("goal_weights needs a goal or a reference, and this model has no default goal")
-    elif "reward" in manifest.heads:
-        terms[OBJECTIVE] = Return(weight, manifest.search.discount, "value" in manifest.heads and not paper)
-    elif not request.costs and request.preset != "policy":
-        raise InvalidRequest(
-            "this model learned no reward and has no default goal: send a `goal`, a `reference` or `costs`"
+class Statement(NamedTuple):
+    """What a task is made of, but for the numbers that change from one decision to the next."""
+
+    tracks: bool  # Whether a goal or a reference takes the place of the learned reward.
+    weight: float
+    smoothing: float | None
+    caution: float | None
+    costs: Texts
+    constraints: Texts
+    parameters: tuple[str, ...]
+
+    @classmethod
+    def of(cls, request: PlanRequest, manifest: WorldModelManifest) -> "Statement":
+        costs, constraints = request.costs or {}, request.constraints or {}
+        if (count := len(costs) + len(constraints)) > MAX_EXPRESSIONS:
+            raise InvalidRequest(
+                f"costs and constraints have {count:,} expressions, and the limit is {MAX_EXPRESSIONS}",
+                field=["costs", "constraints"],
+            )
+        tracks = request.goal is not None or request.reference is not None or manifest.goal is not None
+        if request.goal_weights is not None and not tracks:
+            raise InvalidRequest(
+                "goal_weights needs a goal or a reference, and this model has no default goal", field="goal_weights"
+            )
+        texts = tuple(costs.items()), tuple(constraints.items()), tuple(request.parameters or ())
+        return cls(tracks, request.task_weight, request.smoothing, request.caution, *texts)
+
+
+class Template(NamedTuple):
+    """A statement, compiled for one horizon. Requests share it, so its arrays are never written."""
+
+    program: Program
+    places: Places
+    bands: Reals
+    parameters: Reals
+    charges: tuple[int, ...]
+    observes: bool
+    reward: Return | None
+    smoothing: float
+    smoothing_gains: Reals
+    tracks: bool
+    bare: bool
+    horizon: int  # The decisions that the reply has. The bands may look further.
+    size: TaskSize
+
+
+class Tasks:
+    """One model's. `usual_horizon` is how far a plan must see to reach a goal."""
+
+    def __init__(self, manifest: WorldModelManifest, reader: Reader, heldout: Sequence[Episode]) -> None:
+        self._manifest, self._reader, interface = manifest, reader, manifest.interface
+        leans_on_value = "value" in manifest.heads and manifest.goal is None
+        self.usual_horizon = max(manifest.search.horizon, _GOAL_HORIZON * leans_on_value)
+        self.signals, self._units = Signals.of(interface), np.array(manifest.goal_units)
+        self._angles, self._ones = np.array(interface.angles, np.int64), np.ones(interface.observation_size)
+        travels = [_travel(episode, self._angles, self.usual_horizon) for episode in heldout]
+        self._reach = np.max([self._units[: interface.observation_size], *travels], axis=0)
+        self._vocabulary = lru_cache(64)(lambda parameters: Vocabulary(interface, parameters))
+        self._expression = lru_cache(256)(self._compile)
+
+    def template(self, statement: Statement, horizon: int, lookahead: int, *, bare: bool, anchored: bool) -> Template:
+        """See `Preset.bare`. `anchored` is whether the search starts from a prior's plan."""
+        manifest, signals, weight = self._manifest, self.signals, statement.weight
+        search, reward = manifest.search, None
+        if weight and not statement.tracks and "reward" in manifest.heads:
+            reward = Return(weight, search.discount, "value" in manifest.heads and not bare)
+        smoothing = weight * _or(statement.smoothing, 0 if bare else search.smoothing)
+        caution = weight * _or(statement.caution, 0 if bare else search.caution)
+        anchor, tracks = weight * search.anchor * anchored, statement.tracks and weight > 0
+
+        bands: list[tuple[int, int, int, float, float, float]] = []  # Signal, term, lag; low, high, gain.
+        if tracks:
+            bands += [(signal, OBJECTIVE, 0, 0, 0, 0) for signal in signals.frame]
+            bands += [(signal, REST, max(1, lookahead // LAST_PART), 0, 0, 0) for signal in signals.observations]
+        per_action = [1 / half if half else 0 for half in manifest.interface.action_scaling[1].tolist()]
+        if smoothing:
+            changes = zip(signals.changes, per_action, strict=True)
+            bands += [(signal, SMOOTHING, 0, 0, 0, math.sqrt(smoothing) * unit) for signal, unit in changes]
+        if caution:
+            bands += self._caution(caution)
+        if anchor:
+            gain, actions = math.sqrt(anchor / len(per_action)), zip(signals.actions, per_action, strict=True)
+            bands += [(signal, ANCHOR, 0, 0, 0, gain * unit) for signal, unit in actions]
+        table, program = np.array(bands, np.float64).reshape(-1, 6), self._program(statement)
+        parameters = np.zeros((1 + len(statement.parameters), lookahead))
+        parameters[FINAL, horizon - 1] = 1
+        one_sided = len(signals.frame) * bool(caution) + program.kinks + MOST_CUTS * program.curved
+        return Template(
+            program=program,
+            places=table[:, :3].astype(np.int64),
+            bands=table[:, 3:].T[..., None].repeat(lookahead, axis=2),
+            parameters=parameters,
+            charges=tuple(term for term, by in ((SMOOTHING, smoothing), (CAUTION, caution), (ANCHOR, anchor)) if by),
+            observes=tracks or caution > 0 or not program.signals.isdisjoint(signals.observations),
+            reward=reward,
+            smoothing=smoothing,
+            smoothing_gains=table[table[:, 1] == SMOOTHING, 5],
+            tracks=tracks,
+            bare=bare,
+            horizon=horizon,
+            size=TaskSize(
+                signals.size, signals.size + len(table) + len(program.code), one_sided + len(program.inequalities)
+            ),
         )
-    if smoothing := weight * _or(request.smoothing, 0 if paper else manifest.search.smoothing):
-        half_range = np.subtract(interface.action_high, interface.action_low) / 2
-        terms["_smoothing"] = Smoothing(math.sqrt(smoothing) / np.where(half_range > 0, half_range, np.inf))
-    if caution := weight * _or(request.caution, 0 if paper else manifest.search.caution):
-        terms["_caution"] = _caution(manifest.extent, interface, caution, manifest.goal_units)
-    if not weight:
-        if not request.costs and not request.constraints:
-            raise InvalidRequest("a task_weight of 0 leaves nothing to plan for: add `costs` or `constraints`")
-        terms.clear()
-    if not (request.costs or request.constraints or request.parameters):
-        return Task(terms)
-    if (count := len(request.costs or ()) + len(request.constraints or ())) > MAX_EXPRESSIONS:
-        raise InvalidRequest(f"costs and constraints have {count:,} expressions, and the limit is {MAX_EXPRESSIONS}")
-    with _blaming("parameters"):
-        vocabulary = Vocabulary(interface, request.parameters or {}, horizon)
-    terms |= _stated(Cost, "costs", request.costs or {}, vocabulary)
-    return Task(terms, _stated(Constraint, "constraints", request.constraints or {}, vocabulary))
+
+    def task(self, template: Template, request: PlanRequest, present: Reals) -> Task:
+        program, places, bands, parameters, charges, observes, reward = template[:7]
+        if request.parameters:
+            parameters = parameters.copy()
+            for row, (name, value) in zip(parameters[FINAL + 1 :], request.parameters.items(), strict=True):
+                if not isinstance(value, list):
+                    row[:] = value
+                elif value:
+                    row[:], row[: len(value)] = value[-1], value[: len(row)]
+                else:
+                    raise InvalidRequest(
+                        f"parameters: {quote(name)} is empty; expected a number, or one for each decision",
+                        field="parameters",
+                    )
+        task = Task(self.signals, program, places, bands, parameters, charges, observes, reward)
+        if template.tracks:
+            self._track(task, template, request, present)
+        return task
+
+    def _track(self, task: Task, template: Template, request: PlanRequest, present: Reals) -> None:
+        manifest, reader, lookahead = self._manifest, self._reader, task.bands.shape[2]
+        if request.reference is None:
+            shaped = manifest.goal if request.goal is None else request.goal
+            field, targets = "goal", reader.rows([shaped or ()], "goal", partial=True, indexed=False)
+        elif request.goal is not None:
+            raise InvalidRequest(
+                "goal and reference cannot both be given: a reference's last row is held as a goal",
+                field=["goal", "reference"],
+            )
+        else:
+            field, targets = "reference", reader.rows(request.reference[:lookahead], "reference", partial=True)
+        weights = self._ones if request.goal_weights is None else reader.weights(request.goal_weights)
+        weights = weights if request.task_weight == 1 else request.task_weight * weights
+        # Only a learned model has errors for a plan to work on, and only a constraint denies it the plain way.
+        wary = bool(task.program.comparisons) and not manifest.imported
+        scales = self._units, self._angles, self._reach, self.usual_horizon
+        smoothing = template.smoothing, template.smoothing_gains, wary / request.task_weight
+        task.tracking, task.bands = Tracking(targets, weights, present, *scales, *smoothing), task.bands.copy()
+        cared, task.guided, task.resting = task.tracking.write(task.bands, guided=not template.bare)
+        # A reference may be empty here and have waypoints beyond the horizon.
+        if not cared and len(request.reference or ()) <= lookahead:
+            raise InvalidRequest(
+                f"the {field} cares about nothing: give at least one entry a number and a weight above 0", field=field
+            )
+        if "termination" in manifest.heads:  # More than staying here, and more than any place in the data.
+            target, _, gains = task.bands[:, : len(self._units)]
+            gaps = np.square(manifest.interface.frame(present)[:, None] - target) + (_FAR * self._units[:, None]) ** 2
+            task.by_heads = Forfeit((np.square(gains) * gaps).sum(axis=0))
+
+    def _caution(self, weight: float) -> list[tuple[int, int, int, float, float, float]]:
+        extent, gains = self._manifest.extent, math.sqrt(weight) / self._units
+        if extent is None:
+            raise InvalidRequest(
+                "caution needs the data that a model learned from, and this one was imported without any",
+                field="caution",
+            )
+        limited = np.flatnonzero(extent.limited(self._manifest.interface))
+        return [(self.signals.frame[at], CAUTION, 0, extent.low[at], extent.high[at], gains[at]) for at in limited]
+
+    def _program(self, statement: Statement) -> Program:
+        with _blaming("parameters", "parameters"):
+            self._vocabulary(statement.parameters)
+        compiled: dict[str, dict[str, Expression]] = {"costs": {}, "constraints": {}}
+        for field, texts in (("costs", statement.costs), ("constraints", statement.constraints)):
+            for name, text in texts:
+                with _blaming(f"{field}[{quote(name)}], {quote(text, 80)}", field):
+                    if name in BUILT_IN or len(name) > _MAX_NAME:
+                        raise BadExpression(f"its name is a built-in charge's, or has over {_MAX_NAME} characters")
+                    compiled[field][name] = self._expression(text, statement.parameters, field == "constraints")
+        return Program.of(**compiled)
+
+    def _compile(self, text: str, parameters: tuple[str, ...], comparison: bool) -> Expression:
+        return Expression.of(text, self._vocabulary(parameters), comparison=comparison)
 
 
-def _tracking(request: PlanRequest, manifest: WorldModelManifest, horizon: int, observation: Reals) -> Tracking:
-    interface = manifest.interface
-    if request.reference is None:
-        shaped = manifest.goal if request.goal is None else request.goal
-        field, targets = "goal", flatten(shaped or (), interface, "goal", partial=True)[None]
-    elif request.goal is not None:
-        raise InvalidRequest("goal and reference cannot both be given: a reference's last row is held as a goal")
-    else:
-        field, targets = "reference", flatten_rows(request.reference[:horizon], interface, "reference", partial=True)
-    weights = np.ones(interface.observation_size)
-    if request.goal_weights is not None:
-        weights = np.nan_to_num(flatten(request.goal_weights, interface, "goal_weights", partial=True))
-    if (weights < 0).any():
-        raise InvalidRequest(f"goal_weights is negative for {interface.columns[weights.argmin()]}; expected 0 or more")
-    ignored = np.isnan(targets)
-    weights = np.where(ignored, 0, weights)[:, interface.frame_columns]
-    # A reference may be empty here and have waypoints beyond the horizon.
-    if not weights.any() and len(request.reference or ()) <= horizon:
-        raise InvalidRequest(f"the {field} cares about nothing: give at least one entry a number and a weight above 0")
-    columns, steps = np.flatnonzero(weights.any(axis=0)), np.minimum(np.arange(horizon), len(targets) - 1)
-    weights = request.task_weight * weights[steps][:, columns].T
-    frames = interface.frame(np.where(ignored, 0, targets))[steps][:, columns].T
-    gains = np.sqrt(weights) / np.array(manifest.goal_units)[columns, None]
-    forfeit = np.zeros(horizon)
-    if "termination" in manifest.heads:  # More than staying here, and more than any place in the data.
-        forfeit = (np.square(gains * (interface.frame(observation)[columns, None] - frames)) + _FAR**2 * weights).sum(0)
-    return Tracking(columns, frames, gains, forfeit)
-
-
-def _caution(extent: Extent | None, interface: Interface, weight: float, units: tuple[float, ...]) -> Caution:
-    if extent is None:
-        raise InvalidRequest("caution needs the data that a model learned from, and this one was imported without any")
-    columns = np.flatnonzero(extent.limited(interface))
-    low, high, unit = np.array([extent.low, extent.high, units])[:, columns]
-    return Caution(columns, low, high, math.sqrt(weight) / unit)
-
-
-def _stated(kind: type[S], field: str, texts: Mapping[str, str], vocabulary: Vocabulary) -> dict[str, S]:
-    stated = {}
-    for name, text in texts.items():
-        with _blaming(f"{field}[{quote(name)}], {quote(text, 80)}"):
-            if name in _BUILT_IN or len(name) > _MAX_NAME:
-                raise BadExpression(f"its name is a built-in charge's, or has over {_MAX_NAME} characters")
-            expression = parse(text, comparison=kind is Constraint)
-            stated[name] = kind(expression, {each: vocabulary.reader(each) for each in expression.names})
-    return stated
+def _travel(episode: Episode, angles: Places, horizon: int) -> Reals:
+    """The most that each column moved over `horizon` decisions."""
+    values, lag = episode.observations.astype(np.float64), min(horizon, len(episode))
+    values[:, angles] = np.unwrap(values[:, angles], axis=0)
+    return np.abs(values[lag:] - values[: len(values) - lag]).max(axis=0)
 
 
 @contextmanager
-def _blaming(place: str) -> Iterator[None]:
+def _blaming(place: str, field: str) -> Iterator[None]:
     try:
         yield
     except BadExpression as error:
-        raise InvalidRequest(f"{place}: {error}") from None
+        raise InvalidRequest(f"{place}: {error}", field=field) from None
 
 
 def _or(given: float | None, default: float) -> float:

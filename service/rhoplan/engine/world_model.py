@@ -10,12 +10,16 @@ from rhoplan.bundle.store import Bundle
 from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
 from rhoplan.engine.adaptation import Watcher
 from rhoplan.engine.diagnose import Diagnoser
+from rhoplan.engine.inputs import Reader
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.monitor import Monitor
 from rhoplan.engine.plan_job import PlanJob, Served
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
 from rhoplan.engine.presets import presets_of
+from rhoplan.engine.setups import Setups
+from rhoplan.engine.tasks import Tasks
 from rhoplan.errors import BadBundle
+from rhoplan.planning.deadline import Pace
 from rhoplan.runtime.dynamics import Dynamics
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.kinds import open_dynamics
@@ -27,6 +31,7 @@ class WorldModelEngine:
 
     def __init__(self, bundle: Bundle[WorldModelManifest], options: RuntimeOptions, limits: Limits) -> None:
         self.name, self.version, self.bundle = bundle.name, bundle.version, bundle
+        self._limits = limits
         self.sessions = Sessions(bundle, options)
         try:
             self.dynamics().warm()
@@ -34,7 +39,12 @@ class WorldModelEngine:
             self.heldout: list[Episode] = load_episodes(io.BytesIO(heldout)) if heldout else []
             watcher = Watcher(self.dynamics, self.heldout, self.version)
             monitor = Monitor(self.dynamics, self.heldout, watcher.usual_errors, self.version)
-            self._served = Served(self.name, self.version, limits, watcher, monitor)
+            reader = Reader(bundle.manifest.interface)
+            tasks = Tasks(bundle.manifest, reader, self.heldout)
+            setups = Setups(self.dynamics(), tasks, limits)
+            self._served = Served(
+                self.name, self.version, self._limited, reader, tasks, setups, watcher, monitor, Pace()
+            )
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BadBundle(f"its files do not fit its manifest: {error}") from error
         self.diagnose = Diagnoser(bundle, self.heldout, self._limited, options, limits)
@@ -45,7 +55,7 @@ class WorldModelEngine:
 
     def start(self, request: PlanRequest, arrived: float | None = None) -> PlanJob:
         """Checks the request, and does no searching yet. `arrived` is a `time.perf_counter()` reading."""
-        return PlanJob(self._served, self._limited(), request, arrived)
+        return PlanJob(self._served, request, arrived)
 
     def plan(self, request: PlanRequest, arrived: float | None = None) -> PlanReply:
         job = self.start(request, arrived)
@@ -83,7 +93,7 @@ class WorldModelEngine:
     def _limited(self) -> Dynamics:
         """A view for a request, which the server's limits bind."""
         model = self.dynamics()
-        model.meter.most_evaluations = self._served.limits.max_field_evaluations
+        model.meter.most_evaluations = self._limits.max_field_evaluations
         return model
 
     @cached_property

@@ -1,15 +1,14 @@
-"""The cross-entropy method: the search around a prior's plan, and the `paper` preset's."""
+"""The cross-entropy method: the search around a learned prior's plan, and the `paper` preset's."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.planning.ranking import Elites, Scored, better, rank_weights
-from rhoplan.planning.task import Verdict, Work
+from rhoplan.planning.fidelity import Level, rescored
+from rhoplan.planning.planner import Planning
+from rhoplan.planning.ranking import Elites, Ranked, Ranking, better, rank_weights
+from rhoplan.planning.task import Work
 
 # The share of the old spread that an iteration keeps. Few elites underestimate it, and the search would stall.
 _SPREAD_MOMENTUM = 0.3
@@ -17,61 +16,41 @@ _SPREAD_MOMENTUM = 0.3
 _UNAVERAGED = 0.8
 
 
-class Distribution(NamedTuple):
-    centres: Floats  # Candidates take turns among them.
-    spread: Floats  # (horizon, 1, size)
-    start: Scored | None = None  # The best of the starting plans, once they have been scored.
-
-
-@dataclass(frozen=True)
-class Cem:
-    """A `Search`. `correlation` is of the noise from one decision to the next."""
-
-    candidates: int
-    elites: int
-    spread: float
-    correlation: float
-    trusting: bool = False  # Return the elites' mean even if it scores under a starting plan, as the paper does.
-    watched: int = 1
-
-    @property
-    def closing(self) -> int:
-        """Two elites' mean is nearly the better of them, and is not worth a rollout."""
-        return int(self.elites > 2 or self.trusting)
-
-    def start(self, starts: Floats) -> Distribution:
-        spread = self.spread if self.closing else _UNAVERAGED * self.spread
-        return Distribution(starts, np.full((len(starts), 1, starts.shape[2]), spread, np.float32))
-
-    def draw(self, state: Distribution, first: int, count: int, rng: np.random.Generator) -> Floats:
-        horizon, centres, size = state.centres.shape
-        noise = state.spread * correlated_noise(rng, (horizon, count, size), self.correlation)
-        noise[:, : max(0, centres - first)] = 0  # Each centre competes as it is.
-        for turn in range(centres):
-            noise[:, (turn - first) % centres :: centres] += state.centres[:, turn : turn + 1]
-        return noise
-
-    def refit(
-        self, state: Distribution, elites: Elites, watched: Sequence[Verdict], best: Scored
-    ) -> Work[Distribution]:
-        yield
-        start = state.start
-        if start is None:
-            for index in range(min(state.centres.shape[1], len(watched[0].scores))):
-                start = better(start, Scored(watched[0], index))
-        if not len(elites.scores):
-            return state._replace(start=start)
-        mean = elites.mean()
-        fitted = np.sqrt(rank_weights(len(elites.scores)) @ np.square(elites.actions - mean))[:, None]
-        return Distribution(mean, _SPREAD_MOMENTUM * state.spread + (1 - _SPREAD_MOMENTUM) * fitted, start)
-
-    def finalists(self, state: Distribution) -> Floats:
-        return state.centres[:, :1]
-
-    def choose(self, state: Distribution, finalist: Scored, best: Scored) -> Scored:
-        """The mean, if it is safe. The best of many samples owes more of its score to the model's errors."""
-        fell_back = not self.trusting and state.start is not None and state.start.beats(finalist)
-        return best if fell_back or finalist.violation > best.violation else finalist
+def cross_entropy(planning: Planning, centres: Floats) -> Work[bool]:
+    """Candidates take turns among `centres`. The answer is the elites' mean, if that is safe, since the best of many
+    samples owes more of its score to the model's errors.
+    """
+    problem, budget, level = planning.problem, planning.budget, planning.fidelity.level
+    first_spread = problem.spread if budget.closes else _UNAVERAGED * problem.spread
+    spread = np.full((len(centres), 1, centres.shape[2]), first_spread, np.float32)
+    best: Ranked | None = None
+    start: Ranked | None = None  # The best of the starting plans.
+    for iteration in range(budget.planner.iterations):
+        if not planning.may_iterate():
+            return False
+        if planning.fidelity.truth:
+            leader = (best.plan.actions, best.plan.states) if best else (problem.limits.enforce(centres)[:, 0], None)
+            yield from planning.correct(*leader)
+            best = None  # Its score was of another correction.
+        elites, first = yield from _iterate(planning, centres, spread, 1 if iteration else centres.shape[1])
+        if planning.cut_short:
+            return False
+        for index in range(0 if iteration else min(centres.shape[1], len(first.scores))):
+            start = better(start, first.at(index))
+        best = better(best, elites.leader)
+        planning.iterations += 1
+        planning.accept(best.plan)
+        if len(elites.scores) and (budget.closes or iteration + 1 < budget.planner.iterations):
+            centres = elites.mean()
+            fitted = np.sqrt(rank_weights(len(elites.scores)) @ np.square(elites.actions - centres))[:, None]
+            spread = _SPREAD_MOMENTUM * spread + (1 - _SPREAD_MOMENTUM) * fitted
+    if best and budget.closes:
+        (ranking,) = yield from _rankings(planning, level, problem.limits.enforce(centres[:, :1]))
+        mean = ranking.at(0)
+        # The paper returns the mean even if it scores under a starting plan.
+        fell_back = budget.method != "paper" and start is not None and start.beats(mean)
+        planning.accept((best if fell_back or mean.violation > best.violation else mean).plan)
+    return True
 
 
 def correlated_noise(rng: np.random.Generator, shape: tuple[int, int, int], correlation: float) -> Floats:
@@ -81,3 +60,46 @@ def correlated_noise(rng: np.random.Generator, shape: tuple[int, int, int], corr
     for index in range(1, shape[0]):
         noise[index] += correlation * noise[index - 1]
     return noise
+
+
+def _iterate(planning: Planning, centres: Floats, spread: Floats, kept: int) -> Work[tuple[Elites, Ranking]]:
+    """Draws and scores one population, a part at a time. Gives its elites, and the first part's ranking.
+
+    A cascade always scores the first `kept` candidates in earnest, or its plan could be worse than its start.
+    """
+    budget, fidelity, candidates = planning.budget, planning.fidelity, planning.budget.planner.candidates
+    correlation = 0 if budget.method == "paper" else planning.model.manifest.search.correlation
+    horizon, turns, size = centres.shape
+    elites: Elites | None = None
+    opening: Ranking | None = None
+    for first in range(0, candidates, budget.draw_rows):
+        yield
+        count = min(budget.draw_rows, candidates - first)
+        drawn = spread * correlated_noise(planning.rng, (horizon, count, size), correlation)
+        drawn[:, : max(0, turns - first)] = 0  # Each centre competes as it is.
+        for turn in range(turns):
+            drawn[:, (turn - first) % turns :: turns] += centres[:, turn : turn + 1]
+        drawn = planning.problem.limits.enforce(drawn)
+        if fidelity.sketch:
+            share = rescored(candidates)
+            again = share * (first + count) // candidates - share * first // candidates
+            drawn = yield from _shortlist(planning, fidelity.sketch, drawn, again, 0 if first else kept)
+        for ranking in (yield from _rankings(planning, fidelity.level, drawn)):
+            found = Elites.of(ranking, budget.elites)
+            elites, opening = found if elites is None else elites.joined(found, budget.elites), opening or ranking
+    assert elites is not None and opening is not None
+    return elites, opening
+
+
+def _shortlist(planning: Planning, sketch: Level, candidates: Floats, count: int, kept: int) -> Work[Floats]:
+    """The first `kept`, and then the best by the sketch, `count` in all. The sketch's scores go no further."""
+    rankings = yield from _rankings(planning, sketch, candidates)
+    scores = np.concatenate([each.scores for each in rankings])
+    violations = np.concatenate([each.violations for each in rankings])
+    scores[:kept], violations[:kept] = 0, -1
+    return candidates.take(np.lexsort((-scores, violations))[:count], axis=1)
+
+
+def _rankings(planning: Planning, level: Level, plans: Floats) -> Work[list[Ranking]]:
+    comparisons = len(planning.task.program.comparisons)
+    return [Ranking.of(each, comparisons) for each in (yield from planning.judge(level, plans))]

@@ -1,6 +1,7 @@
 """Fidelity: the depth at which each step of a rollout is taken."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,62 +13,74 @@ from rhoplan.runtime.dynamics import Dynamics, stepwise
 from rhoplan.runtime.early_exit import EarlyExit
 
 
-@dataclass(frozen=True)
-class Fixed:
-    """Every row at `depth`. `bias`, if there is one, is added to each step's result."""
+@dataclass
+class Level:
+    """Every row at `depths`, one for each decision. `bias`, if there is one, is added to each step's result."""
 
     model: Dynamics
-    depth: int
+    depths: tuple[int, ...]
     bias: Floats | None
 
-    def roll_out(self, z: Floats, actions: Floats, offsets: Floats | None = None) -> Work[Floats]:
-        """See `Dynamics.roll_out`."""
-        return self.model.roll_out(z, actions, self.depth, self.bias, offsets)
+    def roll_out(self, z: Floats, actions: Floats, offsets: Floats | None = None, first: int = 0) -> Work[Floats]:
+        """From the plan's decision `first` on. See `Dynamics.roll_out`."""
+        return self.model.roll_out_at(z, actions, self.depths[first : first + len(actions)], self.bias, offsets)
 
-    def step(self, z: Floats, actions: Floats) -> Work[Floats]:
+    def step(self, z: Floats, actions: Floats, decision: int = 0) -> Work[Floats]:
         """One decision of each row."""
-        return (yield from self.roll_out(z, actions[None]))[1]
+        return (yield from self.roll_out(z, np.ascontiguousarray(actions[None]), None, decision))[1]
 
 
-@dataclass(frozen=True)
-class Routed(Fixed):
-    """Each row at the shallowest exit whose difficulty is under `threshold`, or else at `depth`, the deepest."""
+@dataclass
+class Routed(Level):
+    """Each row at the shallowest exit whose difficulty is under `threshold`, or else at the deepest."""
 
     model: EarlyExit
     threshold: float
+    taken: list[int] = field(default_factory=list)  # The depths of the last rollout's first row.
 
-    def roll_out(self, z: Floats, actions: Floats, offsets: Floats | None = None) -> Work[Floats]:
+    def roll_out(self, z: Floats, actions: Floats, offsets: Floats | None = None, first: int = 0) -> Work[Floats]:
+        self.taken = []
         return stepwise(self._route, z, actions, self.bias, offsets)
 
     def _route(self, z: Floats, actions: Floats) -> Floats:
-        return self.model.step_each(z, actions, exits_under(self.model.difficulty(z, actions), self.threshold))
+        exits = exits_under(self.model.difficulty(z, actions), self.threshold)
+        self.taken.append(self.model.depths[exits[0]])
+        return self.model.step_each(z, actions, exits)
 
 
-@dataclass(frozen=True)
-class Fidelity:
+class Fidelity(NamedTuple):
     """`level` takes every step whose result is kept.
 
-    With a `sketch`, this is a cascade: the sketch scores all candidates, and `level` only the best. With a `truth`,
+    With a `sketch`, this is a cascade: the sketch explores, and `level` scores only what it suggests. With a `truth`,
     the depth is corrected: what the truth adds to a step of the leading plan is added to that step of every candidate.
     """
 
-    level: Fixed
-    sketch: Fixed | None = None
-    truth: Fixed | None = None
+    level: Level
+    sketch: Level | None = None
+    truth: Level | None = None
+
+    def for_probes(self) -> Level:
+        """After a rollout of the plan in hand. Probes that took different exits would differ by those exits' errors."""
+        level = self.level
+        return Level(level.model, tuple(level.taken), level.bias) if isinstance(level, Routed) else self.sketch or level
 
 
-def make_fidelity(model: Dynamics, planner: Planner, bias: Floats | None = None) -> Fidelity:
-    deepest = Fixed(model, model.depths[-1], bias)
-    match planner:
-        case Planner(depth=int(depth)):
-            return Fidelity(Fixed(model, depth, bias))
-        case Planner(depth="cascade", cascade_depth=int(depth)):
-            return Fidelity(deepest, sketch=Fixed(model, depth, bias))
-        case Planner(depth="corrected", corrected_depth=int(depth)):
-            return Fidelity(Fixed(model, depth, bias), truth=deepest)
-        case Planner(depth="routed", threshold=float(threshold)) if isinstance(model, EarlyExit):
-            return Fidelity(Routed(model, deepest.depth, bias, threshold))
-    raise ValueError(f"incomplete planner: {planner}")
+def kept_depths(planner: Planner, deepest: int, horizon: int) -> tuple[int, ...]:
+    """Of each step whose result is kept. Routed ones are taken to be the deepest."""
+    if planner.tapered_depth:
+        deep = min(horizon, planner.deep_steps or 0)
+        return (deepest,) * deep + (planner.tapered_depth,) * (horizon - deep)
+    return (planner.depth if isinstance(planner.depth, int) else planner.corrected_depth or deepest,) * horizon
+
+
+def make_fidelity(model: Dynamics, planner: Planner, horizon: int, bias: Floats | None = None) -> Fidelity:
+    depths = kept_depths(planner, model.depths[-1], horizon)
+    if planner.threshold is not None:
+        assert isinstance(model, EarlyExit)
+        return Fidelity(Routed(model, depths, bias, planner.threshold))
+    sketch = Level(model, (planner.cascade_depth,) * horizon, bias) if planner.cascade_depth else None
+    truth = Level(model, model.depths[-1:] * horizon, bias) if planner.corrected_depth else None
+    return Fidelity(Level(model, depths, bias), sketch, truth)
 
 
 def exits_under(difficulty: Floats, threshold: float) -> NDArray[np.intp]:

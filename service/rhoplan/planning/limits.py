@@ -1,44 +1,66 @@
 """Hard limits on a plan's actions."""
 
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-F = TypeVar("F", np.float32, np.float64)
+from rhoplan.bundle.episodes import Floats
+from rhoplan.runtime.dynamics import Reals
+from rhoplan.runtime.jit import kernel, subroutine
+
+NONE = np.empty(0)
 
 
-@dataclass(frozen=True)
-class ActionLimits(Generic[F]):
-    """Bounds, and optionally the most that an action may differ from the one before it."""
+class ActionLimits(NamedTuple):
+    """Bounds; the most that an action may differ from the one before it; and that before the first. Two may be NONE."""
 
-    low: NDArray[F]
-    high: NDArray[F]
-    max_change: NDArray[F] | None = None
-    previous: NDArray[F] | None = None  # Without it, the first action is free of the change limit.
+    low: Reals
+    high: Reals
+    max_change: Reals = NONE
+    previous: Reals = NONE  # Without it, the first action is free of the change limit.
 
-    def enforce(self, actions: NDArray[F]) -> NDArray[F]:
-        """The nearest allowed action at each step in turn. `actions` is (horizon, ..., size)."""
-        allowed = np.minimum(np.maximum(actions, self.low), self.high)
-        if self.max_change is None:
-            return allowed
-        before = self.previous
-        for index in range(len(allowed)):
-            if before is not None:
-                lowest, highest = reach(before, self.max_change)
-                allowed[index] = np.minimum(np.maximum(allowed[index], lowest), highest)
-            before = allowed[index]
+    def enforce(self, plans: Floats) -> Floats:
+        """The nearest allowed action at each step in turn, to float32's rounding. `plans` is (horizon, plans, size)."""
+        allowed = np.array(plans, np.float32, order="C")
+        _enforce(allowed, *self)
         return allowed
 
+    def enforce_exactly(self, plan: Reals) -> Reals:
+        """The same for one plan, (horizon, size), in place, such that a client's own subtraction finds them kept."""
+        _enforce_exactly(plan, *self)
+        return plan
 
-def reach(before: NDArray[F], max_change: NDArray[F]) -> tuple[NDArray[F], NDArray[F]]:
-    """The range that may follow `before`, such that a client's own subtraction finds the limit kept.
 
-    The sum may round outwards, and the float next to it is then inside.
-    """
-    lowest, highest = before - max_change, before + max_change
-    return (
-        np.where(before - lowest > max_change, np.nextafter(lowest, before), lowest),
-        np.where(highest - before > max_change, np.nextafter(highest, before), highest),
-    )
+@subroutine
+def _reachable(action: float, before: float, change: float) -> float:
+    """The sum may round outwards, and the float next to it is then inside."""
+    nearest = min(max(action, before - change), before + change)
+    return float(np.nextafter(nearest, before)) if abs(nearest - before) > change else nearest
+
+
+@kernel("f8, f8, f8")
+def reachable(action: float, before: float, change: float) -> float:
+    """The nearest to `action` that may follow `before`."""
+    return _reachable(action, before, change)
+
+
+@kernel("f4[:, :, ::1], f8[::1], f8[::1], f8[::1], f8[::1]")
+def _enforce(plans: Floats, low: Reals, high: Reals, change: Reals, previous: Reals) -> None:
+    for step in range(len(plans)):
+        for plan in range(plans.shape[1]):
+            for which in range(len(low)):
+                action = min(max(plans[step, plan, which], low[which]), high[which])
+                if len(change) and (step or len(previous)):
+                    before = plans[step - 1, plan, which] if step else previous[which]
+                    action = min(max(action, before - change[which]), before + change[which])
+                plans[step, plan, which] = action
+
+
+@kernel("f8[:, ::1], f8[::1], f8[::1], f8[::1], f8[::1]")
+def _enforce_exactly(plan: Reals, low: Reals, high: Reals, change: Reals, previous: Reals) -> None:
+    for step in range(len(plan)):
+        for which in range(len(low)):
+            action = min(max(plan[step, which], low[which]), high[which])
+            if len(change) and (step or len(previous)):
+                action = _reachable(action, plan[step - 1, which] if step else previous[which], change[which])
+            plan[step, which] = action

@@ -1,36 +1,36 @@
-"""One decision, in the model's units: from the present state to a scored plan."""
+"""One decision, in the model's units: what every search starts from, and how its plans are rolled out in slices."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rhoplan.bundle.episodes import Floats
+from rhoplan.planning import interpreter
 from rhoplan.planning.budget import Budget
 from rhoplan.planning.deadline import Deadline
-from rhoplan.planning.fidelity import Fidelity, Fixed, rescored
+from rhoplan.planning.fidelity import Fidelity, Level
 from rhoplan.planning.limits import ActionLimits
-from rhoplan.planning.ranking import Elites, Scored, better
 from rhoplan.planning.rollout import Rollout
-from rhoplan.planning.search import Search
-from rhoplan.planning.task import Task, Verdict, Work
-from rhoplan.planning.terms import Anchor
+from rhoplan.planning.task import ANCHOR, Judgement, Scored, Task, Work
 from rhoplan.runtime.dynamics import Reals
 
 Source = Literal["search", "prior", "warm_start", "middle"]
 
 
-@dataclass(frozen=True)
-class Problem:
-    z: Floats  # (1, size)
+class Problem(NamedTuple):
+    observation: Reals
     horizon: int
     task: Task
-    limits: ActionLimits[np.float32]
+    limits: ActionLimits
     pending: Floats  # (decisions, size), which run before the plan does.
     warm_start: Floats | None  # (horizon, size)
-    previous: Reals | None  # The action before the plan's first, in the robot's units.
+    previous: Reals  # The action before the plan's first, in the robot's units. Empty if it is not known.
     use_prior: bool
-    anchor: float = 0  # See `Anchor`.
+    spread: float  # Of the widest samples.
+    seed: int
+    least_probe: float = 0  # The effect of a shorter one would be lost in rounding.
 
 
 class Planning:
@@ -40,140 +40,128 @@ class Planning:
     judged. `searching` turns true once the starting plans are ready, and `complete` once nothing is left to do.
     """
 
-    def __init__(self, problem: Problem, fidelity: Fidelity, search: Search[Any], budget: Budget) -> None:
-        self._problem, self._fidelity, self._search, self._budget = problem, fidelity, search, budget
-        self._model, self._z, self._task = fidelity.level.model, problem.z, problem.task
+    def __init__(self, problem: Problem, z: Floats, fidelity: Fidelity, budget: Budget, deadline: Deadline) -> None:
+        self.problem, self.fidelity, self.budget, self.task = problem, fidelity, budget, problem.task
+        self.model, self._z, self._observation, self._deadline = fidelity.level.model, z, problem.observation, deadline
         self._offsets: Floats | None = None
-        self._middle = (problem.limits.low + problem.limits.high) / 2
         self.source: Source = "middle" if problem.warm_start is None else "warm_start"
         self.actions = (
             self._middle[None].repeat(problem.horizon, 0) if problem.warm_start is None else problem.warm_start
         )
         self.scored: Scored | None = None
         self.iterations, self.searching, self.complete = 0, False, False
+        self.stuck = False  # Whether the answer rests short of its goal.
+        self.unconverged = False  # Whether the last step promised much more than it gave.
+        self.extra_calls = 0  # Beyond the budget's, for what `full` would have needed too.
+        self.prior_is_finite = True
 
-    def run(self, iterations: int, rng: np.random.Generator, deadline: Deadline) -> Work[None]:
-        """With no iterations, the answer is the prior's plan."""
-        search, meter = self._search, self._model.meter
-        starts = yield from self._starts()
-        self.searching, state = True, search.start(starts)
-        best: Scored | None = None
-        while self.iterations < iterations:
-            if (meter.exhausted and self.scored) or not deadline.allows_iteration():
-                return
-            if self._fidelity.truth:
-                yield from self._correct(self._fidelity.truth, best, starts[:, :1])
-                best = None  # Its score was of another correction.
-            elites, watched = yield from self._iterate(state, rng, 1 if self.iterations else starts.shape[1])
-            if meter.exhausted and self.scored:
-                return
-            best = better(best, elites.leader)
-            self.iterations += 1
-            self._accept(best)
-            if self.iterations < iterations or search.closing:
-                state = yield from search.refit(state, elites, watched, best)
-        if best and search.closing:
-            finalists = self._problem.limits.enforce(search.finalists(state))
-            verdicts = yield from self._judge(self._fidelity.level, finalists)
-            self._accept(search.choose(state, self._rank(verdicts, None).leader, best))
-        self.complete = not meter.exhausted
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.problem.seed)
 
     @property
     def states(self) -> Floats:
         """The z on which the answer rests."""
-        return self.scored.verdict.rollout.states[:, self.scored.candidate] if self.scored else self._z
+        return self.scored.states if self.scored else self._z
+
+    def run(self, search: Callable[["Planning", Floats], Work[bool]] | None) -> Work[None]:
+        """A search gets the starting plans, (horizon, plans, size), and gives whether it finished. With none, the
+        answer is the prior's plan.
+        """
+        starts = yield from self._starts()
+        self.searching = True
+        self.complete = (search is None or (yield from search(self, starts))) and not self.model.meter.exhausted
+
+    def may_iterate(self) -> bool:
+        """Ask once before each iteration."""
+        return not self.cut_short and self._deadline.allows_iteration()
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether a limit on work has spoilt the latest rollouts, and there is an answer from before them."""
+        return self.model.meter.exhausted and self.scored is not None
+
+    def accept(self, plan: Scored) -> None:
+        self.source, self.scored, self.actions = "search", plan, plan.actions
+        self.stuck = self.task.is_stuck(plan)
 
     def hold_prior(self) -> None:
         """Make the answer the prior's action in the latest state reached, held to the end."""
-        self.source, self.actions = "prior", self._prior(self._z).repeat(self._problem.horizon, 0)
+        action = self.model.prior(self._z)
+        self.prior_is_finite = bool(np.isfinite(action).all())
+        self.source, self.actions = "prior", self._bounded(action).repeat(self.problem.horizon, 0)
 
-    def _starts(self) -> Work[Floats]:
-        """Rolls through the pending actions, and gives the plans that the search starts from."""
-        problem, level = self._problem, self._fidelity.level
-        for action in problem.pending:
-            self._z = yield from (self._fidelity.truth or level).step(self._z, action[None])
-        starts = [] if problem.use_prior and problem.warm_start is None else [self.actions]
-        if problem.use_prior:
-            self.hold_prior()
-            z = self._z
-            for index in range(1, problem.horizon):
-                z = yield from level.step(z, self.actions[index - 1 : index])
-                self.actions[index:] = self._prior(z)
-            starts.append(self.actions)
-            if problem.anchor:
-                self._task = self._task.plus("_anchor", Anchor(self.actions, problem.anchor))
-        return np.array(starts).swapaxes(0, 1)
-
-    def _prior(self, z: Floats) -> Floats:
-        """Within the bounds, and in the middle of them where the prior gives NaN."""
-        low, high, action = self._problem.limits.low, self._problem.limits.high, self._model.prior(z)
-        return np.minimum(np.maximum(np.where(action == action, action, self._middle), low), high)
-
-    def _iterate(self, state: Any, rng: np.random.Generator, centres: int) -> Work[tuple[Elites, list[Verdict]]]:
-        """Draws and scores one population, a part at a time. Gives its elites, and the first verdicts.
-
-        A cascade always scores the first `centres` candidates in earnest, or its plan could be worse than its start.
-        """
-        search, fidelity, rows = self._search, self._fidelity, self._budget.draw_rows
-        elites: Elites | None = None
-        watched: list[Verdict] = []
-        for first in range(0, search.candidates, rows):
-            yield
-            count = min(rows, search.candidates - first)
-            candidates = self._problem.limits.enforce(search.draw(state, first, count, rng))
-            if fidelity.sketch:
-                share = rescored(search.candidates)
-                again = share * (first + count) // search.candidates - share * first // search.candidates
-                candidates = yield from self._shortlist(fidelity.sketch, candidates, again, 0 if first else centres)
-            verdicts = yield from self._judge(fidelity.level, candidates)
-            for verdict in verdicts:
-                if sum(len(each.scores) for each in watched) < search.watched:
-                    watched.append(verdict)
-            elites = self._rank(verdicts, elites) if verdicts else elites
-        assert elites is not None
-        return elites, watched
-
-    def _shortlist(self, sketch: Fixed, candidates: Floats, count: int, kept: int) -> Work[Floats]:
-        """The first `kept`, and then the best by the sketch, `count` in all. The sketch's scores go no further."""
-        verdicts = yield from self._judge(sketch, candidates)
-        scores, violations = (
-            np.concatenate(parts) for parts in zip(*((v.scores, v.violations) for v in verdicts), strict=True)
-        )
-        scores[:kept], violations[:kept] = 0, -1
-        return candidates.take(np.lexsort((-scores, violations))[:count], axis=1)
-
-    def _judge(self, level: Fixed, candidates: Floats) -> Work[list[Verdict]]:
-        verdicts, rows = [], self._budget.rollout_rows
-        for first in range(0, candidates.shape[1], rows):
-            actions = np.ascontiguousarray(candidates[:, first : first + rows])
+    def roll_out(self, level: Level, plans: Floats) -> Work[list[Rollout]]:
+        """In parts, each small enough for a slice."""
+        parts, rows = [], self.budget.rollout_rows
+        for first in range(0, plans.shape[1], rows):
+            actions = np.ascontiguousarray(plans[:, first : first + rows])
             states = yield from level.roll_out(self._z, actions, self._offsets)
-            verdicts.append(
-                (yield from self._task.judge(Rollout(self._model, states, actions, self._problem.previous)))
-            )
-        return verdicts
+            parts.append(Rollout(self.model, states, actions, self._signals(states, actions, self.task.observes)))
+        return parts
 
-    def _rank(self, verdicts: list[Verdict], elites: Elites | None) -> Elites:
-        for verdict in verdicts:
-            found = Elites.of(verdict, self._search.elites)
-            elites = found if elites is None else elites.joined(found, self._search.elites)
-        assert elites is not None
-        return elites
+    def judge(self, level: Level, plans: Floats) -> Work[list[Judgement]]:
+        judgements = []
+        for part in (yield from self.roll_out(level, plans)):
+            yield
+            judgements.append(self.task.judge(part))
+        return judgements
 
-    def _correct(self, truth: Fixed, best: Scored | None, start: Floats) -> Work[None]:
-        """Measures what the truth adds to each cheap step of the leading plan. Its steps run as one batch."""
-        level, rows = self._fidelity.level, self._budget.rows_at(truth.depth)
-        if best is None:
-            actions = self._problem.limits.enforce(start)[:, 0]
-            path = (yield from level.roll_out(self._z, actions[:, None]))[:, 0]
-        else:
-            actions, path = best.actions.copy(), best.verdict.rollout.states[:, best.candidate].copy()
+    def signals_of(self, plan: Scored, *, observed: bool) -> Reals:
+        """(signals, horizon, 1). The other plans of its rollout are not decoded for its sake."""
+        rollout, alone = plan.judgement.rollout, slice(plan.candidate, plan.candidate + 1)
+        if self.task.observes or not observed:
+            return rollout.signals[:, :, alone].copy()
+        return self._signals(rollout.states[:, alone].copy(), rollout.actions[:, alone].copy(), observed=True)
+
+    def correct(self, plan: Floats, path: Floats | None = None) -> Work[None]:
+        """With a corrected depth, measures what the truth adds to each cheap step of `plan`, whose z may be known."""
+        level, truth = self.fidelity.level, self.fidelity.truth
+        if truth is None:
+            return
+        rows, actions, known = self.budget.rows_at(truth.depths[0]), plan.copy(), path is not None
+        path = (yield from level.roll_out(self._z, actions[:, None]))[:, 0] if path is None else path.copy()
         defects = []
-        for first in range(0, len(actions), rows):
+        for first in range(0, len(actions), rows):  # Its steps run as one batch.
             part = slice(first, first + rows)
-            cheap = path[1:][part] if best is None else (yield from level.step(path[:-1][part], actions[part]))
+            cheap = (yield from level.step(path[:-1][part], actions[part])) if known else path[1:][part]
             defects.append((yield from truth.step(path[:-1][part], actions[part])) - cheap)
         joined = np.concatenate(defects)
         self._offsets = np.where(np.isfinite(joined), joined, np.float32(0))
 
-    def _accept(self, plan: Scored) -> None:
-        self.source, self.scored, self.actions = "search", plan, plan.actions
+    def _signals(self, states: Floats, actions: Floats, observed: bool) -> Reals:
+        layout, scaling = self.task.signals, self.model.manifest.interface.action_scaling
+        signals = (np.empty if observed else np.zeros)((layout.size, *actions.shape[:2]))
+        if observed:
+            self.model.trajectory(states[1:], self._observation, signals[layout.observed])
+        interpreter.complete_signals(actions, *scaling, self.problem.previous, self.model.angles, signals)
+        return signals
+
+    def _starts(self) -> Work[Floats]:
+        """Rolls through the pending actions, and gives the plans that the search starts from."""
+        problem, level = self.problem, self.fidelity.level
+        for action in problem.pending:
+            self._z = yield from (self.fidelity.truth or level).step(self._z, action[None])
+            if len(self.model.angles):
+                start, self._observation = self._observation, self._observation.copy()
+                self.model.trajectory(self._z[None], start, self._observation[:, None, None])
+        if not problem.use_prior:
+            return self.actions[:, None]
+        starts = [] if problem.warm_start is None else [self.actions]
+        self.hold_prior()
+        z = self._z
+        for index in range(1, problem.horizon):
+            z = yield from level.step(z, self.actions[index - 1 : index], index - 1)
+            self.actions[index:] = self._bounded(self.model.prior(z))
+        if ANCHOR in self.task.charges:
+            self.task.anchor_at(self.model.manifest.interface.robot_actions(self.actions))
+        return np.array([*starts, self.actions]).swapaxes(0, 1)
+
+    @cached_property
+    def _middle(self) -> Floats:
+        return ((self.problem.limits.low + self.problem.limits.high) / 2).astype(np.float32)
+
+    def _bounded(self, action: Floats) -> Floats:
+        """Within the bounds, and in the middle of them where it is NaN."""
+        low, high, _, _ = self.problem.limits
+        return np.minimum(np.maximum(np.where(action == action, action, self._middle), low), high, dtype=np.float32)

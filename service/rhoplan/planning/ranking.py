@@ -1,4 +1,4 @@
-"""Scored candidates in order: by violation of the constraints first, and then by score."""
+"""The cross-entropy method's order of candidates: by violation of the constraints first, and then by score."""
 
 import math
 from functools import lru_cache
@@ -8,45 +8,52 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.planning.task import Verdict
+from rhoplan.planning import interpreter
+from rhoplan.planning.task import Judgement, Scored
 from rhoplan.runtime.dynamics import Reals
 
 
-class Scored(NamedTuple):
-    """One plan, with all that the task said of it."""
+class Ranked(NamedTuple):
+    plan: Scored
+    score: float
+    violation: float
 
-    verdict: Verdict
-    candidate: int
-
-    @property
-    def actions(self) -> Floats:
-        return self.verdict.rollout.actions[:, self.candidate]
-
-    @property
-    def score(self) -> float:
-        return float(self.verdict.scores[self.candidate])
-
-    @property
-    def violation(self) -> float:
-        return float(self.verdict.violations[self.candidate])
-
-    def beats(self, other: "Scored") -> bool:
+    def beats(self, other: "Ranked") -> bool:
         return (-self.violation, self.score) > (-other.violation, other.score) and math.isfinite(self.violation)
+
+
+class Ranking(NamedTuple):
+    """`violations` are the sums of the negative slacks, and infinite for a plan with any figure that is not finite."""
+
+    judgement: Judgement
+    scores: Reals
+    violations: Reals
+
+    @classmethod
+    def of(cls, judgement: Judgement, comparisons: int) -> "Ranking":
+        totals, ranks = judgement.totals, np.empty((2, judgement.totals.shape[1]))
+        interpreter.rank(totals, judgement.slacks, 0, np.ones(comparisons), np.zeros(comparisons), ranks)
+        return cls(judgement, totals[-1], np.where(ranks[0] < math.inf, ranks[1], math.inf))
+
+    def at(self, candidate: int) -> Ranked:
+        score, violation = float(self.scores[candidate]), float(self.violations[candidate])
+        return Ranked(Scored(self.judgement, candidate), score, violation)
 
 
 class Elites(NamedTuple):
     """The best candidates so far, best first. `actions` is (horizon, elites, size), and may have none."""
 
-    leader: Scored
+    leader: Ranked
     actions: Floats
     scores: Reals
     violations: Reals
 
     @classmethod
-    def of(cls, verdict: Verdict, count: int) -> "Elites":
-        best = best_first(verdict.scores, verdict.violations, count)
-        leader = Scored(verdict, int(best[0]) if len(best) else 0)
-        return cls(leader, verdict.rollout.actions.take(best, axis=1), verdict.scores[best], verdict.violations[best])
+    def of(cls, ranking: Ranking, count: int) -> "Elites":
+        judgement, scores, violations = ranking
+        best = best_first(scores, violations, count)
+        leader = ranking.at(int(best[0]) if len(best) else 0)
+        return cls(leader, judgement.rollout.actions.take(best, axis=1), scores[best], violations[best])
 
     def joined(self, other: "Elites", count: int) -> "Elites":
         scores, violations = np.append(self.scores, other.scores), np.append(self.violations, other.violations)
@@ -59,7 +66,7 @@ class Elites(NamedTuple):
         return (rank_weights(len(self.scores)) @ self.actions)[:, None]
 
 
-def better(first: Scored | None, second: Scored) -> Scored:
+def better(first: Ranked | None, second: Ranked) -> Ranked:
     """The first, in a tie."""
     return second if first is None or second.beats(first) else first
 

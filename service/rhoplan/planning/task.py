@@ -1,59 +1,115 @@
-"""What a plan is for: terms that add up to a score, and constraints that come before any score."""
+"""What a plan is for: terms that add up to a score, and constraints."""
 
-from collections.abc import Generator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from rhoplan.bundle.episodes import Floats
+from rhoplan.planning import interpreter
+from rhoplan.planning.interpreter import Places
+from rhoplan.planning.program import Program
 from rhoplan.planning.rollout import Rollout
-from rhoplan.planning.terms import Charge, Constraint, Term
+from rhoplan.planning.terms import Forfeit, Return
+from rhoplan.planning.tracking import Tracking
+from rhoplan.planning.vocabulary import Signals
 from rhoplan.runtime.dynamics import Reals
 
 T = TypeVar("T")
 Work = Generator[None, None, T]  # Yields wherever it can be stopped or set aside, at least every 2 ms or so.
 
-OBJECTIVE = "_objective"  # The name of the goal, reference or learned return among a task's terms.
+# The rows of a judgement's totals. The caller's costs follow them.
+BUILT_IN = ("_objective", "_smoothing", "_caution", "_anchor", "_rest")
+OBJECTIVE, SMOOTHING, CAUTION, ANCHOR, REST = range(len(BUILT_IN))
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """A task's judgement of a rollout. `scores` and `violations`, the sums of the negative slacks, are (candidates,).
-
-    A candidate with any figure that is not finite has an infinite violation, and so ranks last.
-    """
+class Judgement(NamedTuple):
+    """A task's figures for a rollout's first plans, or all of them."""
 
     rollout: Rollout
-    charges: Mapping[str, Charge]
-    slacks: Mapping[str, list[Reals]]
-    scores: Reals
-    violations: Reals
+    totals: Reals  # (terms + 1, plans): each term's charge, and then the score, which is minus their sum.
+    slacks: Reals  # (comparisons + inequalities, horizon, plans), negative where broken.
+    by_heads: Reals | None  # (horizon, all the plans): the part of the objective that heads worked out.
 
 
-@dataclass(frozen=True)
-class Task:
-    terms: Mapping[str, Term]
-    constraints: Mapping[str, Constraint] = field(default_factory=dict)
+class Scored(NamedTuple):
+    """One plan, with all that the task said of it."""
+
+    judgement: Judgement
+    candidate: int
 
     @property
-    def sizes(self) -> list[int]:
-        """See `Term.size`."""
-        return [*(each.size for each in self.terms.values()), *(each.size for each in self.constraints.values())]
+    def actions(self) -> Floats:
+        return self.judgement.rollout.actions[:, self.candidate]
 
-    def plus(self, name: str, term: Term) -> "Task":
-        return replace(self, terms={**self.terms, name: term})
+    @property
+    def states(self) -> Floats:
+        return self.judgement.rollout.states[:, self.candidate]
 
-    def judge(self, rollout: Rollout) -> Work[Verdict]:
-        scores, violations = np.zeros((2, rollout.actions.shape[1]))
-        charges, slacks = {}, {}
-        for name, term in self.terms.items():
-            yield
-            charges[name] = term(rollout)
-            scores -= charges[name].total
-        for name, constraint in self.constraints.items():
-            yield
-            slacks[name] = constraint.slacks(rollout)
-            for slack in slacks[name]:
-                violations += (np.abs(slack) - slack).sum(axis=0) / 2  # Unlike a minimum, this keeps +inf from passing.
-        violations[~np.isfinite(scores + violations)] = np.inf
-        return Verdict(rollout, charges, slacks, scores, violations)
+    @property
+    def score(self) -> float:
+        return float(self.judgement.totals[-1, self.candidate])
+
+
+@dataclass
+class Task:
+    """See `interpreter.score` for the arrays. `charges` are the built-in terms that a reply shows."""
+
+    signals: Signals
+    program: Program
+    places: Places
+    bands: Reals
+    parameters: Reals
+    charges: tuple[int, ...]
+    observes: bool  # Whether any term reads an observation. A latent model is not decoded otherwise.
+    by_heads: Return | Forfeit | None = None
+    tracking: Tracking | None = None
+    guided: bool = False  # Whether the bands have moved a target, so that the score is not the stated one.
+    resting: bool = False  # Whether there is a target that rests.
+
+    @property
+    def size(self) -> int:
+        """About how many numbers it works out for each decision of a plan. Slices are sized by this."""
+        return self.signals.size + len(self.places) + len(self.program.code)
+
+    def judge(self, rollout: Rollout, plans: int | None = None) -> Judgement:
+        """Its first `plans`, or else all."""
+        horizon, every, _ = rollout.actions.shape
+        totals, slacks = self.score(rollout.signals, self.bands, horizon, plans or every)
+        by_heads = self.by_heads(rollout) if self.by_heads else None
+        if by_heads is not None:
+            charge = by_heads[:, :plans].sum(axis=0)
+            totals[OBJECTIVE] += charge
+            totals[-1] -= charge
+        return Judgement(rollout, totals, slacks, by_heads)
+
+    def score(self, signals: Reals, bands: Reals, steps: int, plans: int) -> tuple[Reals, Reals]:
+        """The totals and slacks of the first `steps` of the first `plans`, without the heads."""
+        program = self.program
+        totals = np.empty((len(BUILT_IN) + len(program.costs) + 1, plans))
+        slacks = np.empty((len(program.watched), steps, plans))
+        code = program.code, program.numbers, self.parameters, program.costs, program.watched
+        interpreter.score(signals, self.places, bands, *code, totals, slacks)
+        return totals, slacks
+
+    def is_stuck(self, plan: Scored) -> bool:
+        """Whether it rests short of a target that rests."""
+        if not (self.tracking and self.resting):
+            return False
+        return self.tracking.rests_short(plan.judgement.rollout.signals[self.signals.observed, :, plan.candidate])
+
+    def anchor_at(self, plan: Reals) -> None:
+        """`plan` is (horizon, size), in the robot's units. The anchor's bands are the last.
+
+        Where the value is flat, its errors pick the best candidate, and each warm start carries the drift further. The
+        anchor makes the prior's plan stand unless another is predicted to be better by a real amount.
+        """
+        self.bands = self.bands.copy()
+        self.bands[:2, -plan.shape[1] :] = plan.T
+
+    def widen_reach(self, travel: Reals) -> None:
+        """Let each column's target lie at least as far away as it has been seen to `travel`."""
+        if self.tracking:
+            self.tracking.reach = np.fmax(self.tracking.reach, np.where(travel < np.inf, travel, 0))
+            _, self.guided, _ = self.tracking.write(self.bands, guided=True)

@@ -1,50 +1,66 @@
-"""The names that an expression may use, and how each is read from a rollout."""
+"""The signals of a rollout, and the names by which an expression reads them."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
 from keyword import iskeyword
-
-import numpy as np
+from typing import NamedTuple
 
 from rhoplan.bundle.interface import Interface
 from rhoplan.errors import quote
-from rhoplan.planning.expressions import FUNCTIONS, BadExpression, Name, Value
-from rhoplan.planning.rollout import Rollout
+from rhoplan.planning import interpreter as op
+from rhoplan.planning.expressions import FUNCTIONS, BadExpression, Code, Name
 
-Reader = Callable[[Rollout], Value]
+FINAL = 0  # The row of the parameters that holds `final`. The caller's follow it.
 
 _INDEXED = re.compile(r"(\w+)\[(\d{1,6})\]")
 _MOST_LISTED = 1500  # Characters of names in a message.
 
 
-class Vocabulary:
-    """A model's names, and one request's `parameters`. Raises BadExpression for a parameter that cannot be one."""
+class Signals(NamedTuple):
+    """The places of each kind, in the interpreter's order."""
 
-    def __init__(self, interface: Interface, parameters: Mapping[str, float | Sequence[float]], horizon: int) -> None:
-        self._own, self._horizon = _model_names(interface), horizon
-        self._parameters = {_spelled(name): value for name, value in parameters.items()}
-        taken = {*FUNCTIONS, *(name for name, _ in self._own)} if parameters else set()
-        for name, value in self._parameters.items():
+    actions: range
+    changes: range
+    observations: range
+    observed: slice  # The same.
+    frame: tuple[int, ...]  # The observations with each angle as its sine, and then the cosines.
+    size: int
+
+    @classmethod
+    def of(cls, interface: Interface) -> "Signals":
+        actions, angles = interface.action_size, interface.angles
+        observations = range(2 * actions, 2 * actions + interface.observation_size)
+        sines = {column: observations.stop + index for index, column in enumerate(angles)}
+        cosines = range(observations.stop + len(angles), observations.stop + 2 * len(angles))
+        frame = (*(sines.get(column, place) for column, place in enumerate(observations)), *cosines)
+        observed = slice(observations.start, observations.stop)
+        return cls(range(actions), range(actions, 2 * actions), observations, observed, frame, cosines.stop)
+
+
+class Vocabulary:
+    """A model's names, and those of a request's `parameters`. Raises BadExpression for one that cannot be a name."""
+
+    def __init__(self, interface: Interface, parameters: Sequence[str]) -> None:
+        self._own = _model_names(interface)
+        self._parameters = {_spelled(name): row for row, name in enumerate(parameters, FINAL + 1)}
+        taken = {*FUNCTIONS, *(name for name, _ in self._own)}
+        for name in self._parameters:
             if not name.isidentifier() or iskeyword(name):
                 raise BadExpression(f"{quote(name)} cannot be a name: use letters, digits and _, and no keyword")
             if name in taken:
                 raise BadExpression(f"the name {quote(name)} is taken, by the model or the language")
-            if value == []:
-                raise BadExpression(f"{quote(name)} is empty; expected a number, or one for each decision")
 
-    def reader(self, name: Name) -> Reader:
+    def load(self, code: Code, name: Name) -> int:
         if name in self._own:
-            return self._own[name]
+            operation, which = self._own[name]
+            return code.number(math.pi) if operation == op.NUMBER else code.load(operation, which)
         word, index = name
         if word in self._parameters:
             if index is not None:
                 raise BadExpression(f"the parameter {quote(word)} takes no index: each decision sees its own number")
-            given = self._parameters[word]
-            value = np.take(given, range(self._horizon), mode="clip")[:, None] if isinstance(given, list) else given
-            return lambda _: value
+            return code.load(op.PARAMETER, self._parameters[word])
         spelled = quote(word if index is None else f"{word}[{index}]")
         cause = "an index is needed after" if index is None else "the index is out of range in"
         if all(word != each for each, _ in self._own):
@@ -60,34 +76,27 @@ class Vocabulary:
         return text if len(text) <= _MOST_LISTED else f"{text[:_MOST_LISTED]}…"
 
 
-@lru_cache(maxsize=64)
-def _model_names(interface: Interface) -> dict[Name, Reader]:
-    own: dict[Name, Reader] = {}
-    for source, labels in (("observations", interface.columns), ("robot_actions", interface.action_names)):
-        for place, label in enumerate(map(_spelled, labels)):
+def _model_names(interface: Interface) -> dict[Name, tuple[int, int]]:
+    """The operation that loads each, and its argument."""
+    signals = Signals.of(interface)
+    own: dict[Name, tuple[int, int]] = {}
+    for places, labels in ((signals.observations, interface.columns), (signals.actions, interface.action_names)):
+        for place, label in zip(places, map(_spelled, labels), strict=False):
             if indexed := _INDEXED.fullmatch(label):
-                own.setdefault((indexed[1], int(indexed[2])), partial(_row, source, place))
+                own.setdefault((indexed[1], int(indexed[2])), (op.SIGNAL, place))
             elif label.isidentifier() and not iskeyword(label):
-                own.setdefault((label, None), partial(_row, source, place))
+                own.setdefault((label, None), (op.SIGNAL, place))
     vectors = {word for word, index in own if index is not None}
-    for word, source, size in (
-        ("observation", "observations", interface.observation_size),
-        ("action", "robot_actions", interface.action_size),
-        ("change", "changes", interface.action_size),
+    for word, places in (
+        ("observation", signals.observations),
+        ("action", signals.actions),
+        ("change", signals.changes),
     ):
         if word not in vectors:
-            own |= {(word, place): partial(_row, source, place) for place in range(size)}
-    own.setdefault(("final", None), _final)
-    own.setdefault(("pi", None), lambda _: math.pi)
+            own |= {(word, index): (op.SIGNAL, place) for index, place in enumerate(places)}
+    own.setdefault(("final", None), (op.PARAMETER, FINAL))
+    own.setdefault(("pi", None), (op.NUMBER, 0))
     return own
-
-
-def _row(source: str, place: int, rollout: Rollout) -> Value:
-    return getattr(rollout, source)[place]
-
-
-def _final(rollout: Rollout) -> Value:
-    return np.eye(rollout.horizon, 1, 1 - rollout.horizon)
 
 
 def _spelled(name: str) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 
 from rhoplan.bundle.episodes import Floats
 from rhoplan.bundle.world_model import RunTime
-from rhoplan.errors import InvalidRequest, TooLarge
-from rhoplan.runtime.dynamics import Reals
+from rhoplan.errors import InvalidRequest, NoFiniteScore, TooLarge
+from rhoplan.runtime.dynamics import Reals, total_offsets
 from rhoplan.runtime.graph_model import GraphModel
 from rhoplan.runtime.runge_kutta import CALLS, EVALUATIONS, Failure, RungeKutta, largest_within
 from rhoplan.runtime.sessions import Sessions
@@ -28,11 +28,13 @@ class DerivativeModel(GraphModel):
 
     def admit(self, present: Reals, calls: int, tol: float | None) -> None:
         self.tol = tol or self.tol
-        column = np.abs(present).argmax()
-        if abs(size := np.float32(present[column])) >= largest_within(self.tol):
+        held = present - self._offset
+        column = np.abs(held).argmax()
+        if abs(size := np.float32(held[column])) >= largest_within(self.tol):
             raise InvalidRequest(
                 f"tol is {self.tol:g}, and float32 cannot hold {self.manifest.interface.columns[column]} = {size:g} "
-                f"that closely: send a tol of {abs(np.spacing(size)):.2g} or more, or change that column's units"
+                f"that closely: send a tol of {abs(np.spacing(size)):.2g} or more, change that column's units, or "
+                "import the model with --invariant if its level does not affect the motion"
             )
         if EVALUATIONS * calls > self.meter.most_evaluations:
             raise TooLarge(
@@ -46,7 +48,7 @@ class DerivativeModel(GraphModel):
         if self.meter.exhausted:
             raise self._past_the_limit()
         causes = "; ".join(f"in {count:,} of the rollouts {why.value}" for why, count in self.failures.most_common())
-        raise InvalidRequest(f"no plan could be integrated from this observation to a tol of {self.tol:g}: {causes}")
+        raise NoFiniteScore(f"no plan could be integrated from this observation to a tol of {self.tol:g}: {causes}")
 
     def step(self, z: Floats, actions: Floats, depth: int) -> Floats:
         after = finish(self.stepping(z, actions, depth))
@@ -67,8 +69,7 @@ class DerivativeModel(GraphModel):
             meter.field_evaluations += len(states)
             return self._run(name, states, held)
 
-        given = [each for each in offsets if each is not None]
-        added = sum(given, np.zeros((len(actions), z.shape[1]), np.float32)) if given else None
+        added = total_offsets(len(actions), z.shape[1], *offsets)
         stepper = RungeKutta(field, meter, self._period_s, self.tol, self._robot_actions(actions), added)
         states, failures = yield from stepper.roll_out(z)
         meter.exits[depth] += actions.shape[0] * actions.shape[1]

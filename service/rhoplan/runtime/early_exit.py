@@ -29,7 +29,7 @@ class EarlyExit(Dynamics):
 
     def difficulty(self, z: Floats, actions: Floats) -> Floats:
         """From 0 to 1 for each shallow exit: how large the router expects its error to be."""
-        return self._run("router", z, actions)
+        return self._run("router", self._placed(z), actions)
 
     def warm(self) -> None:
         super().warm()

@@ -24,6 +24,7 @@ interrupt: ContextVar[Callable[[], None] | None] = ContextVar("interrupt", defau
 class RuntimeOptions:
     provider: Literal["cpu", "cuda"] = "cpu"
     threads: int = 1  # For one graph. Cores do more on separate requests than inside one.
+    compiled: bool = True  # Whether a state model on the CPU steps by its kernel. Its graphs are the reference.
 
     def __post_init__(self) -> None:
         if _PROVIDERS[self.provider] not in onnxruntime.get_available_providers():

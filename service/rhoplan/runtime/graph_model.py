@@ -1,4 +1,4 @@
-"""A user's own next-state graphs. They work in the robot's units, and z is the observation itself."""
+"""A user's own next-state graphs. They work in the robot's units, and z is the observation less its offset."""
 
 import numpy as np
 
@@ -15,17 +15,17 @@ class GraphModel(Dynamics):
         self._middle, self._half_range = (self._low + self._high) / 2, (self._high - self._low) / 2
 
     def encode(self, observations: Reals, actions: Floats, first: int = 0) -> Floats:
-        return observations[first:].astype(np.float32)
+        return (observations[first:] - self._offset).astype(np.float32)
 
     def step(self, z: Floats, actions: Floats, depth: int) -> Floats:
         return self._run_exit(z, self._robot_actions(actions), depth)
 
-    def observe(self, z: Floats) -> Floats:
+    def frames(self, z: Floats) -> Floats:
         return z
 
     def prior(self, z: Floats) -> Floats:
         return self.manifest.interface.unit_actions(super().prior(z)).astype(np.float32)
 
     def _robot_actions(self, actions: Floats) -> Floats:
-        """Rounding must not step below a bound, where a graph may take a square root."""
-        return np.maximum(self._middle + actions * self._half_range, self._low)
+        """Neither rounding nor a probe may step past a bound, where a graph may take a square root."""
+        return np.minimum(np.maximum(self._middle + actions * self._half_range, self._low), self._high)

@@ -6,7 +6,7 @@ from rhoplan.runtime.dynamics import Dynamics
 from rhoplan.runtime.graph_model import GraphModel
 from rhoplan.runtime.latent_model import LatentModel
 from rhoplan.runtime.sessions import Sessions
-from rhoplan.runtime.state_model import StateModel
+from rhoplan.runtime.state_model import CompiledStateModel, StateModel
 
 _KINDS: dict[DynamicsKind, type[Dynamics]] = {
     "state": StateModel,
@@ -18,4 +18,4 @@ _KINDS: dict[DynamicsKind, type[Dynamics]] = {
 
 def open_dynamics(sessions: Sessions) -> Dynamics:
     """A view for one request, with its meter at zero."""
-    return _KINDS[sessions.manifest.dynamics](sessions)
+    return CompiledStateModel(sessions) if sessions.network else _KINDS[sessions.manifest.dynamics](sessions)

@@ -1,7 +1,5 @@
 """The model of arXiv 2607.10203: an encoder to a latent state, and a decoder back."""
 
-import numpy as np
-
 from rhoplan.bundle.episodes import Floats
 from rhoplan.runtime.dynamics import Reals
 from rhoplan.runtime.early_exit import EarlyExit
@@ -12,6 +10,5 @@ class LatentModel(EarlyExit):
         features = self.manifest.interface.features(observations)[first:]
         return self._run("encoder", self.manifest.normalisation.apply(features))
 
-    def observe(self, z: Floats) -> Floats:
-        frames = self.manifest.normalisation.undo(self._run("decoder", z))
-        return self.manifest.interface.unframe(frames).astype(np.float32)
+    def frames(self, z: Floats) -> Floats:
+        return self._run("decoder", z.reshape(-1, z.shape[-1])).reshape(*z.shape[:-1], -1)

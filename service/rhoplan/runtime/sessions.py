@@ -1,8 +1,14 @@
 """A world model's graphs, loaded. One set serves every request, from any thread."""
 
+from safetensors import SafetensorError
+
 from rhoplan.bundle.store import Bundle
-from rhoplan.bundle.world_model import RunTime, WorldModelManifest, exit_graph
+from rhoplan.bundle.world_model import NETWORK_FILE, RunTime, WorldModelManifest, exit_graph
+from rhoplan.errors import BadBundle
 from rhoplan.runtime.graph import Graph, RuntimeOptions
+from rhoplan.runtime.jit import compile_kernels
+from rhoplan.runtime.packed_network import pack
+from rhoplan.runtime.readout import Readout
 
 _AUDIT_ONLY = ("target_encoder", "probe")
 # An exit's own graph is quicker than the step graph, which runs its deeper nodes even on no rows. But it holds
@@ -14,19 +20,27 @@ _MACS_PER_S = 30e9
 _WEIGHTS_PER_S = 8e9  # Each call reads all its weights, which is most of the time of one row.
 _CALL_S, _BLOCK_CALL_S = 10e-6, 3e-6
 _ROW_S, _BLOCK_ROW_S = 0.05e-6, 0.04e-6  # The element-wise work.
+_KERNEL_MACS_PER_S = 60e9
+_KERNEL_NUMBER_S = 2e-9  # To move one number of the state.
 
 
 class Sessions:
-    """`graphs` and `run_times` are by the graph's name."""
+    """`graphs` and `run_times` are by the graph's name. `network` is None unless the exits are compiled."""
 
     def __init__(self, bundle: Bundle[WorldModelManifest], options: RuntimeOptions) -> None:
         self.manifest = manifest = bundle.manifest
+        compile_kernels()
+        self.readout = Readout.of(manifest)
+        try:
+            self.network = pack(manifest, bundle.files) if options.compiled and options.provider == "cpu" else None
+        except (ValueError, LookupError, SafetensorError) as error:
+            raise BadBundle(f"{NETWORK_FILE} does not fit its manifest: {error}") from error
         self.exit_names = {depth: exit_graph(depth) for depth in manifest.depths}
         blocks = {name: depth for depth, name in self.exit_names.items()}
         names, weights = [name for name in manifest.graphs if name not in (*_AUDIT_ONLY, *blocks)], 0
         for name in blocks:
             weights += manifest.macs[name]
-            if "step" not in names or weights <= _EXIT_WEIGHTS:
+            if "step" not in names or (weights <= _EXIT_WEIGHTS and not self.network):
                 names.append(name)
         self.graphs = {name: Graph(bundle.files, name, options, pooled=name in ("step", *blocks)) for name in names}
         self.run_times = {
@@ -36,3 +50,9 @@ class Sessions:
             )
             for name, macs in manifest.macs.items()
         } | manifest.run_times
+        self.routed_time = self.run_times[self.exit_names[manifest.depths[-1]]]  # The step graph's, at most.
+        if self.network:
+            inputs = manifest.latent_size + manifest.interface.action_size
+            for name, depth in blocks.items():
+                row_s = self.network.macs(inputs, depth) / _KERNEL_MACS_PER_S + inputs * _KERNEL_NUMBER_S
+                self.run_times[name] = RunTime(call_s=row_s, row_s=row_s)  # A part-filled tile costs a whole one.

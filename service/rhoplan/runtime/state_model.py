@@ -1,19 +1,34 @@
 """The state-keeping model: z holds the observation itself, and a memory of the last few changes and actions."""
 
+from collections import Counter
+from collections.abc import Generator
+from functools import lru_cache
+
 import numpy as np
+from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.runtime.dynamics import Reals
+from rhoplan.bundle.interface import FEATURE_LIMIT
+from rhoplan.runtime import network_kernel
+from rhoplan.runtime.dynamics import Reals, total_offsets
 from rhoplan.runtime.early_exit import EarlyExit
+from rhoplan.runtime.frame_kernels import write_states
+from rhoplan.runtime.graph import interrupt
 from rhoplan.runtime.sessions import Sessions
+from rhoplan.runtime.step_control import finish
+
+_CALL_S = 0.001  # The longest that one call of the kernel should take, on a nominal core.
+_NOTHING = np.empty((0, 0), np.float32)
+_AGREEMENT = 1e-2  # Between the kernel and the graphs, in z. Rounding is far under it, and other weights far over.
 
 
 class StateModel(EarlyExit):
+    """Steps by its graphs."""
+
     def __init__(self, sessions: Sessions) -> None:
         super().__init__(sessions)
         assert self.manifest.state is not None
-        self._layout, self._angles = self.manifest.state, self.manifest.interface.angles
-        self._centre, self._radius = np.array([self._layout.centre, self._layout.radius], np.float32)
+        self._layout = self.manifest.state
 
     @property
     def history(self) -> int:
@@ -21,15 +36,67 @@ class StateModel(EarlyExit):
 
     def encode(self, observations: Reals, actions: Floats, first: int = 0) -> Floats:
         """The encoder only fills in a past that is not known, so it does not run when all is."""
-        behind = self.history
-        frames, taken = (
-            np.concatenate([np.full((behind, rows.shape[1]), np.nan), rows])
-            for rows in (self.manifest.interface.frame(observations), actions)
-        )
-        windows = np.arange(first, len(observations))[:, None] + np.arange(behind + 1)
-        known = self._layout.states(frames[windows], taken[windows[:, :-1]])
-        return self._run("encoder", known) if behind and np.isnan(known).any() else known
+        readout, layout = self._readout, self._layout
+        known = np.empty((len(observations) - first, self.manifest.latent_size), np.float32)
+        past = np.array(observations, np.float64, order="C"), np.array(actions, np.float32, order="C")
+        if past[0].shape[1:] != readout.leash.shape or len(actions) < len(observations) - 1:  # The kernel checks none.
+            raise ValueError("the observations or actions do not fit the model")
+        scales = self._offset, readout.scale, np.array(layout.stride)
+        unknown = write_states(*past, readout.angles, *scales, layout.changes, FEATURE_LIMIT, known)
+        return self._run("encoder", known) if unknown and layout.history else known
 
-    def observe(self, z: Floats) -> Floats:
-        frames = z[:, : len(self._centre)] * self._radius + self._centre
-        return self.manifest.interface.unframe(frames).astype(np.float32) if self._angles else frames
+    def frames(self, z: Floats) -> Floats:
+        return z
+
+
+class CompiledStateModel(StateModel):
+    """Steps by the kernel, but for rows that each take an exit of their own. It counts as its graphs would."""
+
+    def step(self, z: Floats, actions: Floats, depth: int) -> Floats:
+        return finish(self.roll_out_at(z, np.array(actions[None], np.float32, order="C"), (depth,)))[1]
+
+    def roll_out(
+        self, z: Floats, actions: Floats, depth: int, *offsets: Floats | None
+    ) -> Generator[None, None, Floats]:
+        return self.roll_out_at(z, actions, (depth,) * len(actions), *offsets)
+
+    def roll_out_at(
+        self, z: Floats, actions: Floats, depths: tuple[int, ...], *offsets: Floats | None
+    ) -> Generator[None, None, Floats]:
+        sessions, meter, (horizon, rows, _) = self._sessions, self.meter, actions.shape
+        assert sessions.network is not None and len(depths) == horizon
+        states = np.empty((horizon + 1, rows, self.manifest.latent_size), np.float32)
+        states[0], added = z, total_offsets(horizon, states.shape[2], *offsets)
+        schedule, deepest = _schedule(depths)
+        steps = max(1, int(_CALL_S / self.step_time(deepest).of(rows)))
+        for first in range(0, horizon, steps):
+            yield
+            if check := interrupt.get():
+                check()
+            for depth, count in _tally(depths[first : first + steps]):
+                meter.exits[depth] += count * rows
+                meter.macs += count * rows * self.manifest.macs[sessions.exit_names[depth]]
+            last, extra = min(horizon, first + steps), _NOTHING if added is None else added
+            network_kernel.roll_out(*sessions.network, states, actions, schedule, extra, first, last)
+        return states
+
+    def warm(self) -> None:
+        """Also checks the kernel, which reads the stored network, against the graphs."""
+        super().warm()
+        rng, rows = np.random.default_rng(0), len(self.depths)
+        z = rng.uniform(-0.3, 0.3, (rows, self.manifest.latent_size)).astype(np.float32)
+        actions = rng.uniform(-1, 1, (rows, self.manifest.interface.action_size)).astype(np.float32)
+        for row, expected in enumerate(self.step_each(z, actions, np.arange(rows))):
+            gap = np.abs(self.step(z, actions, self.depths[row])[row] - expected).max()
+            if gap > _AGREEMENT * max(1, np.abs(expected).max()):
+                raise ValueError(f"at depth {self.depths[row]}, its stored network and its graphs disagree")
+
+
+@lru_cache(maxsize=256)
+def _schedule(depths: tuple[int, ...]) -> tuple[NDArray[np.int64], int]:
+    return np.array(depths, np.int64), max(depths)
+
+
+@lru_cache(maxsize=256)
+def _tally(depths: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
+    return tuple(Counter(depths).items())

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.engine.presets import DEEP_STEPS
+from rhoplan.planning.budget import candidates_for
 
 # Largest saving first. A threshold of 1 is left out: it routes nothing, and is the shallowest fixed depth.
 THRESHOLDS = (0.9, 0.75, 0.6, 0.45, 0.3, 0.15)
 
-# Candidates and iterations. A prior's plan may need little mending. Without one, a search of under 32 has too few
-# probes to shape a plan and too few samples to find a way round, whatever the drawn tasks happen to need.
+# Candidates and iterations, around a prior's plan, which may need little mending.
 _GUIDED = ((8, 1), (16, 1), (16, 2), (32, 2), (32, 3), (64, 3), (128, 3))
-_UNGUIDED = ((32, 1), (64, 1), (128, 1), (32, 2), (64, 2), (128, 2), (128, 3))
-LEAST_TO_CASCADE = 32  # In a smaller search, the second rollout costs more than the first one saves.
+# Knots and iterations, for Gauss-Newton. Fewer knots cannot shape a plan, whatever the drawn tasks happen to need.
+_UNGUIDED = ((7, 1), (11, 1), (7, 2), (11, 3))
+LEAST_TO_CASCADE = 32  # In a smaller search by samples, the second rollout costs more than the first one saves.
 
 
 def is_guided(manifest: WorldModelManifest) -> bool:
@@ -20,24 +22,28 @@ def is_guided(manifest: WorldModelManifest) -> bool:
     return "prior" in manifest.heads and not manifest.imported and manifest.goal is None
 
 
-def ladder(depths: Sequence[int], guided: bool, threshold: float | None = None) -> list[Planner]:
+def ladder(depths: Sequence[int], actions: int, guided: bool, threshold: float | None = None) -> list[Planner]:
     """In no order, and without `full`. For `guided`, see `is_guided`.
 
-    `threshold` is the router's, if routing was shown to work. It and the cascade are for guided searches: the other
-    kind learns from the differences between near plans, and those must all be scored at one depth.
+    `threshold` is the router's, if routing was shown to work. It is for guided searches: Gauss-Newton's probes must
+    all take the same exits, so the router would only add its own time.
     """
     # Neighbouring deep exits differ too little in time for each to be worth its trials.
-    strategies = [Planner(depth=depth) for depth in sorted({*depths[:2], depths[len(depths) // 2], depths[-1]})]
+    strategies = [Planner(depth=depth) for depth in sorted({*depths[:3], depths[len(depths) // 2], depths[-1]})]
     if len(depths) > 1:
-        strategies.append(Planner(depth="corrected", corrected_depth=depths[0]))
-    if len(depths) > 1 and guided:
-        strategies.append(Planner(depth="cascade", cascade_depth=depths[0]))
+        strategies += [
+            Planner(depth="tapered", deep_steps=DEEP_STEPS, tapered_depth=depths[0]),
+            Planner(depth="corrected", corrected_depth=depths[0]),
+            Planner(depth="cascade", cascade_depth=depths[0]),
+        ]
     if threshold is not None and guided:
         strategies.append(Planner(depth="routed", threshold=threshold))
+    full = Planner(depth=depths[-1])
+    by_knots = [(min(full.candidates, candidates_for(knots * actions)), iterations) for knots, iterations in _UNGUIDED]
     planners = [
         strategy.model_copy(update={"candidates": candidates, "iterations": iterations})
         for strategy in strategies
-        for candidates, iterations in (_GUIDED if guided else _UNGUIDED)
-        if strategy.depth != "cascade" or candidates >= LEAST_TO_CASCADE
+        for candidates, iterations in (_GUIDED if guided else dict.fromkeys(by_knots))
+        if strategy.depth != "cascade" or candidates >= LEAST_TO_CASCADE or not guided
     ]
-    return [planner for planner in planners if planner != Planner(depth=depths[-1])]
+    return [planner for planner in planners if planner != full]

@@ -9,7 +9,7 @@ from rhoplan_training.checks.calibration.timing import slow_plan_ms
 from rhoplan_training.checks.calibration.trials import Arm, Trials
 
 AUTO_TARGET, ROUTER_TARGET = 0.95, 0.9  # Shares of `full`'s gain, on a task with a reward.
-ERROR_TARGET = 1.25  # Times `full`'s error, on goals and references.
+ERROR_TARGET = 1.1  # Times `full`'s error, on goals and references.
 
 _BELOW_PRIOR = 0.01  # The share of `full`'s gain by which a mean return may be under the prior's, as chance.
 _BUDGET_FINALISTS = 8

@@ -22,7 +22,7 @@ def quickest_first(trials: Trials, planners: Iterable[Planner], routed: Mapping[
     """`routed` is each exit's share of the rows under the router. The server allows for their all going deepest."""
 
     def seconds(planner: Planner) -> float:
-        if planner.depth != "routed":
+        if planner.depth != "routed" or not routed:
             return predicted_s(trials, planner)
         # The step graph makes the calls of every depth, so only the work on the rows is saved.
         model = trials.engine.dynamics()

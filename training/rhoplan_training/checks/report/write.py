@@ -13,7 +13,7 @@ from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.audit import finite
 from rhoplan.engine.diagnose import DiagnoseRequest
 from rhoplan.engine.messages import Limits
-from rhoplan.engine.plan_messages import PlanRequest, Preset
+from rhoplan.engine.plan_messages import PlanRequest, PresetName
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_training.checks.report import baselines, forecast, plots
@@ -103,7 +103,7 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
     return report
 
 
-def _time_plans(engine: WorldModelEngine, preset: Preset, test: Windows) -> PlanTime:
+def _time_plans(engine: WorldModelEngine, preset: PresetName, test: Windows) -> PlanTime:
     manifest, milliseconds = engine.bundle.manifest, []
     needs_goal = "reward" not in manifest.heads and manifest.goal is None
     stop = time.perf_counter() + _TIMING_S

@@ -14,7 +14,7 @@ from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan.bundle.manifest import Provenance
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import HELDOUT_FILE, Search, WorldModelManifest, exit_graph
-from rhoplan.engine.inputs import unit_actions
+from rhoplan.engine.inputs import Reader
 from rhoplan.engine.local import Local
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.world_model import WorldModelEngine
@@ -160,7 +160,8 @@ def _check_integration(bundle: Bundle[WorldModelManifest], paths: Sequence[Path]
     kept, sessions = _kept(episodes), Sessions(bundle, RuntimeOptions())
     z = np.concatenate([each.observations[: len(each)] for each in kept], dtype=np.float32)
     z[:, list(bundle.manifest.invariant)] = 0
-    actions = unit_actions(np.concatenate([each.actions for each in kept], dtype=np.float64), bundle.manifest.interface)
+    taken = np.concatenate([each.actions for each in kept], dtype=np.float64)
+    actions = Reader(bundle.manifest.interface).unit_actions(taken, len(taken))
     for depth, path in enumerate(paths, start=1):
         model = DerivativeModel(sessions)
         for first in range(0, len(z), _PIECE):

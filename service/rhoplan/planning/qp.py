@@ -1,0 +1,165 @@
+"""The quadratic program of a Gauss-Newton step: a convex model of the merit about one plan, solved exactly by DAQP."""
+
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
+from typing import NamedTuple
+
+import daqp
+import numpy as np
+
+from rhoplan.bundle.episodes import Floats
+from rhoplan.planning import interpreter, qp_kernels
+from rhoplan.planning.budget import MOST_CUTS, MOST_ROWS, SLICE_S, qp_iteration_s, qp_setup_s
+from rhoplan.planning.knots import Knots
+from rhoplan.planning.limits import NONE, ActionLimits
+from rhoplan.planning.task import Task, Work
+from rhoplan.runtime.dynamics import Reals
+
+_CUT = 1e-3  # As a back-off: by how much a step may break a curved inequality in the linear model, and not be cut off.
+_NUMBER_S = 1.5e-9  # To differentiate one instruction along one direction.
+_MAC_S = 0.05e-9
+_OUT_OF_ITERATIONS = -4  # DAQP's. Its next call goes on from there.
+_MOST_ITERATIONS = 20  # For each variable and row. It needs about one.
+
+# DAQP cannot pause while it factorises, which takes 0.1 s for the largest programs. It gives up the GIL meanwhile.
+_factoriser = ThreadPoolExecutor(1, thread_name_prefix="rhoplan-qp")
+
+
+class Tuning(NamedTuple):
+    """How far a model is trusted.
+
+    `price` is the cost of breaking a constraint by as much as the actions can move it, over what they gain by it.
+    Each constraint is scaled by its own slope, so its units do not decide which gives way. A step aims inside each by
+    `backoff`, in the same units, since one to the very edge lands outside. `damping` is that of a search's first step.
+    """
+
+    price: float
+    backoff: float
+    damping: float
+
+
+# A user's own equations are taken at their word. A learned model is wrong wherever it is driven hard. At a steep price,
+# a limit that noise has put just out of the next decision's reach would be met with every actuator at its stop.
+EXACT, LEARNED = Tuning(300.0, 5e-5, 0.02), Tuning(2.0, 1e-3, 0.3)
+
+
+class Probes(NamedTuple):
+    """Signals: of the plan in hand, first in `centre`; and of that plan and its probes, at the probes' depth."""
+
+    centre: Reals
+    probed: Reals
+    lengths: Reals
+    by_heads: Reals | None  # For each of the probed plans, the charge that only a head can work out.
+
+
+class Step(NamedTuple):
+    change: Reals  # Along each direction.
+    gain: float  # By how much the merit should fall,
+    penalty: float  # and how much of it should then be for broken constraints.
+
+
+class QuadraticProgram:
+    """`prices` and `backoffs` are the merit's, for each inequality, once it has been solved."""
+
+    def __init__(
+        self, task: Task, knots: Knots, plan: Floats, limits: ActionLimits, probes: Probes, tuning: Tuning
+    ) -> None:
+        self._task, self._knots, self._probes = task, knots, probes
+        program, directions, self._horizon = task.program, len(knots.lengths), len(plan)
+        each_step = len(task.places) + program.kinks + len(program.inequalities) + MOST_CUTS * program.curved
+        most = knots.most_limit_rows(limits) + len(plan) * each_step
+        self._rows, self._owners = np.empty((most, directions)), np.empty(most, np.int64)
+        self._terms = np.empty((directions + most, 5))
+        self._count = knots.write_limits(plan, limits, self._rows, self._terms, self._owners)
+        self._gradient = np.zeros(directions)
+        self.prices, self.backoffs = np.empty(len(program.inequalities)), np.empty(len(program.inequalities))
+        self.scale = 1.0
+        self._price, self._backoff = tuning.price, tuning.backoff
+
+    def step(self, damping: float) -> Work[Step | None]:
+        """None if the model is not finite, or DAQP fails."""
+        self._hessian = yield from self._linearise(NONE, NONE)
+        if (by_heads := self._probes.by_heads) is not None:
+            self._gradient += np.nan_to_num((by_heads[1:] - by_heads[0]) / self._probes.lengths, posinf=0, neginf=0)
+        model = self._gradient, self._hessian, self._knots.lengths, self._rows, self._terms, self._owners
+        self.scale = qp_kernels.condition(*model, self._count, damping)
+        step = yield from self._solve()
+        # A curved constraint's slope says nothing of its other sides, and a norm at rest has no slope at all.
+        for _ in range(MOST_CUTS if self._task.program.curved else 0):
+            count = self._count
+            if step:
+                yield from self._linearise(step.change, max(1, _CUT / self._backoff) * self.backoffs)
+            if self._count == count:
+                break
+            step = yield from self._solve()
+        return step
+
+    def corrected(self, step: Step, slacks: Reals) -> Work[Step | None]:
+        """A second-order correction. `slacks` are what the model really gave for `step`."""
+        qp_kernels.correct(step.change, slacks, self._rows, self._terms, self._owners, self._count)
+        return self._solve()
+
+    def _linearise(self, trial: Reals, tolerances: Reals) -> Work[Reals]:
+        """Gives the Hessian. With a `trial` step, only adds cuts."""
+        task, program, directions = self._task, self._task.program, len(self._gradient)
+        residuals = 0 if len(trial) else len(task.places) + program.bends
+        steps = max(1, int(SLICE_S / directions / (task.size * _NUMBER_S + residuals * directions * _MAC_S)))
+        jacobian, hessian = np.empty((min(steps, self._horizon) * residuals, directions)), NONE
+        terms = task.places, task.bands, program.code, program.numbers, task.parameters, program.costs
+        given = *self._probes[:3], *terms, program.inequalities, trial, tolerances
+        built = self._gradient, jacobian, self._rows, self._terms[directions:], self._owners
+        for first in range(0, self._horizon, steps):
+            yield
+            last = min(self._horizon, first + steps)
+            filled, self._count = interpreter.linearise(*given, first, last, *built, self._count)
+            if residuals or not len(trial):
+                gram = jacobian[:filled].T @ jacobian[:filled]
+                hessian = hessian + gram if first else gram
+        return hessian
+
+    def _solve(self) -> Work[Step | None]:
+        yield
+        count, directions = self._count, len(self._gradient)
+        table, senses = np.empty((4, directions + count)), np.empty(directions + count, np.int32)
+        rows = self._rows, self._terms, self._owners
+        pricing = self._price, self._backoff, self.prices, self.backoffs
+        qp_kernels.weigh(self._rows, self._terms, self._owners, self._horizon, self.scale, *pricing, table, senses)
+        if not 0 < self.scale < np.inf:
+            return None
+        solver, matrix, kept = daqp.Model(), self._rows[:count], table
+        if count > MOST_ROWS:  # The line search guards those that are left out.
+            tightness = np.maximum(table[0], -table[1])[directions:]
+            tightest = np.sort(np.argpartition(-tightness, MOST_ROWS)[:MOST_ROWS])
+            chosen, count = np.r_[:directions, directions + tightest], MOST_ROWS
+            matrix, kept, senses = matrix[tightest], np.take(table, chosen, axis=1), senses[chosen]
+        lower, upper, linear, softness = kept
+        setup = partial(solver.setup, self._hessian, self._gradient, matrix, upper, lower, senses)
+        if qp_setup_s(directions, count) < 2 * SLICE_S:
+            flag, _ = setup()
+        else:
+            factorised = _factoriser.submit(setup)
+            try:
+                while not wait([factorised], SLICE_S / 2).done:
+                    yield
+            finally:
+                factorised.cancel()
+            flag, _ = factorised.result()
+        if flag < 0:
+            return None
+        solver.soft_weights(softness, softness, linear, linear)
+        most = _MOST_ITERATIONS * (directions + count)
+        at_once = min(most, max(4, int(SLICE_S / qp_iteration_s(directions, count))))
+        solver.settings = {"iter_limit": at_once}
+        for _ in range(0, most, at_once):
+            change, _, flag, _ = solver.solve()
+            if flag != _OUT_OF_ITERATIONS:
+                break
+            yield
+        if flag <= 0:
+            return None
+        priced = self._horizon, self._price, self.backoffs
+        gain, penalty, lax = qp_kernels.promise(change, self._gradient, self._hessian, *rows, table, *priced)
+        if lax and self._price < EXACT.price:
+            self._price = EXACT.price
+            return (yield from self._solve())
+        return Step(change, gain * self.scale, penalty * self.scale) if np.isfinite(gain) else None

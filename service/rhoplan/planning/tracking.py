@@ -1,0 +1,135 @@
+"""A goal or a reference, as bands: both as it was stated, and as the search pursues it.
+
+The search departs from the stated objective in three ways. A far target is brought within reach, or its pull would
+swamp every other column and charge. Where the target rests, what it leaves free is charged a little for drifting, or a
+wheel that has arrived could spin for ever. And under constraints, smoothing grows with the distance to go: held to a
+speed, a learned model shakes the robot, for the millimetres that its errors promise.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rhoplan.planning.interpreter import Places
+from rhoplan.runtime.dynamics import Reals
+from rhoplan.runtime.jit import kernel
+
+# The charge for drifting as fast as a column can, as a share of that for smoothing. It takes about its inverse in
+# decisions to overcome smoothing and come to rest.
+_REST = 0.05
+_CALMING = 30.0  # Smoothing grows by this much of itself at one goal unit from the target.
+LAST_PART = 4  # Drift is measured over the last of this many parts of a plan, so that the others may manoeuvre.
+_SHORT = 0.02  # In goal units: a plan that ends this far from its goal has not arrived.
+_RESTING = 0.1  # And if it moves by under this share of that distance, it is not on its way.
+
+
+@dataclass
+class Tracking:
+    """Its bands are the first of a task's: one for each number of a frame, one for each column's drift, smoothing's."""
+
+    targets: Reals  # (rows, columns), with NaN for what is free. The last row holds.
+    weights: Reals
+    present: Reals
+    units: Reals  # Of each number of a frame.
+    angles: Places
+    reach: Reals  # How far each column can move within `usual_horizon`.
+    usual_horizon: int
+    smoothing: float
+    smoothing_gains: Reals
+    wariness: float  # 0 if smoothing is not to grow, and otherwise 1 over the task's weight.
+
+    @property
+    def columns(self) -> list[int]:
+        """Those that have a target at any decision."""
+        return np.flatnonzero((self.weights > 0) & ~np.isnan(self.targets).all(axis=0)).tolist()
+
+    def write(self, bands: Reals, *, guided: bool) -> tuple[bool, bool, bool]:
+        """Gives whether any decision has a target, whether any charge was changed, and whether the last ones rest."""
+        rest = math.sqrt(_REST * self.smoothing) if guided else 0.0
+        scales = self.units, self.angles, self.reach, float(self.usual_horizon)
+        return _write(
+            self.targets,
+            self.weights,
+            self.present,
+            *scales,
+            guided,
+            rest,
+            self.smoothing_gains,
+            _CALMING * self.wariness * guided,
+            bands,
+        )
+
+    def rests_short(self, observations: Reals) -> bool:
+        """Whether a plan with these, (columns, decisions), stays where it is and away from the last target."""
+        return _rests_short(self.targets, self.weights, self.units, self.angles, observations)
+
+
+@kernel("f8[:, ::1], f8[::1], f8[::1], f8[::1], i8[::1], f8[::1], f8, b1, f8, f8[::1], f8, f8[:, :, ::1]")
+def _write(
+    targets: Reals,
+    weights: Reals,
+    present: Reals,
+    units: Reals,
+    angles: Places,
+    reach: Reals,
+    usual_horizon: float,
+    guided: bool,
+    rest: float,
+    smoothing: Reals,
+    calming: float,
+    bands: Reals,
+) -> tuple[bool, bool, bool]:
+    columns, steps, cared, moved, resting = len(present), bands.shape[2], False, False, True
+    distances = np.zeros(steps)
+    for column in range(columns):
+        cosine = -1
+        for index in range(len(angles)):
+            if angles[index] == column:
+                cosine = columns + index
+        for step in range(steps):
+            target, gain = targets[min(step, len(targets) - 1), column], math.sqrt(weights[column])
+            if not gain or target != target:
+                target = gain = 0.0
+            elif step > steps // 2 and step < len(targets):
+                resting &= target == targets[step - 1, column]
+            cared |= gain > 0
+            if cosine >= 0:
+                bands[0, cosine, step] = bands[1, cosine, step] = math.cos(target)
+                bands[2, cosine, step], target = gain / units[cosine], math.sin(target)
+            elif gain and guided:
+                farthest = reach[column] * (1 + step / usual_horizon)  # So one that moves as the data do is left alone.
+                if abs(target - present[column]) > farthest:
+                    target, moved = present[column] + math.copysign(farthest, target - present[column]), True
+            bands[0, column, step] = bands[1, column, step] = target
+            bands[2, column, step] = gain / units[column]
+            if cosine < 0:
+                distances[step] += (bands[2, column, step] * (target - present[column])) ** 2
+    for column in range(columns):
+        free = resting and steps > 1 and not bands[2, column, steps - 1]
+        fastest = reach[column] * max(1, steps // LAST_PART) / usual_horizon
+        bands[2, len(units) + column, steps - 1] = rest / fastest if free else 0.0
+    nearest = distances[0]
+    for step in range(steps):
+        nearest = min(nearest, distances[step])
+    for which in range(len(smoothing)):
+        for step in range(steps):
+            bands[2, len(units) + columns + which, step] = smoothing[which] * math.sqrt(1 + calming * nearest)
+    return cared, moved or calming > 0, resting
+
+
+@kernel("f8[:, ::1], f8[::1], f8[::1], i8[::1], f8[:, :]")
+def _rests_short(targets: Reals, weights: Reals, units: Reals, angles: Places, observations: Reals) -> bool:
+    steps, short, travel = observations.shape[1], 0.0, 0.0
+    for column in range(len(weights)):
+        end, unit = observations[column, steps - 1], units[column]
+        gap = targets[min(steps, len(targets)) - 1, column] - end
+        if not weights[column] or gap != gap:
+            continue
+        for index in range(len(angles)):
+            if angles[index] == column:
+                gap, unit = (gap + math.pi) % math.tau - math.pi, max(unit, units[len(weights) + index])
+        short = max(short, abs(gap) / unit)
+        for step in range(steps):
+            travel = max(travel, abs(observations[column, step] - end) / unit)
+    return short > _SHORT and travel < _RESTING * min(short, 0.2)
