@@ -2,7 +2,7 @@
 
 python benchmarks/bench_warnings.py [--rover BUNDLE] [--heater BUNDLE]
 
-The two bundles are built from `python -m examples.record`. The rules were set on seeds 0 to 2 and from 100 up.
+The two bundles are built from `python -m examples.record`. The rules were set on seeds below 20 and from 100 up.
 """
 
 import argparse
@@ -148,7 +148,7 @@ if __name__ == "__main__":
     for each in PLANTS:
         parser.add_argument(f"--{each}", metavar="BUNDLE")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=20)
     given = parser.parse_args()
     logging.disable(logging.WARNING)
     folders = {name: folder for name in PLANTS if (folder := getattr(given, name))}

@@ -24,7 +24,7 @@ _BEFORE = 16  # Readings before a repeat, from which the sensor's noise and reso
 _BIAS, _SCATTER = 1.5, 4.0
 _CHANCE = 1e-6  # That a noisy sensor repeats this long by itself, below which it is frozen.
 _UNPREDICTED = 0.2  # The share of a column's roughness that the model must miss for its sensor to count as noisy.
-_ROUNDING = 0.005  # Of a sensor's step, when a reading is written with six digits.
+_ROUNDING = 0.02  # Of a sensor's step: what a few readings of six digits may be off by together.
 _MEDIAN_OF_NORMAL = 0.6745  # Of its absolute value.
 
 
@@ -94,10 +94,13 @@ def _noise_stopped(before: Reals, count: int, resolution: float, usual_noise: fl
 
 def _resolution(readings: Reals) -> float:
     """The coarsest step of which all the changes could be multiples, from above. 0 if there is no change."""
-    levels = np.unique(np.abs(np.diff(readings, prepend=readings[:1])))
-    gaps = np.diff(levels)
-    # Two changes of one step differ by their rounding, which is no finer step.
-    return float(gaps[gaps > _ROUNDING * gaps[0]].min()) if len(gaps) else 0.0
+    steps = np.abs(np.diff(readings))
+    if not (steps := steps[steps > 0]).size:
+        return 0.0
+    for _ in range(2):  # As in Euclid's algorithm. More rounds would magnify the readings' rounding.
+        gaps = np.diff(np.sort(steps), prepend=0)
+        steps = gaps[gaps > _ROUNDING * steps.min()]  # Two equal steps differ by their rounding, which is no step.
+    return float(steps.min())
 
 
 def _roughness(series: Sequence[Reals], order: int) -> Reals:
