@@ -43,3 +43,23 @@ def simulate(start, actions, a=A, b=B):
     for action in actions:
         states.append(a @ states[-1] + b @ action)
     return np.array(states[1:])
+
+
+def unicycle(folder, **flags):
+    """Steps of 0.1 s, at a speed `v` and a rate of turn `w` within ±1."""
+    body = """x, y, yaw = Split<axis = 1, num_outputs = 3>(s) v, w = Split<axis = 1, num_outputs = 2>(u)
+        c = Cos(yaw) n = Sin(yaw) dx = Mul(v, c) dy = Mul(v, n) rates = Concat<axis = 1>(dx, dy, w)
+        moves = Mul(rates, dt) next = Add(s, moves)"""
+    signature = "float[rows, 3] s, float[rows, 2] u", "float[rows, 3] next"
+    graph = write_graph(folder.with_suffix(".onnx"), body, *signature, dt=0.1)
+    names = {"observation": "x,y,yaw", "angle": "yaw", "action": "v,w"}
+    return imported(folder, graph, **names, action_low=-1, action_high=1, period=0.1, **flags)
+
+
+def drive(controller, start, decisions):
+    """A true unicycle's last state, and its last action."""
+    state = np.array(start, float)
+    for _ in range(decisions):
+        speed, turn = action = controller.act(state)
+        state += 0.1 * np.array([speed * np.cos(state[2]), speed * np.sin(state[2]), turn])
+    return state, action

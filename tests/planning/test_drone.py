@@ -14,7 +14,7 @@ from plants import imported
 
 
 @pytest.fixture(scope="module")
-def drone(tmp_path_factory):
+def true_drone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("drone")
     with pytest.warns(DeprecationWarning):
         export(str(folder / "drone.onnx"))
@@ -31,17 +31,17 @@ def drone(tmp_path_factory):
         ("hover", 2, {"final_error": 0.02, "jitter": 0.03}),
     ],
 )
-def test_it_flies_with_default_settings(drone, name, seconds, most):
+def test_it_flies_with_default_settings(true_drone, name, seconds, most):
     task = replace(TASKS[name], seconds=seconds)
-    found = figures(task, fly(drone, "true", task, 4_000_000))
+    found = figures(task, fly(true_drone, "true", task, 4_000_000))
     assert all(found[figure] < bar for figure, bar in most.items()), found
 
 
-def test_it_goes_round_a_mast_that_it_would_otherwise_hit(drone):
+def test_it_goes_round_a_mast_that_it_would_otherwise_hit(true_drone):
     task = replace(TASKS["mast"], seconds=4)
     level = {"goal_weights": {"x": 1, "z": 10}}  # Left to itself, it would climb over the mast to gain speed.
     kept, ignored = (
-        figures(task, fly(drone, "true", task, 4_000_000, **level, **more)) for more in ({}, {"constraints": None})
+        figures(task, fly(true_drone, "true", task, 4_000_000, **level, **more)) for more in ({}, {"constraints": None})
     )
     assert ignored["nearest_mast"] < 0.4 and kept["nearest_mast"] > 0.57 and kept["final_error"] < 0.1
 

@@ -162,6 +162,12 @@ def test_correction_gives_the_cheap_level_the_true_one_s_optimum(two_levels, dep
     assert np.allclose(plan.actions, riccati(8), atol=2e-3) == exact
 
 
+def test_a_tapered_rollout_is_true_for_its_first_steps_only(two_levels):
+    plan = two_levels.plan(START, horizon=8, depth="tapered", deep_steps=3, predict=True, **QUADRATIC)
+    errors = np.abs(plan.predicted_observations - simulate(START, plan.actions)).max(axis=1)
+    assert errors[:3].max() < 1e-5 and errors[3] == pytest.approx(0.1, rel=1e-3)
+
+
 def test_a_cascade_s_plan_is_scored_by_the_deepest_level(two_levels):
     plan = two_levels.plan(START, horizon=8, depth="cascade", iterations=10, **QUADRATIC)
     assert plan.predicted_return == pytest.approx(-cost(plan.actions), rel=1e-5)

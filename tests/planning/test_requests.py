@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan_client import RequestError
 
 HANGING, UPRIGHT = [0.0, -1.0, 0.0, 0.0, 0.0], [0.0, 1.0, 0.0, 0.0, 0.0]
@@ -57,6 +58,15 @@ def test_calibrated_is_said_only_of_what_calibration_measured(cartpole):
 def test_with_a_prior_a_task_that_was_not_measured_gets_full(cartpole, fields):
     settings = cartpole.plan(HANGING, **fields).settings
     assert (settings.calibrated, settings.depth, settings.candidates) == (False, 12, 128)
+
+
+def test_a_new_field_is_uncalibrated_until_it_is_declared_otherwise(cartpole):
+    class Later(PlanRequest):
+        novelty: float | None = None
+
+    engine = cartpole._catalog.world_model(None)
+    assert engine.plan(Later(observation=HANGING, novelty=None)).settings.calibrated
+    assert not engine.plan(Later(observation=HANGING, novelty=0)).settings.calibrated
 
 
 @pytest.mark.parametrize("side", [-1, 1])
@@ -147,6 +157,8 @@ def test_no_reply_breaks_the_bounds_or_the_change_limit(
         ({"history": [HANGING], "past_actions": [[0], [0]]}, 422, "past_actions has 2 rows, and history has 1"),
         ({"depth": 2, "corrected_depth": 2}, 422, "corrected_depth needs depth 'corrected'"),
         ({"depth": "corrected", "corrected_depth": 3}, 422, "corrected_depth 3 does not exist"),
+        ({"deep_steps": 2}, 422, "deep_steps needs depth 'tapered'"),
+        ({"depth": "tapered", "tapered_depth": 3}, 422, "tapered_depth 3 does not exist"),
         ({"warm_start": [[0, 0]]}, 422, "warm_start[0] has 2 numbers"),
         ({"history": [[0.0]]}, 422, "history[0] has 1 numbers"),
         ({"action_low": [0.5], "action_high": [0.2]}, 422, "leave nothing"),

@@ -66,6 +66,17 @@ def test_the_predicted_time_is_that_of_the_rows_that_run(engine, clock):
     assert job.predicted_s == pytest.approx(clock[0], rel=0.1)
 
 
+def test_a_deadline_shrinks_a_search_that_it_would_cut_short(engine, clock):
+    task = {"goal": {"height": 1.0}, "warm_start": [[0.0] * 6] * 20}
+    whole = engine.plan(request(engine, iterations=1, **task))
+    deadline_ms = 0.3 * whole.timing.compute_ms
+    cut = engine.plan(request(engine, deadline_ms=deadline_ms, **task))
+    assert (cut.source, cut.stopped) == ("search", "deadline") and cut.timing.compute_ms < deadline_ms
+    start = engine.plan(request(engine, candidates=1, iterations=1, **task))
+    assert cut.settings.candidates < whole.settings.candidates and cut.predicted_return > start.predicted_return
+    assert engine.plan(request(engine, iterations=1, deadline_ms=1e5, **task)).actions == whole.actions
+
+
 def test_interleaving_changes_no_plan(engine):
     requests = [request(engine, candidates=300), request(engine, goal={"height": 1.0}, horizon=8, depth=4)]
     jobs, replies = dict(enumerate(map(engine.start, requests))), {}

@@ -82,6 +82,8 @@ class Task:
             charge = by_heads[:, :plans].sum(axis=0)
             totals[OBJECTIVE] += charge
             totals[-1] -= charge
+        if rollout.model.manifest.imported:  # Where a graph fails in any column, it is not to be believed in another.
+            totals[-1] += 0 * rollout.states[:, :plans].sum(axis=(0, 2), dtype=np.float64)
         return Judgement(rollout, totals, slacks, by_heads)
 
     def score(self, signals: Reals, bands: Reals, steps: int, plans: int) -> tuple[Reals, Reals]:
