@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from rhoplan_client.errors import NO_FINITE_SCORE, RequestError, RhoplanError
 
 __all__ = [
+    "QUICK",
     "BadBundle",
     "InvalidRequest",
     "NoFiniteScore",
@@ -21,7 +23,8 @@ __all__ = [
 
 MAX_CAUSES = 10
 _UNKNOWN = "unknown field"
-_UNION_TAGS = ("<number>", "<list>", "<object>")  # pydantic puts these in a place; no user wrote them.
+QUICK = "<quick>"  # Marks a member of a union that is only a short cut, so that its errors say nothing new.
+_UNION_TAGS = ("<number>", "<list>", "<object>", "<any>")  # pydantic puts these in a place; no user wrote them.
 
 
 class InvalidRequest(RequestError):
@@ -81,10 +84,10 @@ def short(number: int) -> str:
 
 def explain(error: ValidationError, known_fields: Iterable[str] = ()) -> str:
     """At most ten causes, each with its place. Values are left out: they may be huge or not text."""
-    causes = _causes(error)
+    causes, count = _causes(error), len(_found(error))
     text = "; ".join(f"{'.'.join(place)}: {message}".removeprefix(": ") for place, message in causes)
-    if error.error_count() > MAX_CAUSES:
-        text += f"; and {error.error_count() - MAX_CAUSES} more"
+    if count > MAX_CAUSES:
+        text += f"; and {count - MAX_CAUSES} more"
     fields = ", ".join(known_fields)
     if fields and any(message == _UNKNOWN for _, message in causes):
         text += f". The fields are: {fields}"
@@ -95,11 +98,16 @@ def _causes(error: ValidationError) -> list[tuple[list[str], str]]:
     """The place and the message of each of the first few."""
     return [
         (
-            [str(part)[:40] for part in cause["loc"][:6] if part not in _UNION_TAGS],
+            [str(part)[:40] for part in cause["loc"][:8] if part not in _UNION_TAGS],
             _UNKNOWN if cause["type"] == "extra_forbidden" else cause["msg"][:200].replace("Value error, ", ""),
         )
-        for cause in error.errors(include_url=False, include_input=False, include_context=False)[:MAX_CAUSES]
+        for cause in _found(error)[:MAX_CAUSES]
     ]
+
+
+def _found(error: ValidationError) -> list[ErrorDetails]:
+    found = error.errors(include_url=False, include_input=False, include_context=False)
+    return [cause for cause in found if QUICK not in cause["loc"]]
 
 
 def _pointer(place: Iterable[str]) -> str:

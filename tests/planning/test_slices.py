@@ -24,6 +24,7 @@ def clock(monkeypatch, engine):
 
     monkeypatch.setattr(Graph, "__call__", timed)
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(engine._served.pace, "_ratio", 1.0)
     return now
 
 

@@ -62,9 +62,9 @@ def plant(tmp_path_factory):
 def test_a_cheap_level_that_is_wrong_is_used_only_with_its_correction(plant, tmp_path, capsys):
     bundle = calibrated(plant, QUICK, tmp_path)
     table = bundle.manifest.calibration
-    assert (table.auto.planner.depth, table.auto.qualified, table.auto.error_target) == ("corrected", True, 1.25)
+    assert (table.auto.planner.depth, table.auto.qualified, table.auto.error_target) == ("corrected", True, 1.1)
     rows = {row.label: row for row in table.rows}
-    assert rows["depth 1, 32 × 1"].error_ratio > 1.5 and rows["doing nothing"].error_ratio > 1.5
+    assert rows["depth 1, 12 × 1"].error_ratio > 1.5 and rows["doing nothing"].error_ratio > 1.5
     assert (table.mode, table.controls, table.shallow_suffices) == ("offline", None, False)
     assert len({row.trials for row in table.rows}) == len({row.trials for row in table.checks}) == 1
     assert table.auto.check in table.checks and FULL in [row.planner for row in table.checks]
@@ -80,7 +80,7 @@ def test_a_model_with_a_reward_and_no_prior_is_tried_on_goals_too(tmp_path):
         manifest = bundle.manifest.model_copy(update={"heads": ("reward",), "env": env})
         config = CalibrateConfig(episodes=2, check_episodes=2, states=2, decisions=2, workers=1)
         table = calibrated(seal("bare", manifest, bundle.files), config, tmp_path).manifest.calibration
-        assert (table.env, table.auto.target, table.auto.error_target) == (env, 0.95, 1.25)
+        assert (table.env, table.auto.target, table.auto.error_target) == (env, 0.95, 1.1)
         assert all(row.error_ratio is None for row in table.rows) and all(row.error_ratio for row in table.goal_rows)
         assert "depth 12, 128 × 3" in {row.label for row in table.rows} & {row.label for row in table.goal_rows}
 

@@ -56,9 +56,15 @@ def column_errors(model: Dynamics, episodes: Sequence[Episode], horizon: int) ->
 
 
 def ratios(errors: Reals, usual: Reals, model: Dynamics) -> Reals:
+    return np.abs(errors) / yardstick(usual, model)
+
+
+def yardstick(usual: Reals, model: Dynamics) -> Reals:
     """An exact model of a simulator misses only by rounding, and that must not be blown up."""
     normalisation, size = model.manifest.normalisation, len(usual)
-    return np.abs(errors) / np.maximum(usual, 1e-6 * (np.abs(normalisation.mean[:size]) + normalisation.scale[:size]))
+    level = np.abs(normalisation.mean[:size])
+    level[list(model.manifest.invariant_columns)] = 0  # Those are counted from nearby, and rounded no more far away.
+    return np.maximum(usual, 1e-6 * (level + normalisation.scale[:size]))
 
 
 def _sample(

@@ -3,6 +3,7 @@
 The correction is a bias that every step adds to z. The client carries it, so it is never trusted.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import Episode, Floats
-from rhoplan.diagnosis.forecasts import miss, ratios, step_misses_by_depth
+from rhoplan.diagnosis.forecasts import miss, step_misses_by_depth, yardstick
 from rhoplan.engine.inputs import Past
 from rhoplan.engine.plan_messages import Adaptation, PlanRequest
 from rhoplan.errors import InvalidRequest
@@ -47,6 +48,11 @@ class Watcher:
         depths = {model.depths[0], model.depths[-1]}
         with np.errstate(all="ignore"):
             self._usual = {known: step_misses_by_depth(dynamics(), heldout, known, depths) for known in lengths}
+            self._yardsticks = {
+                (known, depth): yardstick(misses.columns, model)
+                for known, by_depth in self._usual.items()
+                for depth, misses in by_depth.items()
+            }
 
     @property
     def usual_errors(self) -> Reals | None:
@@ -60,7 +66,7 @@ class Watcher:
             raise InvalidRequest("adapt is bounded by a model's usual errors, so import this one again with --data")
         last = len(past.actions) - 1
         wanted = self._usual and (request.preset != "policy" or request.adapt)
-        judged = bool(wanted) and last >= 0 and not np.isnan(past.actions[last, 0])
+        judged = bool(wanted) and last >= 0 and not math.isnan(past.actions.item(last, 0))
         states = model.encode(*past, first=last + (not judged))
         depth = model.depths[0 if planner.depth == model.depths[0] else -1]
         bias, adaptation = self._adapted(request, depth, None, None) if request.adapt else (None, None)
@@ -71,16 +77,14 @@ class Watcher:
         assert reading.before is not None
         z, depth, last = reading.z, reading.depth, len(past.actions) - 1
         predicted = yield from model.stepping(reading.before, past.actions[last:], depth)
-        usual = self._usual[max(known for known in self._usual if known <= last)][depth]
-        errors = ratios(
-            miss(past.observations[-1], model.observe(predicted)[0], model.manifest.interface), usual.columns, model
-        )
-        surprise = float(np.fmin(np.sqrt(errors @ errors / len(errors)), _MOST_SURPRISE))  # NaN is the most.
+        known = last if last in self._usual else max(known for known in self._usual if known <= last)
+        missed = miss(past.observations[-1], model.observe(predicted)[0], model.manifest.interface)
+        errors = np.abs(missed / self._yardsticks[known, depth])
+        surprise = min(_MOST_SURPRISE, math.hypot(*errors.tolist()) / math.sqrt(len(errors)))  # NaN is the most.
         if not request.adapt:
             return Reading(z, depth, surprise, errors=errors)
-        return Reading(
-            z, depth, surprise, *self._adapted(request, depth, z[0] - predicted[0], usual.states), errors=errors
-        )
+        adapted = self._adapted(request, depth, z[0] - predicted[0], self._usual[known][depth].states)
+        return Reading(z, depth, surprise, *adapted, errors=errors)
 
     def _adapted(
         self, request: PlanRequest, depth: int, error: Floats | None, noise: Floats | None

@@ -2,6 +2,7 @@
 
 import time
 from itertools import chain
+from operator import not_
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -48,9 +49,7 @@ class Compute(BaseModel):
     exits: dict[int, int] = {}
     field_evaluations: int = 0
     macs: int = 0
-    abandoned: int = Field(
-        0, exclude_if=lambda value: not value, description="Rollouts of a derivative that could not meet `tol`."
-    )
+    abandoned: int = Field(0, exclude_if=not_, description="Rollouts of a derivative that could not meet `tol`.")
 
 
 class Timing(BaseModel):
@@ -82,6 +81,8 @@ def as_matrix(rows: list[list[float]], width: int, field: str) -> NDArray[np.flo
 
 def within_float32(values: NDArray[np.float64], field: str) -> NDArray[np.float64]:
     """JSON allows 1e39, which becomes infinite in a graph."""
+    if np.vdot(values, values) < _FLOAT32_MAX:  # The quickest way to see that all are far within it.
+        return values
     beyond = np.abs(values) > _FLOAT32_MAX
     if np.count_nonzero(beyond):
         place = field + "".join(f"[{index}]" for index in np.argwhere(beyond)[0])

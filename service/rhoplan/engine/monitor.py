@@ -6,10 +6,8 @@ What must outlast a request travels in `adaptation`. The client carries that, so
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rhoplan.bundle.episodes import Episode
-from rhoplan.diagnosis.forecasts import ratios
+from rhoplan.diagnosis.forecasts import yardstick
 from rhoplan.engine.familiarity import Familiarity
 from rhoplan.engine.inputs import Past, Reader
 from rhoplan.engine.plan_messages import Adaptation, PlanRequest, WarningCode
@@ -46,7 +44,7 @@ class Monitor:
         self._familiarity = Familiarity(extent, model.manifest.interface) if extent else None
         self._repeats: Repeats | None = None
         if usual is not None:
-            self._repeats = Repeats(dynamics, heldout, 1 / ratios(np.ones_like(usual), usual, model))
+            self._repeats = Repeats(dynamics, heldout, yardstick(usual, model))
 
     def inspect(self, request: PlanRequest, past: Past) -> Findings:
         """`past` may be the end of the request's history. The rest is read only while a column repeats."""

@@ -63,7 +63,7 @@ class PlanJob:
         present = past.observations[-1]
         self._findings = served.monitor.inspect(request, past)
         self._setup = setup = served.setups.of(request, not self._findings.unfamiliar)
-        task, horizon = served.tasks.task(setup.template, request, present), setup.budget.horizon
+        task, horizon = served.tasks.task(setup.template, request, past.observations), setup.budget.horizon
         pending = reader.actions(request.pending_actions, "pending_actions")
         warm_start = reader.actions(request.warm_start, "warm_start")
         self._limits, unit_limits = reader.limits(request, pending)

@@ -1,16 +1,34 @@
 """What `/plan` takes and gives, and what `/models` says of a world model."""
 
+from functools import partial
+from operator import is_
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, PositiveFloat, PositiveInt, Tag
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    GetCoreSchemaHandler,
+    GetPydanticSchema,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+)
+from pydantic_core import CoreSchema
+from pydantic_core.core_schema import union_schema
 
 from rhoplan.bundle.calibration import Depth
 from rhoplan.bundle.world_model import DynamicsKind
 from rhoplan.engine.messages import Compute, Matrix, Request, Timing, Vector
+from rhoplan.errors import QUICK
 from rhoplan.planning.planner import Source
 
 PresetName = Literal["auto", "router", "full", "paper", "policy"]
 WarningCode = Literal["unfamiliar", "surprised", "stale", "broken", "stuck", "unconverged"]
+
+
+_is_none = partial(is_, None)
 
 
 def _json_type(value: Any) -> str:
@@ -22,16 +40,31 @@ def _one_of(expected: str) -> Discriminator:
     return Discriminator(_json_type, custom_error_type="shape", custom_error_message=f"expected {expected}")
 
 
+def _or_quickly(*usual: Any) -> GetPydanticSchema:
+    """Tries these types first, since choosing by JSON type calls Python for each value. Their errors are not shown."""
+
+    def schema(source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        members = [(handler.generate_schema(each), QUICK) for each in usual]
+        return union_schema([*members, (handler(source), "<any>")], mode="left_to_right")
+
+    return GetPydanticSchema(schema, lambda union, handler: handler(union["choices"][-1][0]))
+
+
 Numbers = Annotated[Annotated[float, Tag("<number>")] | Annotated[Vector, Tag("<list>")], _one_of("numbers")]
+_Scalars = Annotated[dict[str, float], Field(fail_fast=True)]
 Observation = Annotated[
     Annotated[Vector, Tag("<list>")] | Annotated[dict[str, Numbers], Field(fail_fast=True), Tag("<object>")],
     _one_of("a list of numbers, or an object keyed by the model's observation names"),
+    _or_quickly(_Scalars, Vector),
 ]
-_Gappy = Annotated[list[float | None], Field(fail_fast=True), Tag("<list>")]
-_GappyNumbers = Annotated[Annotated[float | None, Tag("<number>")] | _Gappy, _one_of("numbers or nulls")]
+_Gappy = Annotated[list[float | None], Field(fail_fast=True)]
+_GappyNumbers = Annotated[
+    Annotated[float | None, Tag("<number>")] | Annotated[_Gappy, Tag("<list>")], _one_of("numbers or nulls")
+]
 PartialObservation = Annotated[
-    _Gappy | Annotated[dict[str, _GappyNumbers], Field(fail_fast=True), Tag("<object>")],
+    Annotated[_Gappy, Tag("<list>")] | Annotated[dict[str, _GappyNumbers], Field(fail_fast=True), Tag("<object>")],
     _one_of("a list of numbers and nulls, or an object keyed by the model's observation names"),
+    _or_quickly(_Scalars, _Gappy),
 ]
 
 
@@ -111,15 +144,15 @@ class Settings(BaseModel):
     horizon: int
     candidates: int
     iterations: int
-    threshold: float | None = Field(None, exclude_if=lambda value: value is None)
-    cascade_depth: int | None = Field(None, exclude_if=lambda value: value is None)
-    corrected_depth: int | None = Field(None, exclude_if=lambda value: value is None)
-    deep_steps: int | None = Field(None, exclude_if=lambda value: value is None)
-    tapered_depth: int | None = Field(None, exclude_if=lambda value: value is None)
+    threshold: float | None = Field(None, exclude_if=_is_none)
+    cascade_depth: int | None = Field(None, exclude_if=_is_none)
+    corrected_depth: int | None = Field(None, exclude_if=_is_none)
+    deep_steps: int | None = Field(None, exclude_if=_is_none)
+    tapered_depth: int | None = Field(None, exclude_if=_is_none)
     lookahead: int | None = Field(
-        None, exclude_if=lambda value: value is None, description="The decisions searched, if more than `horizon`."
+        None, exclude_if=_is_none, description="The decisions searched, if more than `horizon`."
     )
-    tol: float | None = Field(None, exclude_if=lambda value: value is None)
+    tol: float | None = Field(None, exclude_if=_is_none)
 
 
 class PlanReply(BaseModel):
@@ -136,14 +169,14 @@ class PlanReply(BaseModel):
     margins: dict[str, float] | None = Field(None, description="Each constraint's smallest predicted slack.")
     feasible: bool | None = Field(None, description="Whether the model predicts that every constraint holds.")
     predicted_observations: list[list[float | None]] | None = Field(
-        None, exclude_if=lambda value: value is None, description="With `predict`: a flat row for each decision."
+        None, exclude_if=_is_none, description="With `predict`: a flat row for each decision."
     )
     unfamiliar: list[str] = Field(description="The observation's columns that lie well outside the training data.")
     warnings: dict[WarningCode, list[str]] = Field(description="Why not to trust this plan, with the names concerned.")
     surprise: float | None = Field(
         description="The last transition's error over the usual one: about 1 if all is well."
     )
-    adaptation: Adaptation | None = Field(None, exclude_if=lambda value: value is None, description="Send it back.")
+    adaptation: Adaptation | None = Field(None, exclude_if=_is_none, description="Send it back.")
     stopped: Literal["done", "deadline", "evaluations"]
     iterations_done: int
     seed: int

@@ -138,7 +138,8 @@ class Tasks:
             ),
         )
 
-    def task(self, template: Template, request: PlanRequest, present: Reals) -> Task:
+    def task(self, template: Template, request: PlanRequest, recent: Reals) -> Task:
+        """`recent` are consecutive observations, ending with the present one."""
         program, places, bands, parameters, charges, observes, reward = template[:7]
         if request.parameters:
             parameters = parameters.copy()
@@ -154,10 +155,10 @@ class Tasks:
                     )
         task = Task(self.signals, program, places, bands, parameters, charges, observes, reward)
         if template.tracks:
-            self._track(task, template, request, present)
+            self._track(task, template, request, recent)
         return task
 
-    def _track(self, task: Task, template: Template, request: PlanRequest, present: Reals) -> None:
+    def _track(self, task: Task, template: Template, request: PlanRequest, recent: Reals) -> None:
         manifest, reader, lookahead = self._manifest, self._reader, task.bands.shape[2]
         if request.reference is None:
             shaped = manifest.goal if request.goal is None else request.goal
@@ -175,7 +176,8 @@ class Tasks:
         wary = bool(task.program.comparisons) and not manifest.imported
         scales = self._units, self._angles, self._reach, self.usual_horizon
         smoothing = template.smoothing, template.smoothing_gains, wary / request.task_weight
-        task.tracking, task.bands = Tracking(targets, weights, present, *scales, *smoothing), task.bands.copy()
+        drift = self._reach if manifest.extent else None
+        task.tracking, task.bands = Tracking(targets, weights, recent, *scales, *smoothing, drift), task.bands.copy()
         cared, task.guided, task.resting = task.tracking.write(task.bands, guided=not template.bare)
         # A reference may be empty here and have waypoints beyond the horizon.
         if not cared and len(request.reference or ()) <= lookahead:
@@ -184,7 +186,7 @@ class Tasks:
             )
         if "termination" in manifest.heads:  # More than staying here, and more than any place in the data.
             target, _, gains = task.bands[:, : len(self._units)]
-            gaps = np.square(manifest.interface.frame(present)[:, None] - target) + (_FAR * self._units[:, None]) ** 2
+            gaps = np.square(manifest.interface.frame(recent[-1])[:, None] - target) + (_FAR * self._units[:, None]) ** 2
             task.by_heads = Forfeit((np.square(gains) * gaps).sum(axis=0))
 
     def _caution(self, weight: float) -> list[tuple[int, int, int, float, float, float]]:

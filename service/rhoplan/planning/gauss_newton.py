@@ -50,7 +50,7 @@ class _Search:
         self._astray = False  # Whether the plan in hand is a fresh start, which has not caught up with the answer.
         self._stalled = False
         self._elsewhere: Scored | None = None  # The cheapest of the latest samples, whatever constraint it breaks.
-        self._measuring = planning.model.manifest.imported and self._task.guided  # See `_measure_reach`.
+        self._measuring = planning.model.manifest.imported and (self._task.guided or self._task.resting)
 
     def run(self, starts: Floats) -> Work[bool]:
         planning, budget, size = self._planning, self._planning.budget, starts.shape[2]
@@ -152,7 +152,8 @@ class _Search:
         if self._measuring:
             observed = probed[task.signals.observed]
             pushed = np.abs((observed[..., 1:] - observed[..., :1]) / lengths).sum(axis=2, keepdims=True)
-            self._measure_reach(np.abs(observed[..., :1] - planning.problem.observation[:, None, None]) + pushed)
+            coasted = np.abs(observed[..., :1] - planning.problem.observation[:, None, None])
+            self._measure_reach(np.fmax(coasted, pushed))
         judgement, by_heads = task.judge(centre or parts[0], 1), None
         if task.by_heads and judgement.by_heads is not None and len(lengths):
             charges = [] if centre else [judgement.by_heads]

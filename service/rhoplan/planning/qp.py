@@ -1,5 +1,6 @@
 """The quadratic program of a Gauss-Newton step: a convex model of the merit about one plan, solved exactly by DAQP."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import NamedTuple
@@ -118,13 +119,12 @@ class QuadraticProgram:
         return hessian
 
     def _solve(self) -> Work[Step | None]:
-        yield
         count, directions = self._count, len(self._gradient)
         table, senses = np.empty((4, directions + count)), np.empty(directions + count, np.int32)
         rows = self._rows, self._terms, self._owners
         pricing = self._price, self._backoff, self.prices, self.backoffs
         qp_kernels.weigh(self._rows, self._terms, self._owners, self._horizon, self.scale, *pricing, table, senses)
-        if not 0 < self.scale < np.inf:
+        if not 0 < self.scale < math.inf:
             return None
         solver, matrix, kept = daqp.Model(), self._rows[:count], table
         if count > MOST_ROWS:  # The line search guards those that are left out.
@@ -134,6 +134,7 @@ class QuadraticProgram:
             matrix, kept, senses = matrix[tightest], np.take(table, chosen, axis=1), senses[chosen]
         lower, upper, linear, softness = kept
         setup = partial(solver.setup, self._hessian, self._gradient, matrix, upper, lower, senses)
+        yield
         if qp_setup_s(directions, count) < 2 * SLICE_S:
             flag, _ = setup()
         else:
@@ -149,7 +150,8 @@ class QuadraticProgram:
         solver.soft_weights(softness, softness, linear, linear)
         most = _MOST_ITERATIONS * (directions + count)
         at_once = min(most, max(4, int(SLICE_S / qp_iteration_s(directions, count))))
-        solver.settings = {"iter_limit": at_once}
+        if at_once < most:
+            solver.settings = {"iter_limit": at_once}
         for _ in range(0, most, at_once):
             change, _, flag, _ = solver.solve()
             if flag != _OUT_OF_ITERATIONS:
@@ -162,4 +164,4 @@ class QuadraticProgram:
         if lax and self._price < EXACT.price:
             self._price = EXACT.price
             return (yield from self._solve())
-        return Step(change, gain * self.scale, penalty * self.scale) if np.isfinite(gain) else None
+        return Step(change, gain * self.scale, penalty * self.scale) if math.isfinite(gain) else None

@@ -111,7 +111,7 @@ class Task:
         self.bands[:2, -plan.shape[1] :] = plan.T
 
     def widen_reach(self, travel: Reals) -> None:
-        """Let each column's target lie at least as far away as it has been seen to `travel`."""
+        """See `Tracking.widen`."""
         if self.tracking:
-            self.tracking.reach = np.fmax(self.tracking.reach, np.where(travel < np.inf, travel, 0))
+            self.tracking.widen(np.where(travel < np.inf, travel, 0))
             _, self.guided, _ = self.tracking.write(self.bands, guided=True)

@@ -20,6 +20,8 @@ from rhoplan.runtime.jit import kernel
 _REST = 0.05
 _CALMING = 30.0  # Smoothing grows by this much of itself at one goal unit from the target.
 LAST_PART = 4  # Drift is measured over the last of this many parts of a plan, so that the others may manoeuvre.
+# A robot that is this near its target, in goal units, and drifts at this share of its fastest, is charged throughout.
+_ARRIVED, _SPINNING = 0.02, 0.03
 _SHORT = 0.02  # In goal units: a plan that ends this far from its goal has not arrived.
 _RESTING = 0.1  # And if it moves by under this share of that distance, it is not on its way.
 
@@ -30,7 +32,7 @@ class Tracking:
 
     targets: Reals  # (rows, columns), with NaN for what is free. The last row holds.
     weights: Reals
-    present: Reals
+    recent: Reals  # Consecutive observations, ending with the present one.
     units: Reals  # Of each number of a frame.
     angles: Places
     reach: Reals  # How far each column can move within `usual_horizon`.
@@ -38,6 +40,13 @@ class Tracking:
     smoothing: float
     smoothing_gains: Reals
     wariness: float  # 0 if smoothing is not to grow, and otherwise 1 over the task's weight.
+    drift: Reals | None  # Like `reach`, as the scale of the charge for drifting. None for a model without data.
+
+    def widen(self, travel: Reals) -> None:
+        """Let each column's target lie at least as far away as it has been seen to `travel`."""
+        self.reach = np.maximum(self.reach, travel)
+        # A column that has no slope here may still be moved, as a wheeled robot is sideways.
+        self.drift = travel + 0.1 * min(1, travel.max() or 1) if self.drift is None else self.reach
 
     @property
     def columns(self) -> list[int]:
@@ -47,11 +56,17 @@ class Tracking:
     def write(self, bands: Reals, *, guided: bool) -> tuple[bool, bool, bool]:
         """Gives whether any decision has a target, whether any charge was changed, and whether the last ones rest."""
         rest = math.sqrt(_REST * self.smoothing) if guided else 0.0
-        scales = self.units, self.angles, self.reach, float(self.usual_horizon)
+        scales = (
+            self.units,
+            self.angles,
+            self.reach,
+            self.reach if self.drift is None else self.drift,
+            float(self.usual_horizon),
+        )
         return _write(
             self.targets,
             self.weights,
-            self.present,
+            self.recent,
             *scales,
             guided,
             rest,
@@ -65,14 +80,15 @@ class Tracking:
         return _rests_short(self.targets, self.weights, self.units, self.angles, observations)
 
 
-@kernel("f8[:, ::1], f8[::1], f8[::1], f8[::1], i8[::1], f8[::1], f8, b1, f8, f8[::1], f8, f8[:, :, ::1]")
+@kernel("f8[:, ::1], f8[::1], f8[:, ::1], f8[::1], i8[::1], f8[::1], f8[::1], f8, b1, f8, f8[::1], f8, f8[:, :, ::1]")
 def _write(
     targets: Reals,
     weights: Reals,
-    present: Reals,
+    recent: Reals,
     units: Reals,
     angles: Places,
     reach: Reals,
+    drift: Reals,
     usual_horizon: float,
     guided: bool,
     rest: float,
@@ -80,6 +96,7 @@ def _write(
     calming: float,
     bands: Reals,
 ) -> tuple[bool, bool, bool]:
+    present = recent[len(recent) - 1]
     columns, steps, cared, moved, resting = len(present), bands.shape[2], False, False, True
     distances = np.zeros(steps)
     for column in range(columns):
@@ -106,9 +123,16 @@ def _write(
             if cosine < 0:
                 distances[step] += (bands[2, column, step] * (target - present[column])) ** 2
     for column in range(columns):
-        free = resting and steps > 1 and not bands[2, column, steps - 1]
-        fastest = reach[column] * max(1, steps // LAST_PART) / usual_horizon
-        bands[2, len(units) + column, steps - 1] = rest / fastest if free else 0.0
+        free, fastest, gone = resting and not bands[2, column, steps - 1], drift[column] / usual_horizon, 0.0
+        for row in range(1, len(recent)):
+            change = recent[row, column] - recent[row - 1, column]
+            for angle in angles:
+                change = (change + math.pi) % math.tau - math.pi if angle == column else change
+            gone += change
+        spinning = distances[steps - 1] < _ARRIVED**2 and abs(gone) > _SPINNING * fastest * (len(recent) - 1)
+        for step in range(steps):
+            charged = free and (spinning or step == steps - 1)
+            bands[2, len(units) + column, step] = rest / fastest / max(1, steps // LAST_PART) if charged else 0.0
     nearest = distances[0]
     for step in range(steps):
         nearest = min(nearest, distances[step])

@@ -18,8 +18,11 @@ Reals = NDArray[np.float64]
 
 def total_offsets(steps: int, size: int, *offsets: Floats | None) -> Floats | None:
     """What is added to each step's result, (steps, size), or None if nothing is."""
-    given = [each for each in offsets if each is not None]
-    return sum(given, np.zeros((steps, size), np.float32)) if given else None
+    total = None
+    for each in offsets:
+        if each is not None:
+            total = (np.zeros((steps, size), np.float32) if total is None else total) + each
+    return total
 
 
 def stepwise(

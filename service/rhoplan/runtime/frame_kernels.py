@@ -36,6 +36,13 @@ def write_trajectory(frames: Floats, scale: Reals, offset: Reals, angles: Places
                 out[column, step, row] = before = angle
 
 
+@kernel("f8[::1], f8[::1], f8[::1]")
+def tether(offset: Reals, present: Reals, leash: Reals) -> None:
+    """Moves `offset` to within `leash` of `present`."""
+    for column in range(len(leash)):
+        offset[column] = min(max(offset[column], present[column] - leash[column]), present[column] + leash[column])
+
+
 @subroutine
 def _frame(observations: Reals, row: int, number: int, angles: Places) -> float:
     columns = observations.shape[1]

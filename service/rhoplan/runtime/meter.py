@@ -1,15 +1,16 @@
 """The account of one request's compute."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
+from operator import mul
 
 
 @dataclass
 class Meter:
     """Only the runtime adds to it, from the rows that it hands to a graph."""
 
-    exits: Counter[int] = field(default_factory=Counter)  # Predictor calls, by the depth at which they ended.
+    exits: dict[int, int] = field(default_factory=lambda: defaultdict(int))  # Predictor calls, by their last depth.
     macs: int = 0
     field_evaluations: int = 0  # Rows given to a derivative.
     abandoned: int = 0  # Rollouts of a derivative that could not be held within the tolerance.
@@ -23,8 +24,8 @@ class Meter:
 
     @property
     def predictor_calls(self) -> int:
-        return self.exits.total()
+        return sum(self.exits.values())
 
     @property
     def blocks(self) -> int:
-        return sum(depth * calls for depth, calls in self.exits.items())
+        return sum(map(mul, self.exits, self.exits.values()))

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from rhoplan.bundle.interface import FEATURE_LIMIT
 from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.runtime.frame_kernels import tether
 
 Reals = NDArray[np.float64]
 
@@ -22,6 +23,7 @@ class Readout(NamedTuple):
     offset: Reals
     leash: Reals  # For each column of the observation.
     angles: NDArray[np.int64]
+    stride: Reals  # Of a state model: what 1 stands for in a change.
 
     @classmethod
     def of(cls, manifest: WorldModelManifest) -> "Readout":
@@ -38,10 +40,11 @@ class Readout(NamedTuple):
             offset[invariant], leash[invariant] = np.take(normalisation.mean, invariant), 0
         else:
             scale, offset = np.array([normalisation.scale, normalisation.mean])[:, : interface.frame_size].copy()
-        return cls(scale, offset, leash, np.array(angles, np.int64))
+        stride = np.array(manifest.state.stride if manifest.state else ())
+        return cls(scale, offset, leash, np.array(angles, np.int64), stride)
 
     def near(self, present: Reals) -> Reals:
         """The offset for a plan from this observation."""
-        offset, size = self.offset.copy(), len(present)
-        np.minimum(np.maximum(offset[:size], present - self.leash), present + self.leash, out=offset[:size])
+        offset = self.offset.copy()
+        tether(offset, present, self.leash)
         return offset

@@ -23,6 +23,8 @@ _ROW_S, _BLOCK_ROW_S = 0.05e-6, 0.04e-6  # The element-wise work.
 _KERNEL_MACS_PER_S = 60e9
 _KERNEL_NUMBER_S = 2e-9  # To move one number of the state.
 
+KernelCosts = tuple[tuple[int, int, float], ...]  # Each depth, with a row's multiply-accumulates and seconds.
+
 
 class Sessions:
     """`graphs` and `run_times` are by the graph's name. `network` is None unless the exits are compiled."""
@@ -56,3 +58,6 @@ class Sessions:
             for name, depth in blocks.items():
                 row_s = self.network.macs(inputs, depth) / _KERNEL_MACS_PER_S + inputs * _KERNEL_NUMBER_S
                 self.run_times[name] = RunTime(call_s=row_s, row_s=row_s)  # A part-filled tile costs a whole one.
+        self.kernel_costs = tuple(
+            (depth, manifest.macs[name], self.run_times[name].row_s) for name, depth in blocks.items()
+        )

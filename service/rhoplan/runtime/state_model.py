@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Generator
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from rhoplan.runtime.dynamics import Reals, total_offsets
 from rhoplan.runtime.early_exit import EarlyExit
 from rhoplan.runtime.frame_kernels import write_states
 from rhoplan.runtime.graph import interrupt
-from rhoplan.runtime.sessions import Sessions
+from rhoplan.runtime.sessions import KernelCosts, Sessions
 from rhoplan.runtime.step_control import finish
 
 _CALL_S = 0.001  # The longest that one call of the kernel should take, on a nominal core.
@@ -29,10 +30,11 @@ class StateModel(EarlyExit):
         super().__init__(sessions)
         assert self.manifest.state is not None
         self._layout = self.manifest.state
+        self._history = self._layout.history
 
     @property
     def history(self) -> int:
-        return self._layout.history
+        return self._history
 
     def encode(self, observations: Reals, actions: Floats, first: int = 0) -> Floats:
         """The encoder only fills in a past that is not known, so it does not run when all is."""
@@ -41,9 +43,9 @@ class StateModel(EarlyExit):
         past = np.array(observations, np.float64, order="C"), np.array(actions, np.float32, order="C")
         if past[0].shape[1:] != readout.leash.shape or len(actions) < len(observations) - 1:  # The kernel checks none.
             raise ValueError("the observations or actions do not fit the model")
-        scales = self._offset, readout.scale, np.array(layout.stride)
+        scales = self._offset, readout.scale, readout.stride
         unknown = write_states(*past, readout.angles, *scales, layout.changes, FEATURE_LIMIT, known)
-        return self._run("encoder", known) if unknown and layout.history else known
+        return self._run("encoder", known) if unknown and self._history else known
 
     def frames(self, z: Floats) -> Floats:
         return z
@@ -65,18 +67,17 @@ class CompiledStateModel(StateModel):
     ) -> Generator[None, None, Floats]:
         sessions, meter, (horizon, rows, _) = self._sessions, self.meter, actions.shape
         assert sessions.network is not None and len(depths) == horizon
-        states = np.empty((horizon + 1, rows, self.manifest.latent_size), np.float32)
-        states[0], added = z, total_offsets(horizon, states.shape[2], *offsets)
-        schedule, deepest = _schedule(depths)
-        steps = max(1, int(_CALL_S / self.step_time(deepest).of(rows)))
-        for first in range(0, horizon, steps):
+        states = np.empty((horizon + 1, rows, z.shape[1]), np.float32)
+        states[0], added = z, total_offsets(horizon, z.shape[1], *offsets)
+        schedule, calls = _calls(sessions.kernel_costs, depths, rows)
+        for first, last, exits, macs in calls:
             yield
             if check := interrupt.get():
                 check()
-            for depth, count in _tally(depths[first : first + steps]):
-                meter.exits[depth] += count * rows
-                meter.macs += count * rows * self.manifest.macs[sessions.exit_names[depth]]
-            last, extra = min(horizon, first + steps), _NOTHING if added is None else added
+            meter.macs += macs
+            for depth, count in exits:
+                meter.exits[depth] += count
+            extra = _NOTHING if added is None else added
             network_kernel.roll_out(*sessions.network, states, actions, schedule, extra, first, last)
         return states
 
@@ -92,11 +93,21 @@ class CompiledStateModel(StateModel):
                 raise ValueError(f"at depth {self.depths[row]}, its stored network and its graphs disagree")
 
 
-@lru_cache(maxsize=256)
-def _schedule(depths: tuple[int, ...]) -> tuple[NDArray[np.int64], int]:
-    return np.array(depths, np.int64), max(depths)
+class _Call(NamedTuple):
+    """One call of the kernel: its steps, and its account."""
+
+    first: int
+    last: int
+    exits: tuple[tuple[int, int], ...]
+    macs: int
 
 
 @lru_cache(maxsize=256)
-def _tally(depths: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
-    return tuple(Counter(depths).items())
+def _calls(costs: KernelCosts, depths: tuple[int, ...], rows: int) -> tuple[NDArray[np.int64], list[_Call]]:
+    by_depth = {depth: (macs, row_s) for depth, macs, row_s in costs}
+    steps, calls = max(1, int(_CALL_S / ((1 + rows) * by_depth[max(depths)][1]))), []
+    for first in range(0, len(depths), steps):
+        taken = depths[first : first + steps]
+        exits = tuple((depth, count * rows) for depth, count in Counter(taken).items())
+        calls.append(_Call(first, first + len(taken), exits, rows * sum(by_depth[depth][0] for depth in taken)))
+    return np.array(depths, np.int64), calls

@@ -17,7 +17,8 @@ def too_slow(engine: WorldModelEngine, observations: Floats) -> str | None:
     """A warning and no refusal, since the server may be a quicker machine, or the plant a simulator that waits."""
     manifest = engine.bundle.manifest
     interface, period_s = manifest.interface, manifest.interface.period_s
-    assert period_s
+    if not period_s:
+        return None
     middle = (np.add(interface.action_low, interface.action_high) / 2).tolist()
     times = []
     for start, goal in zip(observations[:_TRIES].tolist(), observations[1:].tolist(), strict=False):

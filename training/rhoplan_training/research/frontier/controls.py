@@ -49,7 +49,8 @@ class Oracle(LatentModel):
             outcome = score.reshape(count, len(z), 1)
         self.errors.append(np.square(outcome - outcome[-1]).mean(axis=-1))
         chosen = (self.errors[-1] <= self._tolerance).argmax(axis=0)
-        self.meter.exits.update(self.depths[index] for index in chosen)
+        for index in chosen:
+            self.meter.exits[self.depths[index]] += 1
         return results[chosen, np.arange(len(z))]
 
 
