@@ -89,11 +89,11 @@ def test_under_a_budget_the_best_return_wins():
 
 def test_the_ladder_has_what_the_model_and_its_search_can_use():
     depths = (2, 4, 6, 8, 10, 12)
-    guided, unguided = ladder(depths, 2, True, 0.5), ladder(depths, 2, False, 0.5)
+    guided, unguided = ladder(depths, 2, 20, True, 0.5), ladder(depths, 2, 20, False, 0.5)
     assert {planner.depth for planner in guided} == {2, 4, 6, 8, 12, "routed", "cascade", "corrected", "tapered"}
     assert {planner.depth for planner in unguided} == {2, 4, 6, 8, 12, "cascade", "corrected", "tapered"}
     assert [min(planner.candidates for planner in each) for each in (guided, unguided)] == [8, 20]
-    assert {planner.depth for planner in ladder((1,), 1, False)} == {1} and Planner(depth=12) not in guided
+    assert {planner.depth for planner in ladder((1,), 1, 20, False)} == {1} and Planner(depth=12) not in guided
 
 
 def errors(ratios, seed, noise=0.08):

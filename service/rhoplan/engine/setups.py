@@ -25,13 +25,13 @@ from rhoplan.engine.presets import (
 )
 from rhoplan.engine.tasks import Statement, Tasks, Template
 from rhoplan.errors import InvalidRequest, TooLarge, short
-from rhoplan.planning.budget import Budget, Method, candidates_for
+from rhoplan.planning.budget import Budget, Method, candidates_for, enough_knots
 from rhoplan.planning.fidelity import rescored
 from rhoplan.planning.vocabulary import FINAL
 from rhoplan.runtime.dynamics import Dynamics
 
 _UNGUIDED_SPREAD = 0.6  # With no prior to start from, candidates must cover the range.
-_ENOUGH_KNOTS, _FEWER_KNOTS = 7, (4, 2)  # Under a deadline, depth gives way after the first, and before the others.
+_FEWER_KNOTS = (4, 2)  # The last resort under a deadline, once depth has given way.
 _FEWEST_CANDIDATES = 8  # Of CEM's.
 _overrides_of = attrgetter(*OVERRIDES)
 _SEARCH_ONLY = (*OVERRIDES, "horizon", "goal", "reference", "goal_weights", "costs", "constraints")
@@ -72,7 +72,7 @@ class Setup:
     def _smaller_planners(self) -> Iterator[Planner]:
         planner, model = self.budget.planner, self.budget.model
         size, by_slopes = model.manifest.interface.action_size, self.budget.method == "gauss-newton"
-        enough = candidates_for(_ENOUGH_KNOTS * size) if by_slopes else _FEWEST_CANDIDATES
+        enough = candidates_for(enough_knots(self.budget.horizon) * size) if by_slopes else _FEWEST_CANDIDATES
         while planner.candidates > enough:
             planner = planner.model_copy(update={"candidates": max(enough, planner.candidates // 2)})
             yield planner

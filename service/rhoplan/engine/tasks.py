@@ -29,6 +29,9 @@ _MAX_NAME = 100
 _FAR = 2.0  # In goal units, the whole range of the data.
 # A model with a value plans only a few decisions, and leaves the rest to that. A goal has no value to lean on.
 _GOAL_HORIZON = 20
+# How many times over smoothing grows at one goal unit from the target. Only a learned model has errors for a plan to
+# work on, and most of all where a constraint denies it the plain way.
+_CALMING, _CALMING_IF_CONSTRAINED = 3.0, 30.0
 
 Texts = tuple[tuple[str, str], ...]
 
@@ -172,10 +175,9 @@ class Tasks:
             field, targets = "reference", reader.rows(request.reference[:lookahead], "reference", partial=True)
         weights = self._ones if request.goal_weights is None else reader.weights(request.goal_weights)
         weights = weights if request.task_weight == 1 else request.task_weight * weights
-        # Only a learned model has errors for a plan to work on, and only a constraint denies it the plain way.
-        wary = bool(task.program.comparisons) and not manifest.imported
+        calming = 0 if manifest.imported else _CALMING_IF_CONSTRAINED if task.program.comparisons else _CALMING
         scales = self._units, self._angles, self._reach, self.usual_horizon
-        smoothing = template.smoothing, template.smoothing_gains, wary / request.task_weight
+        smoothing = template.smoothing, template.smoothing_gains, calming / request.task_weight
         drift = self._reach if manifest.extent else None
         task.tracking, task.bands = Tracking(targets, weights, recent, *scales, *smoothing, drift), task.bands.copy()
         cared, task.guided, task.resting = task.tracking.write(task.bands, guided=not template.bare)
@@ -186,7 +188,9 @@ class Tasks:
             )
         if "termination" in manifest.heads:  # More than staying here, and more than any place in the data.
             target, _, gains = task.bands[:, : len(self._units)]
-            gaps = np.square(manifest.interface.frame(recent[-1])[:, None] - target) + (_FAR * self._units[:, None]) ** 2
+            gaps = (
+                np.square(manifest.interface.frame(recent[-1])[:, None] - target) + (_FAR * self._units[:, None]) ** 2
+            )
             task.by_heads = Forfeit((np.square(gains) * gaps).sum(axis=0))
 
     def _caution(self, weight: float) -> list[tuple[int, int, int, float, float, float]]:

@@ -202,6 +202,11 @@ class Budget:
         return self.horizon * (self.model.row_s("reward", "termination", "decoder") + numbers * _NUMBER_S)
 
 
+def enough_knots(horizon: int) -> int:
+    """To track by. With fewer, a robot that is sent far at speed cannot shape its braking."""
+    return max(7, horizon // 4)
+
+
 def candidates_for(directions: int) -> int:
     """The fewest that have a probe for each."""
     candidates = _tiled(1 + directions)

@@ -2,8 +2,8 @@
 
 The search departs from the stated objective in three ways. A far target is brought within reach, or its pull would
 swamp every other column and charge. Where the target rests, what it leaves free is charged a little for drifting, or a
-wheel that has arrived could spin for ever. And under constraints, smoothing grows with the distance to go: held to a
-speed, a learned model shakes the robot, for the millimetres that its errors promise.
+wheel that has arrived could spin for ever. And on a learned model, smoothing grows with the distance to go, or the plan
+would shake the robot for the millimetres that the model's errors promise.
 """
 
 import math
@@ -18,7 +18,7 @@ from rhoplan.runtime.jit import kernel
 # The charge for drifting as fast as a column can, as a share of that for smoothing. It takes about its inverse in
 # decisions to overcome smoothing and come to rest.
 _REST = 0.05
-_CALMING = 30.0  # Smoothing grows by this much of itself at one goal unit from the target.
+_NEGLIGIBLE = 0.05  # Smoothing that would grow by less is left as it is.
 LAST_PART = 4  # Drift is measured over the last of this many parts of a plan, so that the others may manoeuvre.
 # A robot that is this near its target, in goal units, and drifts at this share of its fastest, is charged throughout.
 _ARRIVED, _SPINNING = 0.02, 0.03
@@ -39,7 +39,7 @@ class Tracking:
     usual_horizon: int
     smoothing: float
     smoothing_gains: Reals
-    wariness: float  # 0 if smoothing is not to grow, and otherwise 1 over the task's weight.
+    calming: float  # Smoothing grows by this, times the weighted squared distance to go.
     drift: Reals | None  # Like `reach`, as the scale of the charge for drifting. None for a model without data.
 
     def widen(self, travel: Reals) -> None:
@@ -71,7 +71,7 @@ class Tracking:
             guided,
             rest,
             self.smoothing_gains,
-            _CALMING * self.wariness * guided,
+            self.calming * guided,
             bands,
         )
 
@@ -136,10 +136,11 @@ def _write(
     nearest = distances[0]
     for step in range(steps):
         nearest = min(nearest, distances[step])
+    growth = calming * nearest if calming * nearest > _NEGLIGIBLE else 0.0
     for which in range(len(smoothing)):
         for step in range(steps):
-            bands[2, len(units) + columns + which, step] = smoothing[which] * math.sqrt(1 + calming * nearest)
-    return cared, moved or calming > 0, resting
+            bands[2, len(units) + columns + which, step] = smoothing[which] * math.sqrt(1 + growth)
+    return cared, moved or growth > 0, resting
 
 
 @kernel("f8[:, ::1], f8[::1], f8[::1], i8[::1], f8[:, :]")

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.presets import DEEP_STEPS
-from rhoplan.planning.budget import candidates_for
+from rhoplan.planning.budget import candidates_for, enough_knots
 
 # Largest saving first. A threshold of 1 is left out: it routes nothing, and is the shallowest fixed depth.
 THRESHOLDS = (0.9, 0.75, 0.6, 0.45, 0.3, 0.15)
 
 # Candidates and iterations, around a prior's plan, which may need little mending.
 _GUIDED = ((8, 1), (16, 1), (16, 2), (32, 2), (32, 3), (64, 3), (128, 3))
-# Knots and iterations, for Gauss-Newton. Fewer knots cannot shape a plan, whatever the drawn tasks happen to need.
-_UNGUIDED = ((7, 1), (11, 1), (7, 2), (11, 3))
+# For Gauss-Newton: knots, as a multiple of enough, and iterations. Never fewer, whatever the drawn tasks happen to need.
+_UNGUIDED = ((1, 1), (1.6, 1), (1, 2), (1.6, 3))
 LEAST_TO_CASCADE = 32  # In a smaller search by samples, the second rollout costs more than the first one saves.
 
 
@@ -22,7 +22,9 @@ def is_guided(manifest: WorldModelManifest) -> bool:
     return "prior" in manifest.heads and not manifest.imported and manifest.goal is None
 
 
-def ladder(depths: Sequence[int], actions: int, guided: bool, threshold: float | None = None) -> list[Planner]:
+def ladder(
+    depths: Sequence[int], actions: int, horizon: int, guided: bool, threshold: float | None = None
+) -> list[Planner]:
     """In no order, and without `full`. For `guided`, see `is_guided`.
 
     `threshold` is the router's, if routing was shown to work. It is for guided searches: Gauss-Newton's probes must
@@ -39,7 +41,10 @@ def ladder(depths: Sequence[int], actions: int, guided: bool, threshold: float |
     if threshold is not None and guided:
         strategies.append(Planner(depth="routed", threshold=threshold))
     full = Planner(depth=depths[-1])
-    by_knots = [(min(full.candidates, candidates_for(knots * actions)), iterations) for knots, iterations in _UNGUIDED]
+    by_knots = [
+        (min(full.candidates, candidates_for(min(horizon, int(times * enough_knots(horizon))) * actions)), iterations)
+        for times, iterations in _UNGUIDED
+    ]
     planners = [
         strategy.model_copy(update={"candidates": candidates, "iterations": iterations})
         for strategy in strategies

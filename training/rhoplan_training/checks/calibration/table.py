@@ -90,9 +90,8 @@ def _calibrate(venue: Venue, trials: Trials, boards: Sequence[Scoreboard], budge
         router = chooser.quickest(routings, ROUTER_TARGET, Planner(depth="routed", threshold=0.0))
     threshold = router.planner.threshold if router.qualified else None
     shares = first.row(router.planner, first.race.looks[0]).exit_shares if router.qualified else {}
-    planners = quickest_first(
-        trials, [*ladder(manifest.depths, manifest.interface.action_size, guided, threshold), full], shares
-    )
+    rungs = ladder(manifest.depths, manifest.interface.action_size, manifest.search.horizon, guided, threshold)
+    planners = quickest_first(trials, [*rungs, full], shares)
     period_s, late = manifest.interface.period_s, None
     if budget_ms is not None:
         auto = chooser.within_budget(planners, budget_ms)
