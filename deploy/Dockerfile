@@ -17,8 +17,12 @@ RUN /opt/rhoplan/bin/pip install --no-deps . && /opt/rhoplan/bin/pip uninstall -
 FROM ${BASE}
 COPY --from=build /opt/rhoplan /opt/rhoplan
 # Mount your own bundles at /models, a folder for each. The zoo is served beside them.
-RUN mkdir /models
+RUN mkdir /models && install -d -o 10001 -g 0 -m 770 /var/cache/rhoplan
+# numba keeps compiled kernels here, by processor, and reads no folder that it cannot write. A volume stays writable
+# under a read-only root.
+VOLUME /var/cache/rhoplan
 ENV PATH=/opt/rhoplan/bin:$PATH \
+    NUMBA_CACHE_DIR=/var/cache/rhoplan \
     PYTHONUNBUFFERED=1 \
     RHOPLAN_HOST=0.0.0.0 \
     RHOPLAN_PORT=8000 \
@@ -26,8 +30,8 @@ ENV PATH=/opt/rhoplan/bin:$PATH \
 # A number, because Kubernetes cannot verify runAsNonRoot for a name.
 USER 10001:10001
 EXPOSE 8000
-# http.client, because urllib would send this through an HTTP_PROXY.
-HEALTHCHECK --interval=10s --timeout=3s --start-period=60s CMD ["python3", "-I", "-S", "-c", \
+# The start period allows for compiling on a slow core. http.client, because urllib would send this through an HTTP_PROXY.
+HEALTHCHECK --interval=10s --timeout=3s --start-period=120s CMD ["python3", "-I", "-S", "-c", \
     "import http.client, os, sys; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['RHOPLAN_PORT'])); c.request('GET', '/readyz'); sys.exit(c.getresponse().status != 200)"]
 ENTRYPOINT ["rhoplan"]
 CMD ["serve"]

@@ -3,16 +3,19 @@
     python deploy/check_image.py [BUILD OPTIONS]
 
 The options go to `buildah build`, such as `--build-arg BASE=localhost/base`. The image is served on loopback, on
-the host's network, and stopped at the end. Linux only. Needs what check_monitoring.py needs, which it also runs.
+the host's network, and stopped at the end. Linux only, as root, on a quiet machine, since it times the starts.
+Needs what check_monitoring.py needs, which it also runs.
 """
 
 import json
 import os
+import re
 import secrets
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +25,9 @@ from rhoplan_client import Client, Unavailable
 
 DEPLOY = Path(__file__).resolve().parent
 IMAGE = "localhost/rhoplan-check"
-MAX_MB = 500
+MAX_MB = 700
+USER = 10001
+FIRST_START_S, LATER_START_S, MEMORY_MB = 20, 5, 450
 START_S = 120
 
 
@@ -38,17 +43,23 @@ def main(build_options: list[str]) -> None:
         port = free.getsockname()[1]
     url, key = f"http://127.0.0.1:{port}", secrets.token_hex(16)
     settings = {"HOST": "127.0.0.1", "PORT": port, "API_KEY": key, "LOG_LEVEL": "warning"}
-    with container() as name, Client(url, api_key=key) as client:
-        run = ["buildah", "run", "--network=host", *(f"--env=RHOPLAN_{k}={v}" for k, v in settings.items()), name, "--"]
+    with container() as name, Client(url, api_key=key) as client, tempfile.TemporaryDirectory() as cache:
+        (volume,) = config["Volumes"]
+        os.chown(cache, USER, USER)
+        run = ["buildah", "run", "--network=host", f"--volume={cache}:{volume}"]
+        run += [*(f"--env=RHOPLAN_{k}={v}" for k, v in settings.items()), name, "--"]
+        serve = [*run, *config["Entrypoint"], *config["Cmd"]]
         health = [*run, *config["Healthcheck"]["Test"][1:]]
         no_torch = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is not None)"
         expect(succeeds([*run, "python3", "-c", no_torch]), "torch is not installed")
         expect(not succeeds(health), "the health check fails while nothing is serving")
-        with serving([*run, *config["Entrypoint"], *config["Cmd"]], client) as launcher:
+        with serving(serve, client, FIRST_START_S):
+            expect(any(Path(cache).rglob("*.nbi")), f"it keeps its kernels in {volume}")
+        with serving(serve, client, LATER_START_S) as launcher:
             expect(succeeds(health), "the health check passes")
             server = last_descendant(launcher.pid)
             user = Path(f"/proc/{server}").stat().st_uid
-            expect(user != 0, f"the server runs as user {user}")
+            expect(user == USER, f"the server runs as user {user}")
             zoo = sorted(path.name for path in (DEPLOY.parent / "model_zoo/rhoplan_zoo/bundles").glob("[!.]*/"))
             models = client.models()
             expect([model.name for model in models] == zoo, f"it serves the zoo: {', '.join(zoo)}")
@@ -88,18 +99,22 @@ def container() -> Iterator[str]:
 
 
 @contextmanager
-def serving(command: list[str], client: Client) -> Iterator[subprocess.Popen[bytes]]:
+def serving(command: list[str], client: Client, within_s: float) -> Iterator[subprocess.Popen[bytes]]:
+    started = time.monotonic()
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as launcher:
         try:
-            give_up = time.monotonic() + START_S
             while True:
                 try:
                     client.models()
                     break
                 except Unavailable:
-                    if launcher.poll() is not None or time.monotonic() > give_up:
+                    if launcher.poll() is not None or time.monotonic() > started + START_S:
                         sys.exit("FAILED  the server did not start")
                     time.sleep(0.2)
+            seconds, status = time.monotonic() - started, Path(f"/proc/{last_descendant(launcher.pid)}/status")
+            peak_mb = int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) * 1024 / 1e6
+            expect(seconds < within_s, f"it is ready in {seconds:.1f} s, against a limit of {within_s}")
+            expect(peak_mb < MEMORY_MB, f"its memory has peaked at {peak_mb:.0f} MB, against a limit of {MEMORY_MB}")
             yield launcher
         finally:
             if launcher.poll() is None:

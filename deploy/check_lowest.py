@@ -46,6 +46,8 @@ def check() -> None:
                 start = model.raw["example_observation"]
                 task = {} if model.raw["has_reward"] else {"goal": start}
                 assert client.plan(start, model.name, **task).stopped == "done"
+        limited = client.plan([0, 2, 0, 0, 0, 0], "drone", goal={"x": 2, "z": 2}, constraints={"slow": "vx <= 0.5"})
+        assert limited.feasible and not limited.warnings  # DAQP's soft constraints have no other use here.
         assert client.infer([[0.1, 0.4]], "moons", tol=0.1).results[0].label is not None
         assert client.diagnose(horizon=1).rho
         for path in ("/", "/docs", "/page/swagger-ui-bundle.js", "/openapi.json", "/readyz", "/metrics"):

@@ -11,7 +11,9 @@ services:
     environment:
       RHOPLAN_API_KEY: ${RHOPLAN_API_KEY:?set it to a secret of your choice}
     ports: ["127.0.0.1:8000:8000"]
-    volumes: ["${MODELS_DIR:-./models}:/models:ro"]
+    volumes:
+      - ${MODELS_DIR:-./models}:/models:ro
+      - kernels:/var/cache/rhoplan # So that only the first start compiles.
     read_only: true
     tmpfs: [/tmp] # Workers share their counters here.
     cap_drop: [ALL]
@@ -52,4 +54,5 @@ secrets:
     environment: RHOPLAN_API_KEY
 
 volumes:
+  kernels:
   prometheus:

@@ -35,6 +35,7 @@ spec:
             # A whole core, reserved: a fraction is throttled in the middle of a plan. Threads follow this limit.
             requests: {cpu: "1", memory: 1Gi}
             limits: {cpu: "1", memory: 1Gi}
+          # A new pod compiles its kernels before it listens.
           startupProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 1
@@ -57,10 +58,14 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: kernels, mountPath: /var/cache/rhoplan}
             # Mount a volume of your own bundles at /models, read-only.
       volumes:
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 64Mi}
+        # It outlasts a container, so a restart does not compile again.
+        - name: kernels
+          emptyDir: {sizeLimit: 64Mi}
 ---
 apiVersion: v1
 kind: Service

@@ -32,6 +32,17 @@ def test_compose_mounts_files_that_exist_and_publishes_only_on_loopback():
     assert compose["services"][host]["ports"][0].endswith(f":{port}")
 
 
+def test_numbas_cache_stays_writable_under_a_read_only_root():
+    image = (DEPLOY / "Dockerfile").read_text()
+    (cache,), (user,) = re.findall(r"NUMBA_CACHE_DIR=(\S+)", image), re.findall(r"^USER (\d+)", image, re.MULTILINE)
+    assert re.search(rf"install -d -o {user} .*{cache}\n(.*\n)*VOLUME {cache}\n", image)
+    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+    assert {f"{name}:{cache}" for name in compose["volumes"]} & set(compose["services"]["rhoplan"]["volumes"])
+    pod = next(yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text()))["spec"]["template"]["spec"]
+    writable = [{"name": each["name"], "mountPath": cache} for each in pod["volumes"] if "emptyDir" in each]
+    assert any(mount in writable for mount in pod["containers"][0]["volumeMounts"])
+
+
 def test_an_orchestrator_waits_longer_than_the_servers_grace_period():
     grace_s = Settings.model_fields["grace_s"].default
     assert grace_s < 10  # What `docker stop` waits unless it is told otherwise.

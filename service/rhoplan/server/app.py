@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 
 from rhoplan.errors import quote
 from rhoplan.runtime import blas
+from rhoplan.runtime.jit import compile_kernels
 from rhoplan.server import logs, openapi, routes
 from rhoplan.server.connections import Connections
 from rhoplan.server.gate import Gate
@@ -32,6 +33,7 @@ _SWITCH_INTERVAL_S = 0.0005
 def create_app(settings: Settings) -> ASGIApp:
     """With every model loaded and warm."""
     blas.limit_process()
+    compile_kernels()  # Even with no model that needs them: one may arrive while robots are served.
     service = Service(settings)
 
     @asynccontextmanager

@@ -8,6 +8,7 @@ import socket
 import sys
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -17,6 +18,7 @@ from uvicorn.supervisors import Multiprocess
 from rhoplan.engine.catalog import check_models_flag
 from rhoplan.errors import RhoplanError
 from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan.runtime.jit import compile_kernels
 from rhoplan.server import logs
 from rhoplan.server.app import create_app
 from rhoplan.server.protocols import HttpProtocol, WebSocketProtocol
@@ -83,15 +85,26 @@ def _supervise(settings: Settings, listener: socket.socket) -> None:
     with tempfile.TemporaryDirectory(prefix="rhoplan-metrics-") as folder:
         # Each worker keeps its counters in a file here, which outlives it. It is read as they import the library.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        supervisor = _Supervisor(_config(partial(_worker_app, settings), settings), [listener])
+        supervisor = _Supervisor(_config(partial(_worker_app, settings, folder), settings), [listener])
         supervisor.run()
     if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
         raise RhoplanError("a worker could not start: the log says why")
 
 
-def _worker_app(settings: Settings) -> ASGIApp:
+def _compile_in_turn(folder: str) -> None:
+    """The first worker compiles, and the others then read numba's cache. The lock ends with a worker that dies."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with Path(folder, "kernels.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            compile_kernels()
+
+
+def _worker_app(settings: Settings, folder: str) -> ASGIApp:
     logs.configure(settings.log_level)
     try:
+        _compile_in_turn(folder)
         return create_app(settings)
     except (RhoplanError, OSError) as error:
         _log.error("%s", error)
