@@ -27,11 +27,11 @@ lowest:
 
 bench: $(DEV)/ready
 	$(DEV)/bin/python $(PIP) --editable '.[bench]'
-	$(DEV)/bin/python benchmarks/bench_plan.py
+	for name in rate peer plan; do $(DEV)/bin/python -m benchmarks.bench_$$name $(ARGS) || exit; done
 
 loadtest: $(DEMO)/ready
 	$(DEMO)/bin/python $(PIP) --editable '.[load]'
-	$(DEMO)/bin/python loadtests/loadtest.py $(ARGS)
+	$(DEMO)/bin/python -m loadtests.loadtest $(ARGS)
 
 # Pins the newest versions that pyproject.toml allows, except for torch, whose pin is edited by hand.
 constraints:

@@ -1,15 +1,13 @@
-"""`auto` on a true plant, beside `full` and beside searches at the deepest exit. Run it from the top of a checkout.
+"""What depth saves on a true plant: `auto` beside the same search at each exit, tapered and corrected, and `full`.
 
-python -m benchmarks.bench_auto drone drone             # The plant, and a zoo name or a bundle's folder.
-python -m benchmarks.bench_auto rover models/rover --retime   # Keep the stored errors, and time the plans again.
+    python -m benchmarks.bench_auto drone drone             # The plant, and a zoo name or a bundle's folder.
+    python -m benchmarks.bench_auto rover models/rover
 
-It writes docs/results/auto-PLANT.json and its figure. Errors do not depend on the machine; times want a quiet core.
+The planners run each seed in turn. For a plant of your own, call `main` with a `Plant` for it.
 """
 
-import argparse
-import logging
-import time
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,42 +16,42 @@ import numpy as np
 from examples import drone_tasks, heater, rover
 from examples.plant import attempt
 
+import rhoplan
+from benchmarks import harness
+from benchmarks.timing import Timed, error_ratio, time_ratio
 from rhoplan.bundle.calibration import Planner, Row
-from rhoplan.engine.local import Local
-from rhoplan.engine.plan_messages import PlanRequest
-from rhoplan.engine.presets import full_planner
-from rhoplan.engine.world_model import WorldModelEngine
-from rhoplan_training.checks.calibration.choose import margin
+from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.engine.presets import PRESETS, full_planner, overridden
 from rhoplan_training.checks.calibration.command import read_world_model
-from rhoplan_training.checks.calibration.trials import Trials, Venue, fields_of
-from rhoplan_training.research.frontier.draw import plot, table
+from rhoplan_training.research.frontier.draw import plot
 from rhoplan_training.research.frontier.measure import Frontier, Point
+from rhoplan_training.support.markdown import table
 
-TIMED_PLANS = 40
-EQUAL_TIME = 1.05  # A rival may take this much longer than `auto`.
-DEEP_SEARCHES = ((16, 1), (32, 1))  # And `auto`'s, and `full`'s.
+EQUAL_TIME = 1.05  # A plain exit may take this much longer than tapering.
+
+Arm = dict[str, Any]  # A planner's `label` and `family`, and for each seed its `error`, `ms` and `blocks`.
 
 
 class Plant(NamedTuple):
     error: str
-    run: Callable[..., float]  # From a planner, a seed and the controller's options to the error.
+    run: Callable[[Timed, int], float]  # From a planner and a seed to the error.
 
 
-def _eight(planner: Local, seed: int, **options: Any) -> float:
+def _eight(planner: Timed, seed: int) -> float:
     task = drone_tasks.TASKS["eight"]
-    return 100 * drone_tasks.figures(task, drone_tasks.fly(planner, planner.name, task, seed, **options))["rms_error"]
+    return 100 * drone_tasks.figures(task, drone_tasks.fly(planner, planner.name, task, seed))["rms_error"]
 
 
-def _circle(planner: Local, seed: int, **options: Any) -> float:
+def _circle(planner: Timed, seed: int) -> float:
     """Half a lap."""
     task = replace(rover.TASKS["circle"], decisions=65)
-    return 100 * attempt(planner, planner.name, rover.Rover, task, seed, **options)["rms_error"]
+    return 100 * attempt(planner, planner.name, rover.Rover, task, seed)["rms_error"]
 
 
-def _ramp(planner: Local, seed: int, **options: Any) -> float:
+def _ramp(planner: Timed, seed: int) -> float:
     """The start of the profile: a hold, and half of the climb."""
     task = replace(heater.TASKS["profile"], decisions=80)
-    return attempt(planner, planner.name, heater.Heater, task, seed, **options)["rms_error"]
+    return attempt(planner, planner.name, heater.Heater, task, seed)["rms_error"]
 
 
 PLANTS = {
@@ -63,102 +61,85 @@ PLANTS = {
 }
 
 
-class Listening(Local):
-    """Keeps the requests of a closed loop."""
-
-    def __init__(self, engine: WorldModelEngine) -> None:
-        super().__init__(engine)
-        self.bodies: list[dict[str, Any]] = []
-
-    def _plan(self, body: dict[str, Any], timeout_s: float | None) -> dict[str, Any]:
-        self.bodies.append(body)
-        return super()._plan(body, timeout_s)
+def planners(manifest: WorldModelManifest, auto_fields: dict[str, Any]) -> list[tuple[str, Planner]]:
+    """With their families. `auto` is first, its search at the deepest exit second, and `full` last."""
+    auto, depths = overridden(PRESETS["auto"].planner(manifest, True), auto_fields, manifest), manifest.depths
+    plain = {depths[-1]: "deepest exit", **dict.fromkeys(depths[-2:0:-1], "middle exits"), depths[0]: "shallowest exit"}
+    families = {**plain, "tapered": "tapered", "corrected": "corrected"}
+    alike = [(family, overridden(auto, {"depth": depth}, manifest)) for depth, family in families.items()]
+    return [("auto", auto), *alike, ("full", full_planner(manifest))]
 
 
-def arms(engine: WorldModelEngine) -> list[tuple[str, Planner]]:
-    manifest = engine.bundle.manifest
-    assert manifest.calibration is not None, "calibrate the model first"
-    auto, shallowest, deepest = manifest.calibration.auto.planner, manifest.depths[0], manifest.depths[-1]
-    size = {"candidates": auto.candidates, "iterations": auto.iterations}
-    deep = [Planner(depth=deepest, candidates=count, iterations=rounds) for count, rounds in DEEP_SEARCHES]
-    deep += [Planner(depth=deepest, **size), full_planner(manifest)]
-    return [
-        *(("deepest exit", planner) for planner in dict.fromkeys(deep)),
-        ("shallowest exit", Planner(depth=shallowest, **size)),
-        ("corrected", Planner(depth="corrected", corrected_depth=shallowest, **size)),
-        ("auto", auto),
-    ]
+def measure(plant: Plant, model: str, seeds: range, auto_fields: dict[str, Any]) -> dict[str, Any]:
+    """A time is the median `act` of an episode, and `blocks` are its last plan's."""
+    bundle, local = read_world_model(model), rhoplan.load(model)
+    arms = planners(bundle.manifest, auto_fields)
+    runs: dict[Planner, dict[str, list[float]]] = {each: {"error": [], "ms": [], "blocks": []} for _, each in arms}
+    for seed in seeds:
+        for planner, own in runs.items():
+            timed = Timed(local, **planner.model_dump(exclude_none=True))
+            own["error"].append(float(plant.run(timed, seed)))
+            own["ms"].append(np.median(timed.ms))
+            own["blocks"].append(timed.latest.last_plan.compute.blocks)
+    about = {"processor": harness.processor(), "version": bundle.version, "first_seed": seeds[0], "error": plant.error}
+    return {**about, "arms": [{"family": family, "label": each.label, **runs[each]} for family, each in arms]}
 
 
-def costs(engine: WorldModelEngine, plant: Plant, planners: list[Planner]) -> dict[Planner, dict[str, Any]]:
-    """Every planner answers the same requests of one closed loop, in turns. Times are medians of processor time."""
-    plant.run(listener := Listening(engine), 0)
-    times: dict[Planner, list[float]] = {planner: [] for planner in planners}
-    found = {}
-    for body in listener.bodies[-TIMED_PLANS:]:
-        for planner, so_far in times.items():
-            request, started = PlanRequest.parse({**body, **fields_of(planner)}), time.process_time()
-            compute = engine.plan(request).compute
-            so_far.append(1000 * (time.process_time() - started))
-            shares = {depth: calls / compute.predictor_calls for depth, calls in compute.exits.items()}
-            found[planner] = {"blocks": compute.blocks, "exit_shares": shares}
-    return {planner: {**found[planner], "plan_ms": float(np.median(times[planner]))} for planner in times}
+def against_plain(tapered: Arm, arms: list[Arm]) -> list[str]:
+    """The rival is the best on these very seeds, which favours it; or, if none is as quick, the quickest."""
+    plain = [arm for arm in arms if "exit" in arm["family"]]
+    times = [time_ratio(arm["ms"], tapered["ms"]) for arm in plain]
+    quick = [arm for arm, time in zip(plain, times, strict=True) if time <= max(EQUAL_TIME, min(times))]
+    rival = min(quick, key=lambda arm: np.mean(arm["error"]))
+    ratio = error_ratio(tapered["error"], rival["error"])
+    winner = "tapering" if ratio.high < 1 else "the plain exit" if ratio.low > 1 else "neither"
+    return [rival["label"], f"{time_ratio(tapered['ms'], rival['ms']):.2f}", str(ratio), winner]
 
 
-def verdict(frontier: Frontier, full: Planner) -> str:
-    """The rival is the best on these very seeds, which favours it; or, if none is as quick as `auto`, the quickest."""
-    auto, deep = frontier.points[-1], [each for each in frontier.points if each.family == "deepest exit"]
-    allowed = max(EQUAL_TIME * auto.row.plan_ms, min(each.row.plan_ms for each in deep))
-    rival = max((each for each in deep if each.row.plan_ms <= allowed), key=lambda each: each.row.mean_return)
-    lines = []
-    for name, other in (("full", next(each for each in deep if each.row.planner == full)), ("the rival", rival)):
-        gap = np.subtract(other.returns, auto.returns)
-        lines.append(
-            f"auto against {name} ({other.row.label}): {auto.row.mean_return / other.row.mean_return:.3f}× the error, "
-            f"a paired difference of {gap.mean():+.4f} ± {margin(gap, 0.975):.4f}, "
-            f"in {auto.row.plan_ms / other.row.plan_ms:.2f}× the time"
-        )
-    return "\n".join(lines)
+def summary(plants: Mapping[str, Any]) -> str:
+    rows, duels = [], []
+    for name, found in plants.items():
+        arms, deepest = found["arms"], found["arms"][1]
+        for arm in arms:
+            preset = f"`{arm['family']}`: " * (arm["family"] in PRESETS)
+            title = f"{name}: {found['error']}" * (arm is arms[0])
+            figures = f"{np.mean(arm['error']):.3g}", f"{np.median(arm['ms']):.2f}"
+            ratios = str(error_ratio(arm["error"], deepest["error"])), f"{time_ratio(arm['ms'], deepest['ms']):.2f}"
+            rows.append([title, preset + arm["label"], *figures, *(("1", "1") if arm is deepest else ratios)])
+        duels += [[name, *against_plain(arm, arms)] for arm in arms if arm["family"] == "tapered"]
+    header = ["Plant", "Planner", "Error", "ms", "Error over the deepest exit's", "Time over it"]
+    duel = ["Plant", "Best plain exit of equal time", "Tapering's time over it", "Its error over it", "Wins"]
+    return f"{table(header, rows, words=2)}\n\n{table(duel, duels, words=2)}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("plant", choices=PLANTS)
+def draw(name: str, found: dict[str, Any], path: Path) -> None:
+    points = []
+    for arm in found["arms"]:
+        returns = [-error for error in arm["error"]]
+        spent = {"plan_ms": np.median(arm["ms"]), "blocks": np.median(arm["blocks"]), "exit_shares": {}}
+        earned = {"trials": len(returns), "mean_return": np.mean(returns), "kept": None, "kept_at_least": None}
+        row = Row(label=arm["label"], planner=None, **spent, **earned)
+        points.append(Point(family=arm["family"].replace("full", "deepest exit"), row=row, returns=returns))
+    plot(Frontier(model=name, version=found["version"], points=tuple(points), error=found["error"]), path)
+
+
+def main(plants: Mapping[str, Plant] = PLANTS) -> None:
+    parser = harness.command(__doc__)
+    parser.add_argument("plant", choices=plants)
     parser.add_argument("model")
     parser.add_argument("--seeds", type=int, default=30)
-    parser.add_argument("--retime", action="store_true")
-    parser.add_argument("--docs", type=Path, default=Path("docs"))
+    parser.add_argument("--first-seed", type=int, default=0, help="From 4,000,000 when tuning.")
+    parser.add_argument("--auto", type=json.loads, default={}, help="Overrides of `auto`'s planner, as JSON.")
     options = parser.parse_args()
-    logging.getLogger("rhoplan_client").setLevel(logging.ERROR)
-    plant, engine = PLANTS[options.plant], Trials(Venue(read_world_model(options.model), None)).engine
-    results, full = options.docs / f"results/auto-{options.plant}.json", full_planner(engine.bundle.manifest)
-
-    errors: dict[Planner | None, Any] = {}
-    if options.retime:
-        stored = Frontier.model_validate_json(results.read_bytes())
-        if stored.version != engine.version:
-            parser.error(f"the stored errors are of version {stored.version}, and the model is {engine.version}")
-        errors = {each.row.planner: -np.array(each.returns) for each in stored.points}
-    planners = list(dict.fromkeys(planner for _, planner in arms(engine)))
-    for planner in planners:
-        if planner not in errors:
-            errors[planner] = np.array(
-                [plant.run(Local(engine), n, **fields_of(planner)) for n in range(options.seeds)]
-            )
-            print(f"{planner.label}: {errors[planner].mean():.4f}", flush=True)
-    spent = costs(engine, plant, planners)
-
-    def point(family: str, planner: Planner) -> Point:
-        own = errors[planner]
-        figures = {"trials": len(own), "mean_return": -own.mean(), "error_ratio": own.mean() / errors[full].mean()}
-        row = Row(label=planner.label, planner=planner, kept=None, kept_at_least=None, **figures, **spent[planner])
-        return Point(family=family, row=row, returns=(-own).round(6).tolist())
-
-    points = tuple(point(*arm) for arm in arms(engine))
-    frontier = Frontier(model=options.plant, version=engine.version, points=points, error=plant.error)
-    results.write_text(frontier.model_dump_json() + "\n")
-    plot(frontier, options.docs / f"figures/auto-{options.plant}.png")
-    print(table(frontier), verdict(frontier, full), sep="\n")
+    harness.one_core()
+    name, seeds = options.plant, range(options.first_seed, options.first_seed + options.seeds)
+    found = measure(plants[name], options.model, seeds, options.auto)
+    every = harness.stored(options.results, "auto").get("plants", {}) | {name: found}
+    harness.publish(
+        options.results, "auto", summary(harness.store(options.results, "auto", {"plants": every})["plants"])
+    )
+    figures = harness.ROOT / "docs/figures" if options.results.resolve() == harness.RESULTS else options.results
+    draw(name, found, figures / f"auto-{name}.png")
 
 
 if __name__ == "__main__":

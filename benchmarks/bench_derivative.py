@@ -1,15 +1,13 @@
 """Plans in an imported derivative: step doubling against fixed Runge-Kutta grids, in the same planner.
 
-    python benchmarks/bench_derivative.py [--out docs/results/derivative-bench.json]
+    python -m benchmarks.bench_derivative
 
 Needs the `train` extra. An error is the largest in any column, against DOP853 at 1e-11. The grid is the coarsest whose
 worst error over one decision is no more than step doubling's, from every state of the plans that were returned.
 Times are process CPU time, with the planners taking turns.
 """
 
-import argparse
 import itertools
-import json
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,6 +19,7 @@ import onnx
 import onnx.parser
 from scipy.integrate import solve_ivp
 
+from benchmarks import harness
 from rhoplan.bundle.episodes import Floats
 from rhoplan.bundle.interface import Entry, Interface
 from rhoplan.engine.messages import Limits
@@ -158,11 +157,11 @@ def compare(plant: Plant, tol: float, plans: int) -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command(__doc__)
     parser.add_argument("--tol", type=float, default=1e-3)
     parser.add_argument("--plans", type=int, default=8)
-    parser.add_argument("--out", type=Path)
     options = parser.parse_args()
+    harness.one_core()
 
     rows = []
     print(
@@ -175,9 +174,7 @@ def main() -> None:
             rows.append({"plant": name, **row})
             line = "| {plant} | {integrator} | {steps} | {decision_error:.1e} | {plan_error:.1e} "
             print((line + "| {field_evaluations:,.0f} | {ms:.0f} | {score:.3f} |").format(**rows[-1]), flush=True)
-    if options.out:
-        results = {"format_version": 1, "tol": options.tol, "plans": options.plans, "rows": rows}
-        options.out.write_text(json.dumps(results, indent=1) + "\n")
+    harness.store(options.results, "derivative-bench", {"tol": options.tol, "plans": options.plans, "rows": rows})
 
 
 if __name__ == "__main__":

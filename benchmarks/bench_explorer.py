@@ -1,11 +1,9 @@
-"""An explorer's return against processor time: python benchmarks/bench_explorer.py [TASK ...] [--arm single]
+"""An explorer's return against processor time: python -m benchmarks.bench_explorer [TASK ...] [--arm single]
 
 Each run is a build's collect stage. At each tenth of it, the greedy policy plays episodes that it never learns from,
 off the clock. A run replaces its own entry in the results file, and its row of the table in docs/results.md.
 """
 
-import argparse
-import json
 import shutil
 import tempfile
 import time
@@ -15,14 +13,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks import harness
 from rhoplan_client.envs import make_env
 from rhoplan_training.config import make_config
 from rhoplan_training.episodes.collect import collect, interface_of, run_wave
 from rhoplan_training.explorer.learner import discounted_returns
 from rhoplan_training.support.device import training_device
-from rhoplan_training.support.markdown import write_section
 
-RESULTS = Path(__file__).parents[1] / "docs/results/explorer.json"
 SEEDS = range(4_000_000, 4_000_020)  # Kept for development: the zoo's figures are from other seeds.
 MARKS = 10
 
@@ -83,13 +80,12 @@ def measure(task: str, repeat: int, decisions: int, settings: dict, seed: int, f
     return {"action_repeat": repeat, "settings": settings, "curve": curve.points, **curve.final}
 
 
-def record(path: Path, name: dict, run: dict) -> list[dict]:
-    """Store the run in place of any of that name, one a line, and give all that are stored."""
-    runs = json.loads(path.read_text())["runs"] if path.exists() else []
+def record(folder: Path, name: dict, run: dict) -> list[dict]:
+    """Store the run in place of any of that name, and give all that are stored."""
+    runs = harness.stored(folder, "explorer").get("runs", [])
     runs = [each for each in runs if not name.items() <= each.items()] + [name | run]
     runs.sort(key=lambda each: [each[key] for key in name])
-    path.write_text('{"format_version": 1, "runs": [\n' + ",\n".join(map(json.dumps, runs)) + "\n]}\n")
-    return runs
+    return harness.store(folder, "explorer", {"runs": runs})["runs"]
 
 
 def table(runs: list[dict]) -> str:
@@ -107,14 +103,13 @@ def table(runs: list[dict]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.command(__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help="such as hopper-hop or gym:Pendulum-v1")
     parser.add_argument("--arm", default="default", help="default, single, or a name for --set's run")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="of collect.explorer")
     parser.add_argument("--decisions", type=int)
     parser.add_argument("--action-repeat", type=int)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--keep", type=Path, help="a folder in which to leave each run's data and checkpoint")
     options = parser.parse_args()
     training_device()
@@ -129,9 +124,7 @@ def main() -> None:
             runs = record(options.results, name, measure(task, *size, settings, options.seed, Path(folder)))
             if options.keep:
                 shutil.copytree(folder, options.keep / Path(folder).name)
-    print(table(runs))
-    if options.results == RESULTS:
-        write_section(RESULTS.parents[1] / "results.md", "explorer", table(runs))
+    harness.publish(options.results, "explorer", table(runs))
 
 
 if __name__ == "__main__":

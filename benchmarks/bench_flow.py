@@ -1,19 +1,16 @@
 """Step doubling against scipy, torchode and the uniform grid: one core, the same weights, equal final error.
 
-    python benchmarks/bench_flow.py [--model spirals] [--out docs/results/flow-bench.json]
+    python -m benchmarks.bench_flow [--model spirals]
 
 Needs the `train` and `bench` extras. An input's error is the max-norm of its final (q, p) against a float64
 DOP853 solution. Each rival gets the loosest tolerance at which its median error is no more than ours.
 """
 
-import argparse
-import json
 import math
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +19,7 @@ import torch
 import torchode
 from scipy.integrate import solve_ivp
 
+from benchmarks import harness
 from rhoplan.bundle.store import read_bundle
 from rhoplan.engine.flow import FlowEngine, InferRequest
 from rhoplan.engine.messages import Limits
@@ -151,13 +149,13 @@ def compare(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = harness.command(__doc__)
     parser.add_argument("--model", choices=TOYS, default="spirals")
     parser.add_argument("--inputs", type=int, default=1000)
     parser.add_argument("--tol", type=float, nargs="+", default=[0.3, 0.03, 0.003])
     parser.add_argument("--repeats", type=int, default=15)
-    parser.add_argument("--out", type=Path, help="Also write the rows to this JSON file.")
     options = parser.parse_args()
+    harness.one_core()
     torch.set_num_threads(1)
 
     solvers = Solvers(options.model)
@@ -177,9 +175,7 @@ def main() -> None:
             line = "| {tol} | {solver} | {ms:.1f} | {times_ours:.1f} | {forces:.0f} "
             print((line + "| {median_error:.2g} | {worst_error:.2g} |").format(**row), flush=True)
             rows.append(row)
-    if options.out:
-        results = {"format_version": 1, "model": options.model, "inputs": len(inputs), "rows": rows}
-        options.out.write_text(json.dumps(results, indent=1) + "\n")
+    harness.store(options.results, "flow-bench", {"model": options.model, "inputs": len(inputs), "rows": rows})
 
 
 if __name__ == "__main__":

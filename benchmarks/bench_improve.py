@@ -7,7 +7,6 @@
 Each part replaces its own entry in docs/results/improve.json.
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -20,12 +19,12 @@ import numpy as np
 from examples.drone_tasks import TASKS, figures, fly
 
 import rhoplan
+from benchmarks import harness
 from rhoplan.bundle.calibration import Planner
 from rhoplan_client.drive import run_episode
 from rhoplan_client.envs import make_env
 from rhoplan_training.checks.calibration.command import read_world_model
 
-RESULTS = Path(__file__).parents[1] / "docs/results/improve.json"
 MASS, RECORDED_S, RECORDING_SEED = 1.4, 120, 10_000_000
 
 RANDOM_EPISODES = """
@@ -94,7 +93,7 @@ def _said(result: dict[str, Any]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command(__doc__)
     parser.add_argument("part", choices=["payload", "pendulum", "rounds"])
     parser.add_argument("--work", type=Path, required=True, help="For recordings and bundles, which it reuses.")
     parser.add_argument("--model", default="drone", help="A zoo name or a bundle's folder.")
@@ -113,5 +112,4 @@ if __name__ == "__main__":
             Path(given.model).name,
             in_rounds(given.model, given.work, given.seeds, given.rounds, given.decisions),
         )
-    stored = json.loads(RESULTS.read_text()) if RESULTS.exists() else {"format_version": 1}
-    RESULTS.write_text(json.dumps(stored | {key: found}, indent=1) + "\n")
+    harness.store(given.results, "improve", {key: found}, beside=True)

@@ -1,23 +1,19 @@
 """What planning adds when the task changes at run time: a speed limit, and actions held to half their range.
 
-    python benchmarks/bench_limits.py [TASK ...]
+    python -m benchmarks.bench_limits [TASK ...]
 
 Each is run with `full` and with the prior alone, on evaluation seeds. zoo_page.py puts them in docs/results.md.
 """
 
-import argparse
-import json
-import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import rhoplan
+from benchmarks import harness
 from rhoplan_client.drive import run_episode
 from rhoplan_client.envs import make_env
 
-RESULTS = Path(__file__).parents[1] / "docs/results/limits.json"
 # The place of the forward speed in the observation, and a limit on it in m/s: about half of what the prior runs at.
 SPEEDS = {"cheetah-run": (8, 4.0), "walker-walk": (16, 0.7), "quadruped-walk": (44, 0.5)}
 OVERSTEP = 1.1  # A decision counts as too fast beyond this multiple of the limit.
@@ -46,12 +42,11 @@ def measure(name: str, episodes: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command(__doc__)
     parser.add_argument("models", nargs="*", default=list(SPEEDS))
     parser.add_argument("--episodes", type=int, default=5)
     arguments = parser.parse_args()
-    logging.getLogger("rhoplan_client").setLevel(logging.ERROR)
     for model in arguments.models:
         result = measure(model, arguments.episodes)
-        stored = json.loads(RESULTS.read_text())["models"] if RESULTS.exists() else {}
-        RESULTS.write_text(json.dumps({"format_version": 1, "models": stored | {model: result}}) + "\n")
+        others = harness.stored(arguments.results, "limits").get("models", {})
+        harness.store(arguments.results, "limits", {"models": others | {model: result}})

@@ -7,9 +7,7 @@
 Each figure is given for every seed. It exits with an error if any breaks its bar.
 """
 
-import argparse
 import json
-import logging
 import shutil
 import subprocess
 import sys
@@ -23,6 +21,7 @@ import torch
 from examples import drone_tasks, heater, rover
 from examples.plant import Plant, attempt
 
+from benchmarks import harness
 from rhoplan.bundle.store import read_bundle, seal, write_bundle
 from rhoplan.server.child import child_server
 from rhoplan_client import Client
@@ -106,15 +105,14 @@ def import_truth(kind: type[Plant], models: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command(__doc__)
     parser.add_argument("robot", choices=["drone", "pendulum", *PLANTS])
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0, help="From 4,000,000 when tuning.")
     parser.add_argument("--fields", type=json.loads, default={}, help="Of every request, as JSON.")
-    parser.add_argument("--save", type=Path, help="A JSON file for the results.")
+    parser.add_argument("--name", help="In the results file's name, in place of the robot's.")
     given = parser.parse_args()
-    logging.getLogger("rhoplan_client").setLevel(logging.ERROR)
     seeds = range(given.first_seed, given.first_seed + given.seeds)
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(given.bundle, Path(folder, "learned"))
@@ -132,9 +130,8 @@ def main() -> None:
         figures = {name: values for name, values in found.items() if isinstance(values, list)}
         shown = (f"{name} {np.mean(each):.4g} ({min(each):.4g} to {max(each):.4g})" for name, each in figures.items())
         print(f"{title}: {'; '.join(shown)}{'' if found['met'] else ': MISSED'}")
-    if given.save:
-        about = {"format_version": 1, "version": read_bundle(given.bundle).version, "fields": given.fields}
-        given.save.write_text(json.dumps({**about, "first_seed": seeds[0], "tasks": results}) + "\n")
+    about = {"version": read_bundle(given.bundle).version, "fields": given.fields, "first_seed": seeds[0]}
+    harness.store(given.results, f"logged-{given.name or given.robot}", {**about, "tasks": results})
     sys.exit(None if all(found["met"] for found in results.values()) else "a bar was missed")
 
 

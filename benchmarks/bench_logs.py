@@ -1,15 +1,17 @@
-"""Time and peak memory of `read_logs` against rows: python benchmarks/bench_logs.py [ROWS ...]
+"""Time and peak memory of `read_logs` against rows: python -m benchmarks.bench_logs [ROWS ...]
 
 Each reading runs in a fresh process, and its time includes starting Python and the imports.
 """
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from benchmarks import harness
+from benchmarks.workers import worker
 
 READ = """
 import sys, pathlib
@@ -21,12 +23,13 @@ print(sum(map(len, dataset.train + dataset.heldout)))
 NAMES = ("plain.csv", "european.csv", "plain.parquet", "d4rl.hdf5")
 
 
-def write(folder: Path, rows: int) -> None:
+def write(place: str, rows: int) -> None:
     """Eleven columns at full precision. The European file also has ISO dates and jitter to resample."""
     import h5py
     import numpy as np
     import polars as pl
 
+    folder = Path(place)
     rng, steps = np.random.default_rng(0), np.arange(rows)
     frame = pl.DataFrame(rng.normal(size=(rows, 9)), schema=list("abcdefuvr"))
     plain = frame.with_columns(time=steps * 0.01, episode=steps // 1000)
@@ -53,17 +56,15 @@ def measure(path: Path) -> dict[str, float]:
     }
 
 
-def main() -> None:
-    for rows in map(int, sys.argv[1:] or [250_000, 1_000_000]):
-        with tempfile.TemporaryDirectory() as folder:
-            # Written by another process, since a child's peak memory starts from its parent's.
-            subprocess.run([sys.executable, __file__, "--write", folder, str(rows)], check=True)
-            for name in NAMES:
-                print(json.dumps({"file": name, "rows": rows} | measure(Path(folder) / name)), flush=True)
-
-
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--write"]:
-        write(Path(sys.argv[2]), int(sys.argv[3]))
-    else:
-        main()
+    parser = harness.command(__doc__)
+    parser.add_argument("rows", type=int, nargs="*", default=[250_000, 1_000_000])
+    options, readings = parser.parse_args(), []
+    for rows in options.rows:
+        # Written by another process, since a child's peak memory starts from its parent's.
+        with tempfile.TemporaryDirectory() as folder, worker(__spec__.name, "write", os.environ) as writer:
+            writer(folder, rows)
+            for name in NAMES:
+                readings.append({"file": name, "rows": rows} | measure(Path(folder) / name))
+                print(readings[-1], flush=True)
+    harness.store(options.results, "logs", {"processor": harness.processor(), "readings": readings})

@@ -1,197 +1,135 @@
-"""The drone's figure of eight: `auto`, against what a user would write, a 2 × 64 MLP under pytorch-mppi.
+"""The drone's figure of eight: our whole `act`, against controllers in JAX, CasADi and pytorch-mppi.
 
-    python -m examples.record drone flight.csv
-    python -m benchmarks.bench_peer flight.csv
+    python -m benchmarks.bench_peer                             # With the settings in peers/settings.json.
+    python -m benchmarks.bench_peer --tune jax casadi mppi      # Searches for those, on development seeds.
 
-The peer's settings are searched on a development seed, and so are a few of ours. Then all fly the evaluation seeds
-in turn, on one thread, and are timed by processor time.
+Needs the `train` and `bench` extras. All fly each seed in turn. JAX and CasADi take one Gauss-Newton step a decision on
+our network, at its deepest exit and at `auto`'s depth, with a line search as ours has, and without.
 """
 
-import argparse
 import json
-import sys
-import time
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from importlib import import_module
+from importlib.metadata import version
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import polars
-import torch
-from examples.drone import ACTION_HIGH, ACTION_LOW, ACTIONS, GRAVITY, MOST_THRUST, PERIOD_S, Drone
-from examples.drone_tasks import TASKS, Flight, eight, figures
-from pytorch_mppi import KMPPI, MPPI
-from torch import Tensor, nn
 
 import rhoplan
+from benchmarks import harness
+from benchmarks.peers.course import Controller, Outcome, ours, trial
+from benchmarks.peers.problem import ACTIONS, Problem
+from benchmarks.timing import error_ratio, time_ratio
+from rhoplan.bundle.calibration import Planner
+from rhoplan.engine.presets import PRESETS, overridden
+from rhoplan.planning.budget import candidates_for
+from rhoplan_training.checks.calibration.command import read_world_model
+from rhoplan_training.support.markdown import table
 
-RESULTS = Path(__file__).parents[1] / "docs/results/peer.json"
-COLUMNS = ["x", "z", "pitch", "vx", "vz", "q"]
-TASK, DECISIONS, DEVELOPMENT = TASKS["eight"], 160, 4_000_000
-PATH = eight(PERIOD_S * np.arange(1, DECISIONS + 200))
-HOVER = torch.tensor([GRAVITY / MOST_THRUST, 0])
-
-Pilot = Callable[[np.ndarray], np.ndarray]
-
-
-class Settings(NamedTuple):
-    samples: int
-    horizon: int
-    sigma: float  # As a share of each action's range.
-    temperature: float
-    knots: int  # For KMPPI, its smoothed variant; 0 is plain MPPI.
+SETTINGS = Path(__file__).parent / "peers"
+NEWTON = {"jax": "JAX", "casadi": "CasADi"}
+STEPS = {"line search": True, "whole step": False}
+ALIKE = 1.03  # Errors within this ratio count as equal, and a time must gain as much to count as quicker.
 
 
-def fit(log: Path) -> Callable[[Tensor, Tensor], Tensor]:
-    """The state is the observation and the last action. It is told that x and z do not affect the motion."""
-    table = polars.read_csv(log)
-    seen, acted = (torch.tensor(table[list(names)].to_numpy(), dtype=torch.float32) for names in (COLUMNS, ACTIONS))
-    episode = table["episode"].to_numpy()
-    whole = torch.from_numpy(episode[:-2] == episode[2:])
-    inputs, changes = torch.cat([seen[1:-1, 2:], acted[:-2], acted[1:-1]], 1)[whole], (seen[2:] - seen[1:-1])[whole]
-    mean, spread, scale = inputs.mean(0), inputs.std(0), changes.std(0)
-    torch.manual_seed(0)
-    network = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 6))
-    optimiser, steps = torch.optim.Adam(network.parameters(), fused=True), 5000
-    for step in range(steps):
-        optimiser.param_groups[0]["lr"] = 3e-3 * (1 - step / steps)
-        rows = torch.randint(len(inputs), (256,))
-        optimiser.zero_grad()
-        (network((inputs[rows] - mean) / spread) - changes[rows] / scale).square().mean().backward()
-        optimiser.step()
-    network.requires_grad_(False)
-    # The scaling is folded into the weights, so that it costs the peer no time.
-    network[0].weight /= spread
-    network[0].bias -= network[0].weight @ mean
-    network[-1].weight *= scale[:, None]
-    network[-1].bias *= scale
-    return lambda state, action: torch.cat([state[:, :6] + network(torch.cat([state[:, 2:], action], 1)), action], 1)
+def library(name: str) -> Any:
+    """Imported late, since each sizes its pool of threads and picks its kernels as it loads."""
+    return import_module(f"benchmarks.peers.with_{name}")
 
 
-def peer(step: Callable[[Tensor, Tensor], Tensor], settings: Settings, seed: int) -> Pilot:
-    torch.manual_seed(seed)
-    path, now, last = torch.tensor(PATH, dtype=torch.float32), 0, HOVER
-    low, high, nothing = torch.tensor(ACTION_LOW), torch.tensor(ACTION_HIGH), torch.zeros(settings.samples)
-    # Actions are counted from a hover, since MPPI's own charge pulls them toward zero.
-    planner = (KMPPI if settings.knots else MPPI)(
-        lambda state, action: step(state, action + HOVER),
-        lambda *_: nothing,
-        8,
-        torch.diag((settings.sigma * (high - low)) ** 2),
-        num_samples=settings.samples,
-        horizon=settings.horizon,
-        lambda_=settings.temperature,
-        terminal_state_cost=lambda states, _: (
-            (states[..., :2] - path[now : now + settings.horizon]).square().sum((-2, -1))
-        ),
-        u_min=low - HOVER,
-        u_max=high - HOVER,
-        U_init=torch.zeros(settings.horizon, 2),
-        **({"num_support_pts": settings.knots} if settings.knots else {}),
-    )
-
-    @torch.inference_mode()
-    def act(observation: np.ndarray) -> np.ndarray:
-        nonlocal now, last
-        last = planner.command(torch.cat([torch.from_numpy(observation).float(), last])) + HOVER
-        now += 1
-        return last.numpy()
-
-    return act
+def problems(bundle: Any, auto: Planner) -> dict[str, Problem]:
+    horizon, deepest = bundle.manifest.search.horizon, bundle.manifest.depths[-1]
+    knots = max(count for count in range(1, horizon + 1) if candidates_for(count * ACTIONS) <= auto.candidates)
+    if not (auto.deep_steps or isinstance(auto.depth, int)):
+        raise SystemExit(f"the peers have no depth {auto.depth!r}: give --auto a plain or a tapered one")
+    own = [deepest] * (auto.deep_steps or 0) + [auto.tapered_depth or auto.depth] * horizon
+    depths = {"deepest exit": [deepest] * horizon, "`auto`'s depth": own[:horizon]}
+    return {name: Problem(bundle, each, knots) for name, each in depths.items()}
 
 
-class Overrides(NamedTuple):
-    horizon: int
-    candidates: int
-    smoothing: float
+def descend(build: Callable[..., Controller], options: Mapping[str, list[Any]]) -> dict[str, Any]:
+    """Tries each option in turn, and keeps what is clearly more accurate or, at a like error, quicker."""
+
+    @cache
+    def built(*values: Any) -> Controller:
+        return build(**dict(zip(options, values, strict=True)))
+
+    best = {name: values[0] for name, values in options.items()}
+    for name, value in ((name, value) for name, values in options.items() for value in values[1:]):
+        pair = best, best | {name: value}
+        flights = [[trial(built(*each.values()), harness.DEVELOPMENT + n, min) for each in pair] for n in range(3)]
+        errors, ms = np.mean(flights, axis=0)[:, 0], np.min(flights, axis=0)[:, 1]
+        print(f"{name} {best[name]}, {value}: {errors.round(3)} cm, {ms.round(3)} ms", flush=True)
+        # Damping costs no time, so a difference there is noise.
+        quicker = name != "damping" and ALIKE * ms[1] < ms[0]
+        best = pair[bool(ALIKE * errors[1] < errors[0] or (errors[1] < ALIKE * errors[0] and quicker))]
+    return best
 
 
-class Outcome(NamedTuple):
-    rms_cm: float
-    ms: float  # The median of a decision.
-    jitter: float  # The mean change of action, as a share of its range.
+def tune(name: str, problem: Problem, tries: int) -> dict[str, Any]:
+    peer = library(name)
+    if name in NEWTON:
+        return {title: descend(partial(peer.controller, problem, each), peer.OPTIONS) for title, each in STEPS.items()}
+    tried = peer.search(peer.fit(), tries)
+    chosen = {"most accurate": peer.most_accurate(tried), "quickest within 1 cm": peer.quickest(tried)}
+    return {title: each._asdict() for title, each in chosen.items()}
 
 
-def ours(model: Any, overrides: Overrides | None, seed: int) -> Pilot:
-    controller = model.controller(seed=seed * 2**20, **(overrides._asdict() if overrides else {}))
-    controller.follow([[x, z, None, None, None, None] for x, z in PATH.tolist()])
-    return controller.act
+def peers(posed: Mapping[str, Problem], settings: Mapping[str, Any]) -> Iterator[tuple[str, Controller]]:
+    for (name, title), (depth, problem), (step, searches) in product(NEWTON.items(), posed.items(), STEPS.items()):
+        yield f"{title}, {depth}, {step}", library(name).controller(problem, searches, **settings[name][step])
+    mppi = library("mppi")
+    learned = mppi.fit()
+    for title, chosen in settings["mppi"].items():
+        yield f"pytorch-mppi, {title}", partial(mppi.pilot, learned, mppi.Settings(**chosen))
 
 
-def trial(pilot: Pilot, seed: int) -> Outcome:
-    drone, states, actions, times = Drone(TASK.start), [], [], []
-    observation = drone.reset(seed=seed)[0]
-    for _ in range(DECISIONS):
-        flat, started = np.array(list(observation.values())), time.thread_time()
-        actions.append(pilot(flat))
-        times.append(time.thread_time() - started)
-        observation = drone.step(actions[-1])[0]
-        states.append(drone.state)
-    found = figures(TASK, Flight(np.array(states), np.array(actions), []))
-    return Outcome(100 * found["rms_error"], 1000 * float(np.median(times)), found["jitter"])
+def measure(contenders: Mapping[str, Controller], seeds: int) -> dict[str, dict[str, list[float]]]:
+    flights = np.array([[trial(each, seed) for each in contenders.values()] for seed in range(seeds)])
+    by_contender = zip(contenders, flights.transpose(1, 2, 0).tolist(), strict=True)
+    return {name: dict(zip(Outcome._fields, figures, strict=True)) for name, figures in by_contender}
 
 
-def most_accurate(tried: dict[Any, Outcome]) -> Any:
-    return min(tried, key=tried.__getitem__)
+def summary(contenders: Mapping[str, Any]) -> str:
+    auto, rows = next(iter(contenders.values())), []
+    for name, own in contenders.items():
+        figures = f"{np.mean(own['rms_cm']):.3f}", f"{np.median(own['ms']):.2f}", f"{np.mean(own['jitter']):.1%}"
+        ratios = str(error_ratio(auto["rms_cm"], own["rms_cm"])), f"{time_ratio(own['ms'], auto['ms']):.2f}"
+        rows.append([name, *figures, *(("1", "1") if own is auto else ratios)])
+    header = ["Controller", "Error, cm", "ms", "Jitter", "`auto`'s error over its", "Its time over `auto`'s"]
+    return table(header, rows, words=1)
 
 
-def quickest(tried: dict[Any, Outcome], within_cm: float = 1) -> Any:
-    return min(tried, key=lambda each: (tried[each].rms_cm > within_cm, tried[each].ms))
-
-
-def search(step: Callable[[Tensor, Tensor], Tensor], tries: int) -> dict[Settings, Outcome]:
-    """A third at random. The rest change one setting of the most accurate so far, or of the quickest within 1 cm."""
-    rng = np.random.default_rng(0)
-    # Two good settings to start from. Without them the search settles on a worse optimum, at two knots.
-    known = Settings(4096, 8, 0.4, 1e-3, 4), Settings(256, 6, 0.4, 1e-3, 4)
-    tried = {each: trial(peer(step, each, DEVELOPMENT), DEVELOPMENT) for each in known}
-    options = {
-        "samples": [32, 64, 128, 256, 512, 1024, 2048, 4096, 8192],
-        "horizon": [3, 4, 5, 6, 8, 10, 13, 16, 20],
-        "sigma": [0.04, 0.08, 0.15, 0.25, 0.4, 0.6, 1.0],
-        "temperature": [1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1],
-        "knots": [0, 0, 2, 3, 4, 6],
-    }
-    while len(tried) < tries:
-        settings = Settings(**{name: values[rng.integers(len(values))] for name, values in options.items()})
-        if len(tried) >= tries // 3 and rng.random() < 0.95:
-            name = rng.choice(list(options))
-            leader = quickest(tried) if rng.random() < 0.5 else most_accurate(tried)
-            settings = leader._replace(**{name: getattr(settings, name)})
-        if settings not in tried and settings.knots <= settings.horizon:
-            tried[settings] = trial(peer(step, settings, DEVELOPMENT), DEVELOPMENT)
-    return tried
+def main() -> None:
+    parser = harness.command(__doc__)
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--auto", type=json.loads, default={}, help="Overrides of `auto`'s planner, as JSON.")
+    parser.add_argument("--tune", nargs="+", choices=[*NEWTON, "mppi"], default=[])
+    parser.add_argument("--tries", type=int, default=180, help="Of pytorch-mppi's settings.")
+    options = parser.parse_args()
+    harness.one_core()
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # They could hold CasADi's BLAS to a slower kernel.
+        os.environ.pop(name, None)
+    bundle = read_world_model("drone")
+    auto = overridden(PRESETS["auto"].planner(bundle.manifest, True), options.auto, bundle.manifest)
+    posed = problems(bundle, auto)
+    for name in options.tune:
+        harness.store(SETTINGS, "settings", {name: tune(name, posed["deepest exit"], options.tries)}, beside=True)
+    if options.tune:
+        return
+    model, settings = rhoplan.load("drone"), harness.stored(SETTINGS, "settings")
+    deep = {**options.auto, "depth": bundle.manifest.depths[-1], "deep_steps": None, "tapered_depth": None}
+    own = {f"`auto`: {auto.label}": ours(model, **options.auto), "Ours, deepest exit": ours(model, **deep)}
+    contenders = measure(own | dict(peers(posed, settings)), options.seeds)
+    libraries = {name: version(name) for name in (*NEWTON, "pytorch-mppi")}
+    about = {"processor": harness.processor(), "version": bundle.version, "libraries": libraries, "settings": settings}
+    harness.store(options.results, "peer", {**about, "contenders": contenders})
+    harness.publish(options.results, "peer", summary(contenders))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("log", type=Path)
-    parser.add_argument("--model", default="drone")
-    parser.add_argument("--tries", type=int, default=180)
-    parser.add_argument("--seeds", type=int, default=10)
-    arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    model, learned = rhoplan.load(arguments.model), fit(arguments.log)
-    tried = search(learned, arguments.tries)
-    grid = map(Overrides._make, product((4, 6, 8), (24, 32), (1e-5, 1e-4, 1e-3)))
-    tuned = quickest({each: trial(ours(model, each, DEVELOPMENT), DEVELOPMENT) for each in grid})
-    chosen = {
-        "auto": None,
-        "ours, quickest within 1 cm": tuned,
-        "most accurate": most_accurate(tried),
-        **{f"quickest within {cm} cm": quickest(tried, cm) for cm in (1, 5)},
-    }
-    print("The settings are chosen. The machine should be quiet from here on.", file=sys.stderr, flush=True)
-    results: dict[str, list[Outcome]] = {name: [] for name in chosen}
-    for seed, (name, settings) in product(range(arguments.seeds), chosen.items()):
-        pilot = peer(learned, settings, seed) if isinstance(settings, Settings) else ours(model, settings, seed)
-        results[name].append(trial(pilot, seed))
-    summary = {
-        name: Outcome(*np.mean(found, 0))._replace(ms=np.median(found, 0)[1])._asdict()
-        | (chosen[name]._asdict() if chosen[name] else {})
-        for name, found in results.items()
-    }
-    text = json.dumps({"format_version": 1, "version": model.models()[0].version, **summary}, indent=1)
-    RESULTS.write_text(text + "\n")
-    print(text)
+    main()

@@ -3,32 +3,29 @@
 Contenders take turns, round after round, so that a change in the machine's speed falls on all alike.
 """
 
-import argparse
-import json
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "ORT_DISABLE_TELEMETRY"):
-    os.environ[_variable] = "1"
+import numpy as np
+import onnx
+import torch
+from pytorch_mppi import MPPI
+from torch import Tensor, nn
 
-import numpy as np  # noqa: E402
-import onnx  # noqa: E402
-import torch  # noqa: E402
-from pytorch_mppi import MPPI  # noqa: E402
-from torch import Tensor, nn  # noqa: E402
-
-from rhoplan.bundle.calibration import Planner  # noqa: E402
-from rhoplan.engine.messages import Limits  # noqa: E402
-from rhoplan.engine.plan_messages import PlanRequest  # noqa: E402
-from rhoplan.engine.world_model import WorldModelEngine  # noqa: E402
-from rhoplan.runtime.graph import RuntimeOptions  # noqa: E402
-from rhoplan_training.checks.calibration.command import read_world_model  # noqa: E402
-from rhoplan_training.config import StoredConfig  # noqa: E402
-from rhoplan_training.models.heads import new_head  # noqa: E402
-from rhoplan_training.models.latent.network import LatentNetwork  # noqa: E402
-from rhoplan_training.research.study.claims import NINE  # noqa: E402
+from benchmarks import harness
+from benchmarks.sgemm import sgemm
+from rhoplan.bundle.calibration import Planner
+from rhoplan.engine.messages import Limits
+from rhoplan.engine.plan_messages import PlanRequest
+from rhoplan.engine.world_model import WorldModelEngine
+from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan_training.checks.calibration.command import read_world_model
+from rhoplan_training.config import StoredConfig
+from rhoplan_training.models.heads import new_head
+from rhoplan_training.models.latent.network import LatentNetwork
+from rhoplan_training.research.study.claims import NINE
+from rhoplan_training.support.markdown import table
 
 FULL = Planner(depth=12)
 
@@ -102,11 +99,10 @@ def mppi_planner(engine: WorldModelEngine, with_prior: bool) -> Callable[[PlanRe
 
 
 @torch.inference_mode()
-def measure(name: str, rounds: int) -> dict[str, Any]:
+def measure(name: str, rounds: int, reference: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     engine = WorldModelEngine(read_world_model(name), RuntimeOptions(), Limits())
     manifest, observations = engine.bundle.manifest, np.concatenate([each.observations for each in engine.heldout])
     model, horizon = engine.dynamics(), manifest.search.horizon
-    square = np.random.default_rng(0).standard_normal((768, 768), dtype=np.float32)
     actions = np.zeros((horizon, FULL.candidates, manifest.interface.action_size), np.float32)
     z = np.ones((FULL.candidates, manifest.latent_size), np.float32)
     blocks: dict[str, list[int]] = {}
@@ -122,10 +118,11 @@ def measure(name: str, rounds: int) -> dict[str, Any]:
         **{preset: ours(preset, preset=preset) for preset in ("full", "router", "auto")},
         **{f"depth {depth}": ours(f"depth {depth}", depth=depth) for depth in manifest.depths[:-1]},
         "rollout": lambda _: [model.step(z, action, 12) for action in actions],
-        "sgemm": lambda _: square @ square,
     }
     times: dict[str, list[float]] = {key: [] for key in contenders}
+    rates = []
     for seed in range(rounds):
+        rates.append(reference()["gflops"])
         observation = np.random.default_rng(seed).choice(observations).tolist()
         request = PlanRequest(observation=observation, preset="full", seed=seed)
         for key, contender in contenders.items():
@@ -140,7 +137,6 @@ def measure(name: str, rounds: int) -> dict[str, Any]:
         np.interp(blocks["router"][index], [blocks[key][index] for key in fixed], [times[key][index] for key in fixed])
         for index in range(rounds)
     ]
-    sgemm = 2 * len(square) ** 3 / ms["sgemm"] / 1e6
     rollout = 2 * horizon * FULL.candidates * manifest.macs["exit_12"] / ms["rollout"] / 1e6
     return {
         "model": name,
@@ -151,21 +147,39 @@ def measure(name: str, rounds: int) -> dict[str, Any]:
         "speed_up_over_pytorch_mppi": ms["pytorch-mppi"] / ms["full"],
         "speed_up_over_pytorch_mppi_with_no_prior": ms["pytorch-mppi, no prior"] / ms["full"],
         "rollouts_share_of_full": FULL.iterations * ms["rollout"] / ms["full"],
-        "sgemm_gflops": sgemm,
+        "sgemm_gflops": np.median(rates),
         "rollout_gflops": rollout,
-        "rollout_share_of_sgemm": rollout / sgemm,
+        "rollout_share_of_sgemm": rollout / np.median(rates),
         "auto_time_over_full": ms["auto"] / ms["full"],
         "router_time_over_fixed_depth": float(np.median(np.divide(times["router"], equal_blocks))),
     }
 
 
+def summary(models: list[dict[str, Any]]) -> str:
+    rows = [
+        [
+            each["model"],
+            *(f"{each['median_ms'][name]:.1f}" for name in ("full", "pytorch-mppi")),
+            f"{each['speed_up_over_pytorch_mppi']:.1f}",
+            *(f"{each[name]:.0%}" for name in ("rollouts_share_of_full", "rollout_share_of_sgemm")),
+        ]
+        for each in models
+    ]
+    header = ["Model", "`full`, ms", "pytorch-mppi, ms", "Its time over `full`'s", "The predictor's share of `full`"]
+    return table([*header, "The predictor's rate, of sgemm's"], rows, words=1)
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.command(__doc__)
     parser.add_argument("models", nargs="*", help="Latent models. Default: those of the nine.")
     parser.add_argument("--rounds", type=int, default=25)
     arguments = parser.parse_args()
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    harness.one_core()
+    torch.set_num_threads(1)
     # `mppi_planner` can rebuild only a latent model's networks in torch.
     names = arguments.models or [name for name in NINE if read_world_model(name).manifest.dynamics == "latent"]
-    print(json.dumps([measure(name, arguments.rounds) for name in names], indent=1))
+    with sgemm() as reference:
+        models = [measure(name, arguments.rounds, reference) for name in names]
+        about = {"processor": harness.processor(), "kernel": reference()["kernel"]}
+    harness.store(arguments.results, "plan", {**about, "models": models})
+    harness.publish(arguments.results, "plan", summary(models))

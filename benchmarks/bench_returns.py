@@ -1,11 +1,9 @@
 """Closed-loop returns of zoo models, over HTTP, on evaluation seeds. zoo_page.py puts them in docs/results.md."""
 
-import argparse
-import json
 from itertools import product
-from pathlib import Path
 from typing import Any
 
+from benchmarks import harness
 from rhoplan.server.child import child_server
 from rhoplan_client import Client
 from rhoplan_client.drive import run_episode, summarise
@@ -13,7 +11,6 @@ from rhoplan_client.envs import make_env
 from rhoplan_training.checks.calibration.command import read_world_model
 from rhoplan_training.checks.calibration.trials import Trials, Venue
 
-RESULTS = Path(__file__).parents[1] / "docs/results"
 ARMS: dict[str, dict[str, Any]] = {
     "policy": {"preset": "policy"},
     "depth 2": {"preset": "full", "depth": 2},
@@ -23,12 +20,11 @@ ARMS: dict[str, dict[str, Any]] = {
 }
 
 
-def measure(name: str, episodes: int, wanted: list[str]) -> dict[str, Any]:
-    """The `wanted` arms. The others keep their stored results, if those are of this bundle."""
-    bundle, seeds, stored = read_world_model(name), range(episodes), RESULTS / f"returns-{name}.json"
+def measure(name: str, episodes: int, wanted: list[str], known: dict[str, Any]) -> dict[str, Any]:
+    """The `wanted` arms. The others keep their `known` results, if those are of this bundle."""
+    bundle, seeds = read_world_model(name), range(episodes)
     env_name = str(bundle.manifest.env)
     trials, env = Trials(Venue(bundle, env_name)), make_env(env_name)
-    known = json.loads(stored.read_text()) if stored.exists() else {}
     arms: dict[str, Any] = known["arms"] if known.get("version") == bundle.version else {}
     if "random" not in arms or "random" in wanted:
         arms["random"] = {"returns": [trials.run("random", seed).score for seed in seeds]}
@@ -39,7 +35,7 @@ def measure(name: str, episodes: int, wanted: list[str]) -> dict[str, Any]:
             summary = summarise([run_episode(client, env, seed, model=name, **fields) for seed in seeds])
             del summary["compute"]["median_ms"]  # Times need a quiet machine, and this does not.
             arms[arm] = {"returns": summary["returns"], **summary["compute"]}
-    return {"format_version": 1, "model": name, "version": bundle.version, "arms": arms}
+    return {"model": name, "version": bundle.version, "arms": arms}
 
 
 def plan_times(machine: str) -> dict[str, Any]:
@@ -57,18 +53,19 @@ def plan_times(machine: str) -> dict[str, Any]:
                 arm: {"median_ms": found["compute"]["median_ms"], "p99_http_ms": found["latency_ms"]["p99"]}
                 for arm, found in summaries.items()
             }
-    return {"format_version": 1, "machine": machine, "models": times}
+    return {"machine": machine, "models": times}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.command(__doc__)
     parser.add_argument("models", nargs="*")
     parser.add_argument("--episodes", type=int, default=20)
     parser.add_argument("--arm", action="append", choices=["random", *ARMS], help="Measure only these again.")
     parser.add_argument("--time", metavar="MACHINE", help="Time every model's plans, on a quiet machine so described.")
     arguments = parser.parse_args()
     for model in arguments.models:
-        found = measure(model, arguments.episodes, arguments.arm or ["random", *ARMS])
-        (RESULTS / f"returns-{model}.json").write_text(json.dumps(found) + "\n")
+        known = harness.stored(arguments.results, f"returns-{model}")
+        found = measure(model, arguments.episodes, arguments.arm or ["random", *ARMS], known)
+        harness.store(arguments.results, f"returns-{model}", found)
     if arguments.time:
-        (RESULTS / "zoo-times.json").write_text(json.dumps(plan_times(arguments.time), indent=1) + "\n")
+        harness.store(arguments.results, "zoo-times", plan_times(arguments.time))

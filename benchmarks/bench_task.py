@@ -1,33 +1,27 @@
-"""What stating a task costs, and how well deadlines, limits and adaptation hold.
+"""What stating a task costs, and how well deadlines and adaptation hold.
 
-    python -m benchmarks.bench_task [terms linear deadlines cheetah changes unfamiliar]
+    python -m benchmarks.bench_task [terms linear deadlines changes]
 
-The first three need a quiet core. The others are closed loops on evaluation seeds, and do not.
+The first three need a quiet core. The last is a closed loop on evaluation seeds, and does not.
 """
 
-import argparse
 import json
-import logging
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from examples.drone_tasks import TASKS, figures, fly
 
 import rhoplan
+from benchmarks import harness
 from rhoplan.engine.catalog import locate, open_engine
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan_client.drive import run_episode
-from rhoplan_client.envs import make_env
-from rhoplan_training.research.study.claims import NINE
 
-RESULTS = Path(__file__).parents[1] / "docs/results/task.json"
 GOAL = {"goal": {"x": 2.0, "z": 2.0}}
 STATED = {
     "costs": {"effort": "0.1 * change[0]**2", "tilt": "0.2 * pitch**2", "stop": "final * (vx**2 + vz**2)"},
@@ -109,15 +103,6 @@ def deadlines(drone: str) -> dict[str, Any]:
     return found
 
 
-def cheetah(_: str) -> dict[str, Any]:
-    model, env = rhoplan.load("cheetah-run"), make_env("dmc:cheetah-run")
-    runs = [
-        run_episode(model, env, seed, preset="full", constraints={"slow": "velocity[0] <= 4"}) for seed in range(10)
-    ]
-    speeds = np.concatenate([run.trajectory.observations[1:, 8] for run in runs if run.trajectory])
-    return {"mean": speeds.mean(), "p95": np.quantile(speeds, 0.95), "share_under_4.3": np.mean(speeds < 4.3)}
-
-
 def changes(drone: str) -> dict[str, Any]:
     """The Point task with `auto`, on 10 seeds."""
     model, found = rhoplan.load(drone), {}
@@ -135,25 +120,14 @@ def changes(drone: str) -> dict[str, Any]:
     return found
 
 
-def unfamiliar(_: str) -> dict[str, Any]:
-    """The share of decisions, in five episodes of the prior."""
-    found = {}
-    for name in NINE:
-        model, env = rhoplan.load(name), make_env(f"dmc:{name}")
-        runs = [run_episode(model, env, seed, preset="policy") for seed in range(5)]
-        found[name] = sum(run.unfamiliar for run in runs) / sum(len(run.compute_ms) for run in runs)
-    return found
-
-
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (terms, linear, deadlines, cheetah, changes, unfamiliar)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parts = {each.__name__: each for each in (terms, linear, deadlines, changes)}
+    parser = harness.command(__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--drone", default="drone", help="A zoo name or a bundle's folder.")
     arguments = parser.parse_args()
-    logging.getLogger("rhoplan_client").setLevel(logging.ERROR)
+    harness.one_core()
     for part in arguments.parts:
         result = parts[part](arguments.drone)
         print(part, json.dumps(result, indent=1), flush=True)
-        stored = json.loads(RESULTS.read_text()) if RESULTS.exists() else {"format_version": 1}
-        RESULTS.write_text(json.dumps({**stored, part: result}, indent=1) + "\n")
+        harness.store(arguments.results, "task", {part: result}, beside=True)

@@ -1,6 +1,6 @@
 """Writes the server's section of docs/results.md from server.json and loadtest.json. A part not run is left out.
 
-python benchmarks/server_page.py
+python -m benchmarks.server_page
 """
 
 import json
@@ -22,10 +22,10 @@ The server ran on one core of a 2-vCPU AMD EPYC (Zen 5) virtual machine, and its
 Unless another is named, the model is the zoo's walker-walk.
 
 ```sh
-for part in latency stress; do python loadtests/$part.py --out docs/results/server.json; done
-python loadtests/loadtest.py --seconds 6
+for part in latency stress; do python -m loadtests.$part; done
+python -m loadtests.loadtest --seconds 6
 cp loadtests/out/loadtest.json docs/results && cp loadtests/out/loadtest.png docs/figures
-python benchmarks/server_page.py
+python -m benchmarks.server_page
 ```"""
 
 _FLEETS = {
@@ -125,6 +125,9 @@ def _overload(server: Results) -> Iterator[str]:
 
 
 def _others(server: Results) -> Iterator[list[str]]:
+    if run := server.get("first_start"):
+        measure = "The first start to ready, which compiles the kernels, and memory then"
+        yield [measure, f"{run['ready_s']:.1f} s, {run['memory_mb']:.0f} MB"]
     run = server["startup"]
     yield [f"Start to ready, with the zoo's {run['models']} models", f"{median(run['ready_s']):.1f} s"]
     used = f"{run['memory_mb']:.0f} MB, {run['after_plan_and_diagnose_mb']:.0f} MB"

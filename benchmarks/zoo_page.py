@@ -192,7 +192,7 @@ rhoplan-train build dmc:walker-walk --recipe model_zoo/rhoplan_zoo/recipes/walke
 
 ### Returns
 
-`python benchmarks/bench_returns.py TASK`: over HTTP, on seeds 0 to 19.
+`python -m benchmarks.bench_returns TASK`: over HTTP, on seeds 0 to 19.
 Each ± is a 95% interval. "Depth 2" is `full` at the shallowest exit. The best possible return is 1,000.
 
 {returns_table(zoo)}
@@ -211,7 +211,7 @@ interval, or a gain of under 1% of the prior's return.
 ### When the task changes
 
 A prior does only what it was trained for, and a plan can be [told of a new limit](tasks.md) in the request.
-`python benchmarks/bench_limits.py`, on seeds 0 to 4. The prior's actions are clipped to the halved range, and it
+`python -m benchmarks.bench_limits`, on seeds 0 to 4. The prior's actions are clipped to the halved range, and it
 cannot be told of a speed limit at all. "Too fast" is the share of decisions at over 1.1 times the limit. The return
 is still that of the original task, so keeping a speed limit may lower it.
 
@@ -227,7 +227,7 @@ Calibration aims for `auto` to keep 0.95. On these seeds it falls short on {shor
 
 ### Cost of a plan
 
-`python benchmarks/bench_returns.py --time MACHINE`: 200 plans for each preset in closed loop, on one core of {machine}.
+`python -m benchmarks.bench_returns --time MACHINE`: 200 plans for each preset in closed loop, on one core of {machine}.
 Times are the server's median, except the last, which is what the client waits.
 
 {cost_table(zoo)}

@@ -1,6 +1,6 @@
 """What one robot sees of a server on one core: start-up, HTTP's cost, deadlines, stalls and the WebSocket.
 
-    python loadtests/latency.py [--only overhead stall] [--out docs/results/server.json]
+    python -m loadtests.latency [--only overhead stall]
 
 Linux, with two cores or more. `openpi` needs the `sim` extra and openpi-client. Nothing here imports Locust, which
 would patch the sockets that are being timed.
@@ -8,6 +8,7 @@ would patch the sockets that are being timed.
 
 import itertools
 import json
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,14 +16,24 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from load_rig import Rig, Wire, main
 
 import rhoplan
+from loadtests.load_rig import Rig, Wire, main
 from rhoplan.server.bodies import density_limits
 from rhoplan.server.settings import Settings
 from rhoplan_client import Client
 from rhoplan_client.calls import Calls
 from rhoplan_client.envs import hold, make_env
+
+
+def first_start(rig: Rig) -> dict[str, Any]:
+    """With nothing in numba's cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        started = time.perf_counter()
+        with rig.server(NUMBA_CACHE_DIR=cache) as server:
+            wire = Wire(server)
+            assert wire("/readyz").status == 200
+            return {"ready_s": time.perf_counter() - started, "memory_mb": wire.memory_mb()}
 
 
 def startup(rig: Rig) -> dict[str, Any]:
@@ -196,4 +207,4 @@ def openpi(rig: Rig) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    main(__doc__, [startup, overhead, deadline, stall, openpi])
+    main(__doc__, [first_start, startup, overhead, deadline, stall, openpi])

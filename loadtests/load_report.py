@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import rich.table
-from load_stages import best_rate
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
+from loadtests.load_stages import best_rate
 from rhoplan import terminal
 from rhoplan.bundle.calibration import Planner
 

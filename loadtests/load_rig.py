@@ -1,6 +1,5 @@
 """What the scripts here share: a server on one core, its clients on the others, and one results file."""
 
-import argparse
 import io
 import json
 import os
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from benchmarks import harness
 from prometheus_client.parser import text_string_to_metric_families
 
 from rhoplan.bundle.episodes import load_episodes
@@ -97,23 +97,19 @@ class Rig:
         observation = self.observations[37 * index % len(self.observations)].tolist()
         return json.dumps({"model": self.bundle.name, "observation": observation, "seed": index, **fields}).encode()
 
-    def server(self, args: Sequence[str] = ()) -> AbstractContextManager[ChildServer]:
-        return one_core_server(self.folder, args, {"RHOPLAN_API_KEY": ""})
+    def server(self, args: Sequence[str] = (), **env: str) -> AbstractContextManager[ChildServer]:
+        return one_core_server(self.folder, args, {"RHOPLAN_API_KEY": "", **env})
 
 
 def main(description: str | None, parts: Sequence[Callable[[Rig], Any]]) -> None:
     by_name = {part.__name__: part for part in parts}
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command(description)
     parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
     parser.add_argument("--model", default="walker-walk", help="A zoo name, or a bundle's folder.")
     parser.add_argument("--scale", type=float, default=1.0, help="Of every count and duration, for a quick look.")
-    parser.add_argument("--out", type=Path, help="Also put the results in this JSON file, beside those it has.")
     options = parser.parse_args()
     rig = Rig(options.model, options.scale)
     for name in options.only:
         result = {"model": rig.bundle.name, "version": rig.bundle.version, **by_name[name](rig)}
-        result = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 3))
-        print(json.dumps({name: result}, indent=1), flush=True)
-        if options.out:
-            results = json.loads(options.out.read_text()) if options.out.exists() else {"format_version": 1}
-            options.out.write_text(json.dumps({**results, name: result}, indent=1) + "\n")
+        kept = harness.store(options.results, "server", {name: result}, beside=True)
+        print(json.dumps({name: kept[name]}, indent=1), flush=True)

@@ -13,12 +13,12 @@ from typing import Any
 import httpx
 import numpy as np
 from gevent.event import AsyncResult
-from load_rig import totals
-from load_scenarios import Scenario
 from locust import FastHttpUser, task
 from locust.env import Environment
 from locust.exception import StopUser
 
+from loadtests.load_rig import totals
+from loadtests.load_scenarios import Scenario
 from rhoplan.errors import RhoplanError
 
 _TIMEOUT_S = 10.0

@@ -1,6 +1,6 @@
 """What each preset and each flow render costs a server under load. See docs/operations.md.
 
-    python loadtests/loadtest.py [--url URL] [--model walker-walk] [--out loadtests/out]
+    python -m loadtests.loadtest [--url URL] [--model walker-walk] [--out loadtests/out]
 
 Needs the `load` extra. Without --url it starts a server on one core, and stops it.
 """
@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-from load_report import write_report
-from load_rig import one_core_server
-from load_scenarios import INPUTS_A_REQUEST, Scenario, infer_scenarios, plan_scenarios
-from load_stages import Target, robots_held, summarise
 
+from loadtests.load_report import write_report
+from loadtests.load_rig import one_core_server
+from loadtests.load_scenarios import INPUTS_A_REQUEST, Scenario, infer_scenarios, plan_scenarios
+from loadtests.load_stages import Target, robots_held, summarise
 from rhoplan import terminal
 from rhoplan.engine.catalog import locate
 from rhoplan.errors import RhoplanError

@@ -1,6 +1,6 @@
 """A server on one core under stress: robots beside long requests, overload, 20,000 requests, and SIGTERM.
 
-    python loadtests/stress.py [--only overload] [--out docs/results/server.json]
+    python -m loadtests.stress [--only overload]
 
 Needs the `load` extra, Linux, and two cores or more.
 """
@@ -20,9 +20,10 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import numpy as np
-from load_rig import Reply, Rig, Wire, main
-from load_scenarios import Scenario
-from load_stages import Target
+
+from loadtests.load_rig import Reply, Rig, Wire, main
+from loadtests.load_scenarios import Scenario
+from loadtests.load_stages import Target
 
 ROBOTS, PERIOD_S, DEADLINE_MS = 6, 0.1, 50
 _REPLAYED = 60  # Robots' requests that are sent again to the idle server.

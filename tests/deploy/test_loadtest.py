@@ -12,15 +12,17 @@ import pytest
 from rhoplan.server.child import child_server
 from rhoplan_client import Client
 
-LOADTEST = Path(__file__).parents[2] / "loadtests" / "loadtest.py"
+ROOT = Path(__file__).parents[2]
 KEY = {"RHOPLAN_API_KEY": "open-sesame"}
 
 pytestmark = pytest.mark.skipif(find_spec("locust") is None, reason="the `load` extra is not installed")
 
 
 def loadtest(url, out, *options):
-    command = [sys.executable, LOADTEST, "--url", url, "--out", out, "--model", "cartpole-swingup", *options]
-    return subprocess.run(command, capture_output=True, text=True, timeout=180, env=os.environ | KEY)
+    command = [sys.executable, "-m", "loadtests.loadtest", "--url", url, "--out", out, "--model", "cartpole-swingup"]
+    return subprocess.run(
+        [*command, *options], capture_output=True, text=True, timeout=180, env=os.environ | KEY, cwd=ROOT
+    )
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +60,7 @@ def test_a_load_that_is_on_time_after_a_lighter_one_was_late_does_not_count():
         return {"fleets": fleets, "saturated": saturated}
 
     rows = [row(20, 30, 100, 10), row(20, 170, 80, 10), row(170, 80, 10)]
-    code = "from load_stages import robots_held; from load_report import best_rate\n"
+    code = "from loadtests.load_stages import robots_held; from loadtests.load_report import best_rate\n"
     code += f"print([(robots_held(row['fleets'], 100), best_rate(row, 100)) for row in {rows}])"
-    done = subprocess.run([sys.executable, "-c", code], cwd=LOADTEST.parent, capture_output=True, text=True, timeout=60)
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, timeout=60)
     assert done.stdout.strip() == "[(3, 40), (1, 10), (0, 0.0)]", done.stderr

@@ -12,6 +12,7 @@ _MARKS = {
     "deepest exit": "C0o-",
     "shallowest exit": "C1s--",
     "corrected": "C2D-.",
+    "tapered": "C6h",
     "cascade": "C4X:",
     "router": "C5^:",
     "middle exits": "C7.",
