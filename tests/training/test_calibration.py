@@ -64,7 +64,11 @@ def test_a_cheap_level_that_is_wrong_is_used_only_with_its_correction(plant, tmp
     table = bundle.manifest.calibration
     assert (table.auto.planner.depth, table.auto.qualified, table.auto.error_target) == ("corrected", True, 1.1)
     rows = {row.label: row for row in table.rows}
-    assert rows["depth 1, 12 × 1"].error_ratio > 1.5 and rows["doing nothing"].error_ratio > 1.5
+    assert (
+        "depth 1 has" in table.notes[0]
+        and rows["depth 1, 128 × 3"].error_ratio > 1.5
+        and rows["doing nothing"].error_ratio > 1.5
+    )
     assert (table.mode, table.controls, table.shallow_suffices) == ("offline", None, False)
     assert len({row.trials for row in table.rows}) == len({row.trials for row in table.checks}) == 1
     assert table.auto.check in table.checks and FULL in [row.planner for row in table.checks]

@@ -45,12 +45,12 @@ def step_misses_by_depth(
     return {depth: at(depth) for depth in depths}
 
 
-def column_errors(model: Dynamics, episodes: Sequence[Episode], horizon: int) -> Reals:
-    """The root mean square miss of each column, over forecasts of 1 to `horizon` decisions at the deepest exit."""
+def column_errors(model: Dynamics, episodes: Sequence[Episode], horizon: int, depth: int | None = None) -> Reals:
+    """Each column's root mean square miss, over forecasts of 1 to `horizon` decisions, by default at the deepest."""
     z, _, actions, truth = _sample(model, episodes, horizon, model.history)
     gaps = []
     for action, observed in zip(actions, truth, strict=True):
-        z = model.step(z, action, model.depths[-1])
+        z = model.step(z, action, depth or model.depths[-1])
         gaps.append(miss(observed, model.observe(z), model.manifest.interface))
     return _rms(np.concatenate(gaps))
 

@@ -12,7 +12,7 @@ THRESHOLDS = (0.9, 0.75, 0.6, 0.45, 0.3, 0.15)
 
 # Candidates and iterations, around a prior's plan, which may need little mending.
 _GUIDED = ((8, 1), (16, 1), (16, 2), (32, 2), (32, 3), (64, 3), (128, 3))
-# For Gauss-Newton: knots, as a multiple of enough, and iterations. Never fewer, whatever the drawn tasks happen to need.
+# For Gauss-Newton: knots, as a multiple of enough, and iterations. Never fewer, whatever the drawn tasks need.
 _UNGUIDED = ((1, 1), (1.6, 1), (1, 2), (1.6, 3))
 LEAST_TO_CASCADE = 32  # In a smaller search by samples, the second rollout costs more than the first one saves.
 

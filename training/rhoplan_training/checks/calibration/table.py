@@ -1,11 +1,11 @@
 """From trials to a bundle's calibration table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from rhoplan.bundle.calibration import Calibration, Choice, Planner, Row
+from rhoplan.bundle.calibration import Calibration, Choice, Depth, Planner, Row
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
 from rhoplan.engine.presets import full_planner
@@ -13,7 +13,7 @@ from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import make_env
 from rhoplan_training.checks.calibration.anchor import choose_anchor
 from rhoplan_training.checks.calibration.ladder import THRESHOLDS, is_guided, ladder
-from rhoplan_training.checks.calibration.presets import AUTO_TARGET, ROUTER_TARGET, Chooser
+from rhoplan_training.checks.calibration.presets import AUTO_TARGET, ERROR_TARGET, ROUTER_TARGET, Chooser
 from rhoplan_training.checks.calibration.runner import Runner, runner
 from rhoplan_training.checks.calibration.scoreboard import BASELINES, Scoreboard
 from rhoplan_training.checks.calibration.tasks import KINDS
@@ -91,12 +91,17 @@ def _calibrate(venue: Venue, trials: Trials, boards: Sequence[Scoreboard], budge
     threshold = router.planner.threshold if router.qualified else None
     shares = first.row(router.planner, first.race.looks[0]).exit_shares if router.qualified else {}
     rungs = ladder(manifest.depths, manifest.interface.action_size, manifest.search.horizon, guided, threshold)
+    # Inside the model, the deepest exit is the truth. Only the data show what a shallow one misses of the robot.
+    ratios = {} if guided else trials.forecast_ratios()
+    crude: dict[Depth, float] = {depth: ratio for depth, ratio in ratios.items() if ratio > ERROR_TARGET}
     planners = quickest_first(trials, [*rungs, full], shares)
     period_s, late = manifest.interface.period_s, None
     if budget_ms is not None:
         auto = chooser.within_budget(planners, budget_ms)
     else:
-        auto = chooser.quickest(planners[: planners.index(full)], AUTO_TARGET, full)
+        auto = chooser.quickest(
+            [each for each in planners[: planners.index(full)] if each.depth not in crude], AUTO_TARGET, full
+        )
         if period_s:
             auto, late = chooser.within_period(auto, planners, 1000 * period_s)
     prior_suffices = guided and bool(chooser.keeps("prior", AUTO_TARGET))
@@ -118,8 +123,13 @@ def _calibrate(venue: Venue, trials: Trials, boards: Sequence[Scoreboard], budge
         rows=tables[0],
         goal_rows=tables[1] if len(tables) > 1 else (),
         fits_period=late is None if period_s and budget_ms is None else None,
-        notes=(late,) if late else (),
+        notes=tuple(filter(None, [late, _crude_note(crude)])),
     )
+
+
+def _crude_note(ratios: Mapping[Depth, float]) -> str | None:
+    listed = ", ".join(f"depth {depth} has {ratio:.3g}×" for depth, ratio in ratios.items())
+    return listed and f"Some exits forecast too poorly to plan with alone. Of the deepest's error, {listed}."
 
 
 def _least_gain(venue: Venue, board: Scoreboard) -> float:

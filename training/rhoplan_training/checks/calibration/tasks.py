@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter1d
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.world_model import WorldModelManifest
@@ -21,7 +22,7 @@ _OBSTACLE = 0.15  # Its radius, as a share of the way to the goal.
 _BREACH = 5.0  # How much more a unit beyond a constraint counts than a unit from the target.
 _LOST = 2.0  # The error of a decision after the episode has ended: the whole range of the data.
 # Added to every error. Without it, two planners that are both as good as exact would have any ratio at all.
-_NEGLIGIBLE = 5e-4
+NEGLIGIBLE = 5e-4
 
 
 class Moment(NamedTuple):
@@ -42,6 +43,7 @@ class StatedTask:
     constraint: str | None = None
     # From observations to how far each is beyond the constraint, in goal units. Negative if it is kept.
     breach: Callable[[Reals], Reals] = field(default=lambda observations: np.zeros(len(observations)))
+    settling: int = 0  # The first decisions, which are not judged.
 
     @property
     def rows(self) -> list[Any]:
@@ -81,7 +83,9 @@ class Tasks:
             ahead = decisions + self._manifest.search.horizon
             start = self.moment(rng, ahead)
             rows = start.episode.observations[start.now + 1 :][:ahead].astype(np.float64)
-            return StatedTask(start, rows if kind == "reference" else self._partial(rows))
+            if kind == "reference":
+                return StatedTask(start, rows)
+            return StatedTask(start, self._partial(self._smoothed(rows)), settling=decisions // 2)
         first, *others = rng.choice(self._calm, 1 + _GOAL_DRAWS)
         start, goals = self._moments[first], self._states[others]
         if kind != "goal":
@@ -99,11 +103,19 @@ class Tasks:
         targets = task.targets.take(range(len(observations)), axis=0, mode="clip")
         errors = self._distances(observations, targets) + _BREACH * np.maximum(task.breach(observations), 0)
         lost = (decisions - len(errors)) * max(_LOST, errors.max(initial=0))
-        return float(errors.sum() + lost) / decisions + _NEGLIGIBLE
+        return float(errors[task.settling :].sum() + lost) / (decisions - task.settling) + NEGLIGIBLE
 
     def _distances(self, observations: Reals, targets: Reals) -> Reals:
         frame = self._manifest.interface.frame
         return np.sqrt(np.nansum(np.square((frame(observations) - frame(targets)) / self._units), axis=-1))
+
+    def _smoothed(self, rows: Reals) -> Reals:
+        """A path such as users draw, which can be followed to the sensors' noise. Only there does a model's own error
+        show: in a log's jerks, and on the way to a goal, every planner is far off alike.
+        """
+        angles, rows = list(self._manifest.interface.angles), rows.copy()
+        rows[:, angles] = np.unwrap(rows[:, angles], axis=0)
+        return gaussian_filter1d(rows, self._manifest.search.horizon / 3, axis=0, mode="nearest")
 
     def _partial(self, rows: Reals) -> Reals:
         return np.where(np.isin(np.arange(rows.shape[1]), self._slow), rows, np.nan)

@@ -13,7 +13,7 @@ from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.interface import Record
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import WorldModelManifest
-from rhoplan.diagnosis.forecasts import step_misses
+from rhoplan.diagnosis.forecasts import column_errors, step_misses
 from rhoplan.engine.local import Local
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
@@ -25,7 +25,7 @@ from rhoplan_client.envs import Environment, make_env
 from rhoplan_client.episode import Policy, play
 from rhoplan_client.errors import RequestError
 from rhoplan_training.checks.calibration.stand_in import StandIn
-from rhoplan_training.checks.calibration.tasks import StatedTask, Tasks
+from rhoplan_training.checks.calibration.tasks import NEGLIGIBLE, StatedTask, Tasks
 
 Arm = Planner | Literal["random", "idle", "prior"]
 
@@ -99,18 +99,28 @@ class Trials:
             return self._rehearse(planner, arm, seed, course.stated)
 
     def heldout_request(self, arm: Arm, seed: int) -> PlanRequest:
-        """From a held-out state. A model with no objective of its own aims at the end of that episode."""
+        """In mid-run, at a held-out state. A model with no objective of its own aims at the end of that episode."""
         episode, now = self._tasks.moment(np.random.default_rng(seed))
         past = slice(max(0, now - self.engine.dynamics().history - 1), now)
         fields = {
             "observation": episode.observations[now].tolist(),
             "history": episode.observations[past].tolist(),
             "past_actions": episode.actions[past].tolist(),
+            "warm_start": episode.actions.take(now + np.arange(self._manifest.search.horizon), 0, mode="clip").tolist(),
             "seed": seed,
         }
         if self._manifest.goal is None and "reward" not in self._manifest.heads:
             fields["goal"] = episode.observations[-1].tolist()
         return PlanRequest.parse({**fields, **fields_of(arm)})
+
+    def forecast_ratios(self) -> dict[int, float]:
+        """Each exit's error on the held-out episodes, over the deepest's, in the column where that is greatest."""
+        model, episodes = self.engine.dynamics(), self.engine.heldout
+        horizon = min(self._manifest.search.horizon, max(map(len, episodes)))
+        least = NEGLIGIBLE * np.array(self._manifest.goal_units[: self._manifest.interface.observation_size])
+        with np.errstate(all="ignore"):
+            errors = {depth: column_errors(model, episodes, horizon, depth) + least for depth in model.depths}
+            return {depth: float((each / errors[model.depths[-1]]).max()) for depth, each in errors.items()}
 
     def allowing_refusals(self) -> AbstractContextManager[None]:
         """A derivative may be impossible to integrate from some states. No other model has cause to refuse a trial."""
