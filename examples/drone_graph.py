@@ -17,14 +17,8 @@ class Dynamics(torch.nn.Module):
 
 
 def export(path: str) -> None:
-    torch.onnx.export(
-        Dynamics().eval(),
-        (torch.zeros(2, 7), torch.zeros(2, 2)),
-        path,
-        input_names=["observations", "actions"],
-        dynamic_axes={"observations": {0: "rows"}, "actions": {0: "rows"}},
-        dynamo=False,
-    )
+    examples, rows = (torch.zeros(2, 7), torch.zeros(2, 2)), {0: "rows"}
+    torch.onnx.export(Dynamics().eval(), examples, path, dynamic_shapes=(rows, rows), dynamo=True, verbose=False)
 
 
 if __name__ == "__main__":

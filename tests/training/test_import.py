@@ -23,11 +23,10 @@ def not_onnx(path):
     [
         (not_onnx, "ONNX model"),
         (lambda path: path, "No such file"),
-        (lambda path: write_graph(path, "next = Neg(s)", "float[rows, 2] s"), "must have 2 inputs"),
-        (lambda path: write_graph(path, ADD, "float[rows, 1] u, float[rows, 2] s"), "'u' has the shape (any, 1)"),
-        (lambda path: write_graph(path, ADD, "float[1, 2] s, float[1, 1] u"), "fixed batch size of 1"),
-        (lambda path: write_graph(path, ADD, "double[rows, 2] s, double[rows, 1] u"), "DOUBLE; expected float32"),
-        (lambda path: write_graph(path, "next = Neg(u)", outputs="float[rows, 1] next"), "has the shape (96, 1)"),
+        (lambda path: write_graph(path, "next = Neg(s)", "float[rows, 2] s"), "and actions (rows, 1), apart or joined"),
+        (lambda path: write_graph(path, ADD, "float[rows, 3] s, float[rows, 1] u"), "'s' (any, 3)"),
+        (lambda path: write_graph(path, ADD, "int64[rows, 2] s, int64[rows, 1] u"), "INT64: export it with float32"),
+        (lambda path: write_graph(path, "next = Neg(u)", outputs="float[rows, 1] next"), "has the shape (97, 1)"),
         (lambda path: write_graph(path, "a = Add(s, u) next = Reshape(a, one)", one=[1, 2]), "fixed batch size"),
         (lambda path: write_graph(path, "a = Sub(s, s) b = Div(a, a) next = Add(b, u)"), "NaN"),
         (lambda path: write_graph(path, "m = ReduceMean(s) a = Add(s, m) next = Add(a, u)"), "rest of its batch"),
@@ -121,9 +120,11 @@ def test_a_graph_too_slow_for_its_period_is_named(tmp_path):
     assert "too slow for a --period of 1e-06 ms" in warning
 
 
-@pytest.mark.parametrize(("limit", "cause"), [("MAX_NODES", "3 nodes"), ("MAX_ROW_S", "it is too slow")])
+@pytest.mark.parametrize(
+    ("limit", "cause"), [("reading.MAX_NODES", "3 nodes"), ("adapting.MAX_ROW_S", "it is too slow")]
+)
 def test_a_graph_past_a_limit_is_refused(tmp_path, monkeypatch, limit, cause):
-    monkeypatch.setattr(f"rhoplan_training.models.imported.graphs.{limit}", -1)
+    monkeypatch.setattr(f"rhoplan_training.models.imported.{limit}", -1)
     assert cause in refusal("rhoplan-train", *import_arguments(tmp_path / "out", linear_graph(tmp_path / "g.onnx")))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from threading import Timer
 from typing import Any, Literal
 
 import numpy as np
@@ -74,3 +75,17 @@ class Graph:
             check()
         (output,) = self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)))
         return output
+
+    def within(self, limit_s: float, *inputs: Floats) -> Floats:
+        """For a graph that may never end. Raises TimeoutError between two of its nodes, once `limit_s` has passed."""
+        options = onnxruntime.RunOptions()
+        timer = Timer(limit_s, setattr, (options, "terminate", True))
+        timer.start()
+        try:
+            return self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)), options)[0]
+        except Exception as error:
+            if options.terminate:
+                raise TimeoutError from error
+            raise
+        finally:
+            timer.cancel()

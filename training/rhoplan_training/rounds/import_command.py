@@ -26,13 +26,19 @@ _TOL = 0.001
 def import_dynamics(
     graphs: Annotated[list[Path], typer.Argument(metavar="GRAPH...", help="ONNX files. Several: the cheapest first.")],
     destination: Annotated[Path, typer.Option("--out", help="The bundle's folder, which names the model.")],
-    observation: Annotated[list[str], typer.Option(metavar="A,B", help="Names for the graph's first input.")],
-    action: Annotated[list[str], typer.Option(metavar="U,V", help="Names for its second.")],
+    observation: Annotated[list[str], typer.Option(metavar="A,B", help="Names for the observations, in order.")],
+    action: Annotated[list[str], typer.Option(metavar="U,V", help="Names for the actions, in order.")],
     action_low: Annotated[list[str], typer.Option(metavar="X,Y", help="Lower bounds, or one for all.")],
     action_high: Annotated[list[str], typer.Option(metavar="X,Y", help="Upper bounds, or one for all.")],
     period: Annotated[float, typer.Option(metavar="SECONDS", help="How long one decision lasts.")],
+    delta: Annotated[bool, typer.Option("--delta", help="The graphs give the change over a decision.")] = False,
     derivative: Annotated[bool, typer.Option("--derivative", help="The graphs give the change per second.")] = False,
     tol: Annotated[float | None, typer.Option(help=f"A derivative's error allowed a decision. Default {_TOL}.")] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option(metavar="U,A,B", help="Every column, in the order that the graphs take them.")
+    ] = None,
+    output: Annotated[str | None, typer.Option(metavar="NAME", help="The output to use, of several.")] = None,
+    trust: Annotated[bool, typer.Option("--trust", help="Take a graph that seems not to predict the plant.")] = False,
     prior: Annotated[Path | None, typer.Option(metavar="GRAPH", help="A policy to start the search from.")] = None,
     angle: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Observations that wrap, in radians.")] = None,
     invariant: Annotated[
@@ -48,7 +54,8 @@ def import_dynamics(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a bundle from your own ONNX dynamics: (observations, actions) to the next observations, or their rates."""
-    from rhoplan_training.models.imported.bundle import import_graphs
+    from rhoplan_training.models.imported.bundle import Usage, import_graphs
+    from rhoplan_training.models.imported.running import plain_errors
 
     options = flags.log_options(
         observation=observation,
@@ -65,10 +72,15 @@ def import_dynamics(
     if tol is not None and not (derivative and 0 < tol < math.inf):
         raise RhoplanError(f"--tol is {tol:g}; expected a number above 0" if derivative else "--tol needs --derivative")
     tol = (tol or _TOL) if derivative else None
+    if delta and derivative:
+        raise RhoplanError("give --delta for the change over a decision, or --derivative for that per second, not both")
+    usage = Usage(delta, _inputs(flags.listed(inputs or []), options), output, trust)
     columns = _invariant(flags.listed(invariant or []), options)
-    with reserved(destination):
+    with reserved(destination), plain_errors("a graph fails at a state that a plan reached"):
         episodes = _episodes(data, options, period) if data else []
-        bundle, warnings = import_graphs(destination.name, graphs, prior, interface, horizon, episodes, tol, columns)
+        bundle, warnings = import_graphs(
+            destination.name, graphs, prior, interface, horizon, episodes, tol, columns, usage
+        )
         for warning in warnings:
             err.print(f"warning: {warning}")
         if episodes:
@@ -110,6 +122,13 @@ def _interface(options: LogOptions, period: float) -> Interface:
         period_s=period,
         angles=tuple(sorted({options.observation.index(name) for name in options.angle})),
     )
+
+
+def _inputs(names: list[str], options: LogOptions) -> tuple[str, ...]:
+    columns = [*options.observation, *options.action]
+    if names and sorted(names) != sorted(columns):
+        raise RhoplanError(f"--inputs must name each of {', '.join(columns)} once")
+    return tuple(names)
 
 
 def _invariant(names: list[str], options: LogOptions) -> list[int]:

@@ -29,7 +29,7 @@ def not_finite_at(run: Run, interface: Interface, states: Floats, outputs: Seque
 
     rest = np.zeros((2, interface.observation_size), np.float32)
     note(run(rest, np.stack([idle, middle])), "at rest, where every observation is 0")
-    states = states[:_STATES]
+    states = np.concatenate([rest[:1], states[:_STATES]])
     states = states[np.isfinite(run(states, np.tile(middle, (len(states), 1)))).all(axis=1)]
     for side, bound in (("lower", low), ("upper", high)) if len(states) else ():
         before = len(faults)
@@ -39,6 +39,18 @@ def not_finite_at(run: Run, interface: Interface, states: Floats, outputs: Seque
         if len(faults) == before:
             note(run(states, np.tile(bound, (len(states), 1))), f"with every action at its {side} bound")
     return faults
+
+
+@np.errstate(all="ignore")
+def quickest_steps(run: Run, interface: Interface, horizon: int) -> Floats:
+    """Of each column, from rest, with the actions held at their bounds. `run` gives the next observations."""
+    actions = np.array([interface.action_low, interface.action_high], np.float32)
+    states = [np.zeros((2, interface.observation_size), np.float32)]
+    for _ in range(horizon):
+        if not np.isfinite(states[-1]).all():
+            break
+        states.append(run(states[-1], actions))
+    return np.fmax.reduce(np.abs(np.diff(states, axis=0)), axis=(0, 1))
 
 
 @np.errstate(all="ignore")
