@@ -16,8 +16,7 @@ from plants import imported
 @pytest.fixture(scope="module")
 def true_drone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("drone")
-    with pytest.warns(DeprecationWarning):
-        export(str(folder / "drone.onnx"))
+    export(str(folder / "drone.onnx"))
     names = {"observation": "x,z,pitch,vx,vz,q,thrust", "action": "throttle,pitch_cmd"}
     bounds = {"action_low": "0,-0.6", "action_high": "1,0.6", "period": 0.05}
     return rhoplan.load(imported(folder / "true", folder / "drone.onnx", **names, **bounds))

@@ -20,7 +20,7 @@ from rhoplan_training.checks.calibration.tasks import KINDS, Moment, StatedTask,
 from rhoplan_training.checks.calibration.timing import predicted_s, quickest_first
 from rhoplan_training.checks.calibration.trials import Course, Outcome, Trials, Venue
 from rhoplan_training.config import CalibrateConfig
-from rhoplan_training.models.imported.bundle import import_graphs
+from rhoplan_training.models.imported.bundle import Usage, import_graphs
 
 FULL = Planner(depth=2)
 QUICK = CalibrateConfig(states=12, decisions=8, workers=1)
@@ -203,6 +203,8 @@ def test_a_derivative_that_cannot_be_integrated_loses_its_trial(tmp_path):
         observation=(Entry(name="s", shape=(2,)),), action_low=(0,), action_high=(1e-4,), period_s=0.3
     )
     episode = Episode(np.random.default_rng(0).uniform(0.036, 0.044, (31, 2)), np.zeros((30, 1)))
-    bundle = import_graphs("runaway", [graph], None, interface, 2, [episode], tol=1e-3).bundle
+    bundle = import_graphs(
+        "runaway", [graph], None, interface, 2, [episode], tol=1e-3, usage=Usage(trusted=True)
+    ).bundle
     outcome = Trials(Venue(bundle, None, 3)).run(Planner(depth=1, candidates=4, iterations=1), 2, Course(stated=True))
     assert outcome.plans == 0 and outcome.score < -2

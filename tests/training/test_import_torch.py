@@ -11,7 +11,9 @@ import torch
 import rhoplan
 from commands import refusal, train
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning", "ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::FutureWarning", "ignore::UserWarning", "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"
+)
 PAGE = (Path(__file__).parents[2] / "docs/import.md").read_text()
 
 
