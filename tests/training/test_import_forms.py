@@ -154,6 +154,17 @@ def test_an_opset_that_is_too_new_is_refused_and_the_newest_named_works(tmp_path
     np.testing.assert_allclose(stored(tmp_path, path)[0](STATES, ACTIONS), NEXT, atol=1e-5)
 
 
+def test_a_hidden_state_beside_a_joined_input_becomes_columns(tmp_path):
+    body = "next = MatMul(x, w) h_out = Neg(h_in) c_out = Abs(c_in)"
+    inputs, outputs = "float[n, 3] x, float[n, 1] h_in, float[n, 1] c_in", "float[] c_out, float[] h_out, float[] next"
+    path = form(body, inputs, outputs)(tmp_path / "g.onnx")
+    message = refusal("rhoplan-train", *import_arguments(tmp_path / "out", path))
+    observation, inputs = re.search(r"--observation (\S+) --inputs (\S+)", message).groups()
+    graph, _ = stored(tmp_path, path, observation=observation, inputs=inputs)
+    expected = np.column_stack([NEXT, -STATES[:, 0], np.abs(STATES[:, 1])])
+    np.testing.assert_allclose(graph(np.hstack([STATES, STATES]), ACTIONS), expected, atol=1e-5)
+
+
 def test_missing_weights_are_named(tmp_path):
     path = linear_graph(tmp_path / "g.onnx")
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="g.data", size_threshold=0)

@@ -93,15 +93,16 @@ def test_a_model_of_sequences_is_refused():
 
 
 class Careless(torch.nn.Module):
-    """It has each fault whose refusal advises on the export."""
+    """It has each fault whose message advises on the export."""
 
     def __init__(self):
         super().__init__()
         self.norm, self.conv = torch.nn.BatchNorm1d(2), torch.nn.Conv1d(2, 2, 1)
 
     def forward(self, observations, actions):
+        heading = torch.atan2(observations[:, :1], observations[:, 1:])
         drag = self.conv(self.norm(observations).reshape(len(observations), 2, 1))[..., 0]
-        return observations + 0.05 * (actions + torch.tanh(drag))
+        return observations + 0.05 * (actions + torch.tanh(drag) + 0.01 * heading)
 
 
 def test_the_advice_on_exporting_works():
@@ -120,5 +121,5 @@ def test_the_advice_on_exporting_works():
     torch.onnx.export(
         module.float().eval(), examples, "cart.onnx", dynamic_shapes=({0: "rows"}, {0: "rows"}), opset_version=18
     )
-    train(*line)
+    assert not any("NaN" in warning for warning in train(*line, "--json")["warnings"])
     assert rhoplan.load("models/cart").plan([0, 0], goal={"x": 1}).actions[0][0] > 0
