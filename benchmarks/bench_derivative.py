@@ -72,6 +72,7 @@ class Grid(GraphModel):
             k3 = field(z + h / 2 * k2, u)
             state += h / 6 * (k1 + 2 * (k2 + k3) + field(z + h * k3, u))
             z = state.astype(np.float32)
+        self.meter.exits[depth] += len(z)
         self.meter.field_evaluations += 4 * self.steps * len(z)
         return z
 

@@ -28,7 +28,7 @@ STATED = {
     "constraints": {"speed": "abs(vx) <= 1", "mast": "hypot(x - mx, z - mz) >= 0.6"},
     "parameters": {"mx": 0.5, "mz": 2.1},
 }
-LONG = "+".join(["sin(x)**z"] * 49)
+LONG = "+".join(["abs(x)**z"] * 49)
 
 
 def engine_of(model: str) -> WorldModelEngine:
@@ -85,7 +85,7 @@ def deadlines(drone: str) -> dict[str, Any]:
         },
         "humanoid-walk": {"long, to a goal": {**long, "goal": [0] * 67, "predict": True, "depth": "corrected"}},
         drone: {
-            "wide, no prior": wide | GOAL,
+            "wide, no prior": wide | GOAL | {"smoothing": 0.05},  # Or it would look further than its horizon.
             "long reference": {**long, "reference": [{"x": 1, "z": 2}] * 200, "predict": True},
             "32 long costs": wordy,
             "32 long costs, long": wordy | long,
