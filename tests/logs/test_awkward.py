@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from commands import refusal, train
 from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.logs.corpus import read_corpus
 from rhoplan_training.episodes.logs.options import LogOptions
@@ -100,7 +101,7 @@ def test_dates_that_could_be_read_two_ways_are_refused(read):
     assert shape(read(table("time", stamp("%d/%m/%Y %H:%M:%S", start=datetime(2026, 3, 12))))) == ([39, 19], 1)
     with pytest.raises(RhoplanError, match="hours and minutes, or minutes and seconds"):
         read(table("time", lambda row: f"10:{row:02}"))
-    for bad in ("soon", "", "2026-03-22", "2026-02-30 10:00:00", "2026-03-22 25:00:00"):
+    for bad in ("soon", "2026-03-22", "2026-02-30 10:00:00", "2026-03-22 25:00:00"):
         with pytest.raises(RhoplanError, match="row 9, column 'time'"):
             read(table("time", lambda row, bad=bad: bad if row == 7 else stamp("%F %T")(row)))
 
@@ -153,17 +154,79 @@ def test_rows_may_leave_out_last_cells_that_nobody_asks_for(read):
         read(commented + "30\t0.")
 
 
-def test_a_name_in_another_encoding_is_blamed_on_the_encoding(read):
-    with pytest.raises(RhoplanError, match="is not UTF-8"):
-        read(table("Temp (°C)", str).encode("cp1252"), observation=["Temp (°C)"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-8-sig"])
+@pytest.mark.parametrize("name", ["Temp (°C)", "Größe µm", "Débit ±1‰"])
+def test_a_name_is_found_in_any_usual_encoding(read, monkeypatch, name, encoding):
+    monkeypatch.setattr("rhoplan_training.episodes.table_text._SAMPLE_BYTES", 500)
+    corpus = read(table(name, str).encode(encoding), observation=[name])
+    assert corpus.samples[0].observations[:, 0].tolist() == list(range(ROWS))
+
+
+@pytest.mark.parametrize("unit", ["-", "[-]"])
+def test_a_dash_is_no_unit(read, unit):
+    assert shape(read(table("time", lambda row: row / 2, f"{unit},m,N\n"))) == ([59], 0.5)
+
+
+@pytest.mark.parametrize("name", ["time", "t"])
+@pytest.mark.parametrize("time", [lambda row: row / 2 + 900 * (row >= 40), stamp("%F %T.%f", 0.5)])
+def test_a_row_with_no_time_keeps_its_slot_or_is_left_out(read, name, time):
+    found = read(table(name, lambda row: "" if row == 7 else time(row)))
+    for one, other in zip(found.samples, read(table(name, time)).samples, strict=True):
+        np.testing.assert_array_equal(one.observations, other.observations)
+    assert any("row 9" in warning and "no time" in warning for warning in found.warnings)
+    assert shape(read(table(name, lambda row: "" if row in (0, 40, 59) else time(row)))) == ([38, 17], 0.5)
+    lines = table(name, time).splitlines(keepends=True)
+    assert shape(read("".join([*lines[:11], ",1.5,3\n", *lines[11:]])))[0] == [9, 29, 19]
+
+
+def test_zones_by_name(read):
+    def summer(row, after="CEST"):
+        return (
+            stamp("%F %T", start=datetime(2026, 3, 29, 1 + (row >= 30), 59, 30))(row % 40)
+            + (" CET", f" {after}")[row >= 30]
+        )
+
+    for zone in ("CET", "PDT", "Europe/Berlin", "(EST)"):
+        assert shape(read(table("time", stamp(f"%F %I:%M:%S %p {zone}")))) == ([39, 19], 1)
+    assert shape(read(table("time", summer))) == ([39, 19], 1)
+    with pytest.raises(RhoplanError, match=r"row 32.*'CET', 'JST' are not one place's"):
+        read(table("time", lambda row: summer(row, "JST")))
+
+
+@pytest.mark.parametrize(("name", "unit"), [("time_ms", None), ("Time (min)", None), ("time", "ms")])
+def test_a_duration_is_scaled_once(tmp_path, name, unit):
+    rows = np.arange(ROWS)
+    clock = pl.Series(name, 1500 * rows).cast(pl.Duration("ms"))
+    pl.DataFrame({"x": np.sin(rows / 9), "u": rows / 8}).with_columns(clock).write_parquet(tmp_path / "a.parquet")
+    options = LogOptions(observation=["x"], action=["u"], time_unit=unit)
+    assert shape(read_corpus([tmp_path], options, None)) == ([59], 1.5)
+
+
+@pytest.mark.parametrize("name", ["time", "X_Value"])
+def test_a_clock_that_is_written_twice_is_one_clock_or_is_refused(read, name):
+    def twice(lag):
+        return table(f"{name},{name}", lambda row: f'{row / 2 + 9 * (row >= 40)}","{row / 2 + 9 * (row >= 40) + lag}')
+
+    assert shape(read(twice(0))) == ([39, 19], 0.5)
+    with pytest.raises(RhoplanError, match="2 columns named like"):
+        read(twice(0.25))
+
+
+@pytest.mark.parametrize("row", ["{},{},{}", "{}, {}, {}", "  {}\t {}\t{}\t", " {}   {} {}", "{};{};{}"])
+def test_a_table_with_no_header(read, row):
+    text = "% from the rig\n" + "".join(row.format(at / 2, at / 4, at / 8) + "\n" for at in range(ROWS))
+    text = text.replace(".", ",") if ";" in row else text
+    corpus = read(text, no_header=True, time="1", observation=["3"], action=["2"])
+    assert shape(corpus) == ([59], 0.5)
+    assert corpus.samples[0].observations[:, 0].tolist() == [at / 8 for at in range(ROWS)]
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (b'#ROSBAG V2.0\nE\0\0\0"\x12', "a ROS bag"),
-        (b"\x89MCAP0\r\n\x01", "ROS 2 bag"),
-        (b"SQLite format 3\0", "ROS 2 bag"),
+        (b"\x89MCAP0\r\n\x01", "an MCAP file"),
+        (b"SQLite format 3\0", "a ROS bag"),
         (gzip.compress(b"x,u\n1,2\n", mtime=0), "gzip"),
         (zipfile.stringFileHeader + b"xl/", "workbook"),
         (b'LOG 1\n\x01\0\0\x02"\n', "binary"),
@@ -177,7 +240,7 @@ def test_a_file_that_is_no_table_is_named_for_what_it_is(read, content, message)
 def test_so_is_a_bags_folder(tmp_path):
     (tmp_path / "metadata.yaml").touch()
     (tmp_path / "run_0.db3").write_bytes(b"SQLite format 3\0")
-    with pytest.raises(RhoplanError, match="ROS 2 bag"):
+    with pytest.raises(RhoplanError, match="damaged, or is not a ROS bag"):
         read_corpus([tmp_path], LogOptions(), None)
 
 
@@ -242,10 +305,32 @@ def test_a_fast_speed_is_not_called_an_angle(read):
     )
 
 
-def test_resets_that_nothing_marks_are_warned_of(read):
-    log = swings(6, 100)
-    (warning,) = read({name: log[name] for name in "xvur"}, **PENDULUM).warnings
-    assert "step 99: the observation jumps" in warning
+def test_resets_that_nothing_marks_start_new_episodes(read):
+    log = {name: values for name, values in swings(6, 100).items() if name != "episode"}
+    log["time"] = np.arange(600) / 20
+    corpus = read(log, **PENDULUM)
+    assert shape(corpus) == ([99] * 6, 0.05)
+    (warning,) = corpus.warnings
+    assert "step 99: the observation jumps" in warning and "--keep-jumps" in warning
+    assert shape(read(log, **PENDULUM, keep_jumps=True)) == ([599], 0.05)
+
+
+def test_a_sudden_answer_after_a_dead_time_is_no_reset(read):
+    rng = np.random.default_rng(0)
+    pushes = np.repeat(rng.uniform(-1, 1, 40), 50)
+    assert shape(read({"x": np.roll(pushes, 7) + 0.005 * rng.normal(size=2000), "u": pushes}))[0] == [1999]
+
+
+def test_no_model_is_built_from_rows_that_seem_out_of_step(tmp_path):
+    log = swings(10, 60)
+    pl.DataFrame(log | {"u": np.roll(log["u"], 1)}).write_csv(tmp_path / "late.csv")
+    arguments = ["collect", tmp_path / "late.csv", "--observation", "x,v", "--action", "u", "--out", tmp_path / "m"]
+    assert "--observation-before-action" in refusal("rhoplan-train", *arguments)
+    for order in ("before", "after"):
+        assert train(*arguments, f"--observation-{order}-action", "--json")["transitions"] > 500
+    assert "not both" in refusal(
+        "rhoplan-train", *arguments, "--observation-after-action", "--observation-before-action"
+    )
 
 
 def test_integer_actions_are_warned_of_unless_they_count_something_continuous(read):

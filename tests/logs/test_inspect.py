@@ -81,7 +81,7 @@ def test_the_same_table_saved_another_way_gives_the_same_result(inspected, text,
     [
         (log(lambda step: 50 * step), "", "advances by 50 a row.*--time-unit"),
         (log(lambda step: f"01/02/2026 10:00:{step / 2:04.1f}"), "", "row 2, column 'time'.*ISO date"),
-        (log(lambda step: "" if step == 5 else step / 20), "", "row 7, column 'time': the time is missing"),
+        (log(lambda step: ""), "", "row 2, column 'time': the whole column is empty"),
         (log(lambda step: -step / 20), "", "row 3, column 'time': time runs backwards"),
         (log(lambda step: step // 4 / 10), "", "60 rows repeat the time"),
         (log().replace("vel", "speed"), "", "no column 'vel'. It has: 'time', 'pos', 'speed', 'u'"),

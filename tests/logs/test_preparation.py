@@ -52,6 +52,31 @@ def test_the_decision_period_can_be_chosen(read, options, period_s, repeat):
     np.testing.assert_allclose(np.diff(corpus.decisions[0].observations[:, 0]), 3 * period_s)
 
 
+def resonance(hertz, noise=0.0, gain=0.0):
+    """Sampled at 600 Hz, and driven by noise less `gain` times the reading."""
+    rng, pole, state, rows = np.random.default_rng(0), np.exp((-0.1 + 1j) * 2 * np.pi * hertz / 600), 0j, []
+    for step in range(3000):
+        seen = state.imag + noise * rng.normal()
+        rows.append((step / 600, seen, rng.normal() - gain * seen))
+        state = pole * state + (1 - abs(pole)) ** 0.5 * rows[-1][2]
+    return dict(zip(("time", "x", "u"), np.array(rows).T, strict=True))
+
+
+@pytest.mark.parametrize(("hertz", "repeats"), [(70, (1, 2)), (25, (4, 5, 6)), (3, (12,))])
+def test_a_decision_is_short_enough_to_see_a_fast_plant(read, hertz, repeats):
+    corpus = read(resonance(hertz))
+    assert corpus.interface.action_repeat in repeats
+    assert corpus.interface.period_s == pytest.approx(corpus.interface.action_repeat / 600, rel=1e-3)
+    assert ("too quickly" in corpus.warnings[0]) == (hertz > 3)
+
+
+def test_noise_and_vibration_do_not_shorten_a_decision(read):
+    assert read(resonance(3, noise=1)).interface.action_repeat == 12
+    assert read(resonance(1, noise=1, gain=0.3), observation_before_action=True).interface.action_repeat == 12
+    shaken = resonance(3)
+    assert read(shaken | {"x": shaken["x"] + np.sin(440 * shaken["time"])}).interface.action_repeat == 12
+
+
 def test_a_lost_sample_is_bridged_but_a_gap_or_a_restart_splits(read):
     times = np.concatenate([np.delete(np.arange(20), 7), np.arange(30, 40), np.arange(5)]) * 0.1
     corpus = read(ramp(times))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes import table_text
-from rhoplan_training.episodes.table import read_table
+from rhoplan_training.episodes.formats.tables import read_table
 
 
 def table_of(tmp_path, content, expected=()):
@@ -36,6 +36,8 @@ def table_of(tmp_path, content, expected=()):
         ",a,b\n0,1.5,2\n1,-3,4\n",
         'a,note,b\n1.5,"two\nlines, quoted",2\n-3,5" wheel,4\n',
         "a,b,note\n1.5,2,café\n-3,4,NA\n".encode("cp1252"),
+        "a,b,note\n1.5,2,時間の記録\n-3,4,NA\n".encode("cp932"),
+        "a\tb\r\n1.5\t2\r\n-3\t4\r\n".encode("utf-16"),
     ],
 )
 def test_every_spelling_gives_the_same_numbers(tmp_path, content, expected):
@@ -64,7 +66,6 @@ def test_every_spelling_gives_the_same_numbers(tmp_path, content, expected):
         ("1,2\na,b\n3,4\n", "no header"),
         ("a,b\n", "no rows"),
         ("\n\n", "is empty"),
-        ("a,b\n1,2\n".encode("utf-16"), "UTF-16"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
         (b"PAR1 cut short", "damaged Parquet"),
     ],
@@ -80,9 +81,12 @@ def test_an_empty_cell_is_nan_and_text_keeps_its_spelling(tmp_path):
     assert table.text("LABEL") == ["01", "1.0", ""]
 
 
-def test_text_in_another_encoding_is_refused_when_asked_for(tmp_path):
+def test_text_is_decoded_or_else_refused_when_asked_for(tmp_path):
+    assert table_of(tmp_path, "a,note\n1,café\n".encode("cp1252")).text("note") == ["café"]
     with pytest.raises(RhoplanError, match=r"row 2, column 'note'.*UTF-8"):
-        table_of(tmp_path, "a,note\n1,café\n".encode("cp1252")).text("note")
+        table_of(tmp_path, ("a,note\n" + "1.5,温度、記録\n" * 9).encode("cp932")).text("note")
+    with pytest.raises(RhoplanError, match="garbled, save the file as UTF-8"):
+        table_of(tmp_path, "a,давление\n1,2\n".encode("cp1251")).numbers("давление")
 
 
 def test_rows_keep_their_numbers_across_batches(tmp_path, monkeypatch):
@@ -122,6 +126,7 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separat
     assert table.numbers("y").tolist() == [row[2] for row in rows]
 
 
-def test_reading_logs_does_not_load_torch():
-    code = "import sys, rhoplan_training.episodes.logs.corpus; sys.exit('torch' in sys.modules)"
+def test_reading_logs_loads_neither_torch_nor_the_libraries_of_other_formats():
+    heavy = {"torch", "rosbags", "mcap", "pyulog", "python_calamine", "scipy.io"}
+    code = f"import sys, rhoplan_training.episodes.logs.corpus; sys.exit(bool({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -12,7 +12,9 @@ import numpy as np
 import polars as pl
 
 from rhoplan.errors import RhoplanError
-from rhoplan_training.episodes.table import first_bytes, is_flat
+from rhoplan_training.episodes.formats import bag, matlab, mcap, workbook
+from rhoplan_training.episodes.formats.kinds import kind_of
+from rhoplan_training.episodes.formats.parquet import is_flat
 from rhoplan_training.episodes.table_text import name_key
 from rhoplan_training.support.memory import check_memory, conserve_address_space
 
@@ -27,6 +29,9 @@ _TEXT_BYTES = 24  # A cell of text takes as much memory as a number for each so 
 # Peak memory, a third above that measured: for each value in a file, and more for each that is used.
 _HELD_BYTES, _USED_BYTES = 12, 28
 _BATCH_BYTES, _BATCH_BYTES_A_VALUE = 112 * 2**20, 150  # While text is parsed. A small file is one short batch.
+_CELL_BYTES = 120  # While a workbook's cell, or a LabVIEW file's, is parsed.
+_ULOG_BYTES = 8  # Of the file, for each value that it counts as. Only the topics that are asked for are kept.
+_ROW_VALUES = 64  # Where a file shows how much it holds, but not in what shape.
 _REMEDY = "give fewer or shorter logs, or export only the columns that you need"
 
 
@@ -34,34 +39,45 @@ class _Size(NamedTuple):
     rows: float
     columns: float
     used: float = math.inf  # The most of those columns that are kept.
+    parsing: float = 0  # Further bytes a value, until this file is parsed.
 
 
 def check_logs(paths: Iterable[Path], names: Sequence[str] = ()) -> None:
-    """`names` are the columns that were asked for, if any were. A folder stands for its Parquet files."""
+    """`names` are the columns that were asked for, if any were. A LeRobot folder stands for its Parquet files."""
     conserve_address_space()
-    rows = values = used = 0.0
+    rows = values = used = parsing = 0.0
     wanted = {name_key(name.partition("[")[0]) for name in names}
-    files = (file for path in paths for file in (path.glob("data/**/*.parquet") if path.is_dir() else [path]))
+    files = (file for path in paths for file in ([path] if kind_of(path) else path.glob("data/**/*.parquet")))
     for count, file in enumerate(files, 1):
         what = f"{file} has" if count == 1 else f"the first {count:,} logs, up to {file}, have"
-        for size in _sizes(file, wanted):
+        for size in _sizes(file, wanted, names):
             if size.columns > MAX_COLUMNS:
                 raise RhoplanError(f"{file} has about {size.columns:,.0f} columns, and the limit is {MAX_COLUMNS:,}")
             rows, values = rows + size.rows, values + size.rows * size.columns
             used += size.rows * min(size.columns, size.used)
+            parsing = max(parsing, size.rows * size.columns * size.parsing)
             for found, most, unit in ((rows, MAX_ROWS, "rows"), (values, MAX_VALUES, "values")):
                 if found > most:
                     raise RhoplanError(f"{what} about {found:,.0f} {unit}, and the limit is {most:,}: {_REMEDY}")
-    needed = _HELD_BYTES * values + _USED_BYTES * used + min(_BATCH_BYTES, _BATCH_BYTES_A_VALUE * values)
+    needed = _HELD_BYTES * values + _USED_BYTES * used + parsing + min(_BATCH_BYTES, _BATCH_BYTES_A_VALUE * values)
     check_memory(needed, f"reading about {rows:,.0f} rows", _REMEDY)
 
 
-def _sizes(path: Path, wanted: set[str]) -> Iterator[_Size]:
+def _sizes(path: Path, wanted: set[str], names: Sequence[str]) -> Iterator[_Size]:
     """Of its parts. A damaged file has none, and is left to its reader, which says what is wrong with it."""
     with suppress(OSError, ValueError, LookupError, zipfile.BadZipFile, pl.exceptions.PolarsError):
-        with path.open("rb") as file:
-            start = file.read(4096)
-        if start.startswith(b"PAR1"):
+        kind, size = kind_of(path), path.stat().st_size
+        if kind in ("bag", "mcap"):
+            # A row for each message of the topics that are asked for. To list the topics, only its time is kept.
+            messages = (bag if kind == "bag" else mcap).count_messages(path, names)
+            yield _Size(messages, len(names) + 2) if names else _Size(messages / _ROW_VALUES, _ROW_VALUES, 0)
+        elif kind == "ulog":
+            yield _Size(size / _ULOG_BYTES / _ROW_VALUES, _ROW_VALUES, len(names) + 2)
+        elif kind == "matlab":
+            arrays = _of_arrays(matlab.array_shapes(path))
+            # A struct's arrays, which no header may show, hold at least as much as they take in the file.
+            yield max(arrays, _Size(size / 8 / _ROW_VALUES, _ROW_VALUES), key=lambda each: each.rows * each.columns)
+        elif kind == "parquet":
             with suppress(pl.exceptions.PanicException):
                 yield _parquet(path, wanted)
         elif path.suffix.lower() == ".npz":
@@ -69,11 +85,13 @@ def _sizes(path: Path, wanted: set[str]) -> Iterator[_Size]:
         elif path.suffix.lower() in (".h5", ".hdf5"):
             yield from _hdf5(path)
         elif path.suffix.lower() == ".arrow":
-            yield _Size(path.stat().st_size / 4 / 64, 64)  # As if of float32, since its rows are whole episodes.
-        elif start:
-            first_bytes(path)  # A bag or an archive is named as such, and not as a line that is too long.
-            if not start.startswith(b"PK\x03\x04"):
-                yield _text(path, wanted)
+            yield _Size(
+                path.stat().st_size / 4 / _ROW_VALUES, _ROW_VALUES
+            )  # As if of float32, since its rows are whole episodes.
+        elif kind == "workbook":
+            yield _Size(workbook.count_cells(path) / _ROW_VALUES, _ROW_VALUES, parsing=_CELL_BYTES)
+        elif size:
+            yield _text(path, wanted)._replace(parsing=_CELL_BYTES if kind == "labview" else 0)
 
 
 def _text(path: Path, wanted: set[str]) -> _Size:

@@ -1,4 +1,4 @@
-"""Tables: CSV, TSV and Parquet files, read column by column, with errors that say where."""
+"""Tables, read column by column, with errors that say where."""
 
 import re
 from abc import ABC, abstractmethod
@@ -11,23 +11,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rhoplan.errors import RhoplanError, quote
-from rhoplan_training.episodes.table_text import EMPTY, find_layout, name_key, read_batches
+from rhoplan_training.episodes.table_text import EMPTY, Text, find_layout, name_key, read_batches
 
 _MAX_LISTED = 60
 _GROUPED = r"^\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*$"
 _UNNAMED = re.compile(r"|#|Unnamed: \d+|__index_level_\d+__")  # Row numbers that pandas or a person added.
-_BAG = "Export its topics as CSV, for example with PlotJuggler"
-# By their first bytes: files that people have in place of a table, and what to do with each.
-_NOT_TABLES = {
-    b"version https://git-lfs": "a Git LFS pointer, and not the data: run `git lfs pull`",
-    b"#ROSBAG": f"a ROS bag, which is not read. {_BAG}",
-    b"\x89MCAP": f"an MCAP file, such as a ROS 2 bag, which is not read. {_BAG}",
-    b"SQLite format 3": f"an SQLite database, such as a ROS 2 bag, which is not read. {_BAG}",
-    b"ULog\x01": "a PX4 ULog, which is not read. Export it as CSV, for example with ulog2csv",
-    b"MATLAB ": "a MAT-file, which is not read. Save it as CSV, for example with writetable",
-    b"TDSm": "a TDMS file, which is not read. Export it as CSV",
-    b"\x1f\x8b": "compressed with gzip: unpack it first",
-}
 
 
 class BadCell(RhoplanError):
@@ -43,6 +31,8 @@ class Table(ABC):
         self.path, self._names, self._rows = path, list(names), rows
         self.columns = [name for name in names if not _UNNAMED.fullmatch(name)]
         self.warnings: list[str] = []
+        self.in_seconds: set[str] = set()  # Columns that the format itself gives in seconds, whatever their names say.
+        self.clock: str | None = None  # The column that the format itself calls the time.
         self._units: dict[str, str] = {}
 
     def __len__(self) -> int:
@@ -51,12 +41,12 @@ class Table(ABC):
     def find(self, name: str) -> str:
         """The column's name in the file, whatever its case and spaces."""
         found = [column for column in self.columns if column == name] or self.like(name)
-        if len(found) > 1:
+        if len(found) > 1 and not self._are_copies(found):
             raise RhoplanError(f"{self.path} has {len(found)} columns named like {quote(name)}: rename one")
-        if not found and not name.isascii() and any("\ufffd" in column for column in self.columns):
-            raise RhoplanError(f"{self.path} is not UTF-8, so {quote(name)} cannot be found in it. Save it as UTF-8")
         if not found:
-            raise RhoplanError(f"{self.path} has no column {quote(name)}. It has: {listing(self.columns)}")
+            garbled = not name.isascii() and not all(column.isascii() for column in self.columns)
+            hint = ". If those are garbled, save the file as UTF-8" if garbled else ""
+            raise RhoplanError(f"{self.path} has no column {quote(name)}. It has: {listing(self.columns)}{hint}")
         return found[0]
 
     def like(self, name: str) -> list[str]:
@@ -88,28 +78,16 @@ class Table(ABC):
         """Where a value came from. In a text file, rows are counted as an editor counts lines."""
         return f"{self.path}, row {self._rows[index]}, column {quote(self.find(name))}"
 
+    def _are_copies(self, names: Sequence[str]) -> bool:
+        """As where a logger writes the time again beside each channel."""
+        first, *others = (self._cells(at) for at, name in enumerate(self._names) if name in names)
+        return all(first.equals(other) for other in others)
+
     @abstractmethod
     def _parsed(self, position: int) -> "_Numbers": ...
 
     @abstractmethod
     def _cells(self, position: int) -> pl.Series: ...
-
-
-def read_table(path: Path, expected: Sequence[str] = ()) -> Table:
-    """`expected` are names of columns that help to find the header. They need not all exist."""
-    start = first_bytes(path)
-    if start.startswith(b"PK\x03\x04"):
-        raise RhoplanError(f"{path} is a workbook or a zip archive: save it as CSV in UTF-8, or unpack it")
-    return _Parquet(path, expected) if start.startswith(b"PAR1") else _Delimited(path, expected)
-
-
-def first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        start = file.read(64)
-    for mark, kind in _NOT_TABLES.items():
-        if start.startswith(mark):
-            raise RhoplanError(f"{path} is {kind}")
-    return start
 
 
 def listing(names: Sequence[str]) -> str:
@@ -168,15 +146,15 @@ class _Numbers:
         return np.concatenate(self.parts)
 
 
-class _Delimited(Table):
+class Delimited(Table):
     """Numbers take a fifth of the memory of their text, so that is dropped, and read again on demand."""
 
-    def __init__(self, path: Path, expected: Sequence[str]) -> None:
-        self._layout = find_layout(path, expected)
+    def __init__(self, text: Text, expected: Sequence[str], header: bool = True) -> None:
+        path, self._text, self._layout = text.path, text, find_layout(text, expected, header)
         self._numbers = [_Numbers() for _ in self._layout.names]
         self._words: dict[int, list[pl.Series]] = {}  # Columns that are text from their first rows on.
         rows = [np.empty(0, np.int64)]
-        for lines, batch in read_batches(path, self._layout):
+        for lines, batch in read_batches(text, self._layout):
             rows.append(lines.to_numpy())
             for position, (numbers, cells) in enumerate(zip(self._numbers, batch, strict=True)):
                 numbers.add(cells)
@@ -199,27 +177,18 @@ class _Delimited(Table):
         return self._numbers[position]
 
     def _cells(self, position: int) -> pl.Series:
-        again = (batch.to_series(position) for _, batch in read_batches(self.path, self._layout))
+        again = (batch.to_series(position) for _, batch in read_batches(self._text, self._layout))
         return pl.concat(self._words.get(position) or list(again)).str.strip_chars()
 
 
-class _Parquet(Table):
-    """A column of lists becomes one column for each position: `state[0]`, `state[1]` and so on.
+class Frame(Table):
+    """Columns that are already in memory. `rows` are their rows' numbers in the file, if not 1, 2 and so on."""
 
-    Lists of lists are flattened, row by row, but only in the `expected` columns: others may be depth pictures.
-    """
-
-    def __init__(self, path: Path, expected: Sequence[str]) -> None:
-        try:
-            # Pictures and other nested values are left unread: they can be most of the file.
-            schema = pl.scan_parquet(path, glob=False).collect_schema()
-            wanted = {name_key(name.partition("[")[0]) for name in expected}
-            flat = [name for name, kind in schema.items() if is_flat(kind, name_key(name) in wanted)]
-            frame = pl.read_parquet(path, columns=flat, glob=False)
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-            raise RhoplanError(f"{path} is a damaged Parquet file: {error}") from error
-        self._series = [part for series in frame for part in _spread(series)]
-        super().__init__(path, [series.name for series in self._series], np.arange(1, frame.height + 1))
+    def __init__(self, path: Path, series: Sequence[pl.Series], rows: NDArray[np.int64] | None = None) -> None:
+        self._series = list(series)
+        counted = np.arange(1, max(map(len, series), default=0) + 1)
+        super().__init__(path, [each.name for each in series], counted if rows is None else rows)
+        self.in_seconds = {each.name for each in series if each.dtype == pl.Duration}
 
     def _parsed(self, position: int) -> _Numbers:
         series, numbers = self._series[position], _Numbers()
@@ -236,24 +205,3 @@ class _Parquet(Table):
         series = self._series[position]
         cells = series.dt.to_string() if series.dtype.is_temporal() else series.cast(pl.String)
         return cells.fill_null("").str.strip_chars()
-
-
-def is_flat(kind: pl.DataType | pl.datatypes.DataTypeClass, any_depth: bool) -> bool:
-    if isinstance(kind, pl.BaseExtension):  # As Hugging Face's `datasets` marks an array of several dimensions.
-        return is_flat(kind.ext_storage(), any_depth)
-    if not isinstance(kind, pl.List | pl.Array):
-        return not kind.is_nested() and kind != pl.Binary
-    if kind.inner.is_nested():
-        return any_depth and is_flat(kind.inner, any_depth)
-    return kind.inner.is_numeric() or kind.inner == pl.Boolean
-
-
-def _spread(series: pl.Series) -> list[pl.Series]:
-    if isinstance(series.dtype, pl.BaseExtension):
-        series = series.ext.storage()
-    if not series.dtype.is_nested():
-        return [series]
-    lists = series.arr.to_list() if series.dtype == pl.Array else series
-    longest = int(lists.list.len().fill_null(0).to_numpy().max(initial=0))
-    parts = [part for at in range(longest) for part in _spread(lists.list.get(at, null_on_oob=True))]
-    return [part.alias(f"{series.name}[{at}]") for at, part in enumerate(parts)]

@@ -18,7 +18,7 @@ from rhoplan.terminal import JsonFlag, err, out, parse_json, print_json
 from rhoplan.views import show_calibration
 from rhoplan_client.envs import is_environment, make_env
 from rhoplan_training.config import Config, make_config, read_toml, source_defaults
-from rhoplan_training.episodes.logs import flags, read_logs
+from rhoplan_training.episodes.logs import flags
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.support.destination import checkpoints_of, locked, reserved
 
@@ -66,6 +66,10 @@ def stage_command(until: str | None) -> Callable[..., None]:
         action_high: flags.ActionHigh = None,
         frames: flags.Frames = None,
         observation_after_action: flags.ObservationAfterAction = None,
+        observation_before_action: flags.ObservationBeforeAction = None,
+        keep_jumps: flags.KeepJumps = None,
+        no_header: flags.NoHeader = None,
+        sheet: flags.Sheet = None,
         invariant: Annotated[
             list[str] | None,
             typer.Option(metavar="A,B", help="Columns that do not affect how the robot moves, such as its position."),
@@ -98,6 +102,7 @@ def _open(
 ) -> tuple["Source", "Declared"]:
     """The data set. The options are checked before an explorer's long work starts."""
     from rhoplan_training.episodes.collect import interface_of
+    from rhoplan_training.episodes.logs.corpus import read_corpus
     from rhoplan_training.episodes.logs.log import pick
     from rhoplan_training.models.trainer import Declared
     from rhoplan_training.rounds.first import Source
@@ -110,7 +115,9 @@ def _open(
     if env := environment_of(sources, options):
         checked = declared(interface_of(make_env(env).spec, 1))
         return Source.collect(env, config, folder), checked
-    logs = read_logs([Path(source) for source in sources], options, config.action_repeat)
+    corpus = read_corpus([Path(source) for source in sources], options, config.action_repeat)
+    corpus.check_order()
+    logs = corpus.dataset()
     for warning in logs.warnings:
         err.print(f"warning: {warning}")
     return Source(", ".join(Path(source).name for source in sources), logs), declared(logs.interface)

@@ -55,6 +55,10 @@ def improve(
     sample_period: flags.SamplePeriod = None,
     decision_period: flags.DecisionPeriod = None,
     observation_after_action: flags.ObservationAfterAction = None,
+    observation_before_action: flags.ObservationBeforeAction = None,
+    keep_jumps: flags.KeepJumps = None,
+    no_header: flags.NoHeader = None,
+    sheet: flags.Sheet = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a bundle further, on new episodes. If it gets no better, nothing is written."""

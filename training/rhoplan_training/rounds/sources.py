@@ -62,7 +62,9 @@ def read_episodes(sources: Sequence[Path], options: LogOptions, dynamics: Dynami
         "decision_period": options.decision_period or period,
     }
     steps = None if options.decision_period else samples * max(log.action_repeat or 1 for log in logs)
-    return _checked(merge(logs, options.model_copy(update=timed), steps, warnings).decisions, model), warnings
+    corpus = merge(logs, options.model_copy(update=timed), steps, warnings)
+    corpus.check_order()
+    return _checked(corpus.decisions, model), warnings
 
 
 def check_environment(name: str, spec: EnvSpec, manifest: WorldModelManifest) -> None:

@@ -21,12 +21,13 @@ _SPELLINGS = {
     1 / 86400: "d day days",
 }
 _PER_SECOND = {word: ticks for ticks, words in _SPELLINGS.items() for word in words.split()}
+_NO_UNIT = ("-", "--", "–", "−", "—", "")
 _UNITS = "|".join(_PER_SECOND)
 # As people, ROS and PlotJuggler name it.
 _CLOCK = re.compile(rf"[%_]*time[\s_]?(stamp)?([\s_(\[/]+({_UNITS})\.?[)\]]?)?", re.IGNORECASE)
 # Often a clock, but a `T` may be a temperature. LabVIEW's is `X_Value`.
 _PERHAPS = re.compile(
-    rf"t|ts|x_value|.*(time|stamp|elapsed).*|date|clock|t[\s_(\[/]+({_UNITS})[)\]]?|sec(ond)?s?|millis"
+    rf"t|ts|tout|x_value|.*(time|stamp|elapsed).*|date|clock|t[\s_(\[/]+({_UNITS})[)\]]?|sec(ond)?s?|millis"
 )
 _UNIX_TIMES = (1e9, 4e9)  # The years 2001 to 2096.
 _SHEET_DATES = (36_526, 73_051)  # The years 2000 to 2099, in a spreadsheet's days.
@@ -38,10 +39,10 @@ def find_clock(
     table: Table, spare: Sequence[str], unit: TimeUnit | None, warnings: list[str]
 ) -> tuple[str, Values] | None:
     """The clock among the columns that have no role, and its seconds. Ignoring one would join rows across a gap."""
-    if name := next(filter(_CLOCK.fullmatch, spare), None):
+    if name := next(filter(_CLOCK.fullmatch, spare), None) or (table.clock in spare and table.clock):
         return name, seconds(table, name, unit)
     doubts = []
-    for name in (name for name in spare if _ticks_like_a_clock(table, name)):
+    for name in (name for name in dict.fromkeys(spare) if _ticks_like_a_clock(table, name)):
         cause = ""
         if _PERHAPS.fullmatch(name.lower()) or not table.is_numeric(name):
             try:
@@ -61,13 +62,15 @@ def find_clock(
 
 
 def seconds(table: Table, name: str, unit: TimeUnit | None) -> Values:
-    """Since the first row."""
+    """Since the first row that has a time. NaN for one that has none."""
     if not table.is_numeric(name) and looks_like_dates(cells := table.cells(name)):
         return seconds_of_dates(table, name, cells)
     values = table.numbers(name)
-    for index in np.flatnonzero(np.isnan(values))[:1]:
-        raise BadCell(f"{table.place(index, name)}: the time is missing")
-    return (values - values[0]) / (_PER_SECOND[unit] if unit else _ticks_per_second(table, name, values))
+    if not len(known := values[~np.isnan(values)]):
+        raise BadCell(f"{table.place(0, name)}: the whole column is empty. With no clock, give --sample-period")
+    if table.find(name) in table.in_seconds:
+        return values - known[0]
+    return (values - known[0]) / (_PER_SECOND[unit] if unit else _ticks_per_second(table, name, known))
 
 
 def period_of(steps: Values) -> float:
@@ -79,7 +82,11 @@ def period_of(steps: Values) -> float:
 
 
 def _ticks_like_a_clock(table: Table, name: str) -> bool:
-    if len(table.like(name)) > 1:
+    try:
+        table.find(name)
+    except RhoplanError as error:
+        if _PERHAPS.fullmatch(name.lower()):
+            raise RhoplanError(f"{error}. They differ, and each may be the clock") from None
         return False
     if not table.is_numeric(name):
         try:
@@ -87,13 +94,16 @@ def _ticks_like_a_clock(table: Table, name: str) -> bool:
         except BadCell:
             return False
     values = table.numbers(name)
+    if np.isnan(values).mean() > 0.5:
+        return False
+    values = values[~np.isnan(values)]
     # A count of rows with no gap in it has nothing to show, unless its name says that it is a time.
     counts_rows = not (np.diff(values) > 1).any() and not (values % 1).any()
     return _advances_evenly(values) and (bool(_PERHAPS.fullmatch(name.lower())) or not counts_rows)
 
 
 def _advances_evenly(values: Values) -> bool:
-    steps = np.diff(values)
+    steps = np.diff(values[~np.isnan(values)])
     usual = np.median(steps) if len(steps) else 0
     return bool(usual > 0 and (np.abs(steps - usual) <= 0.6 * usual).mean() > 0.8)
 
@@ -104,6 +114,7 @@ def _ticks_per_second(table: Table, name: str, values: Values) -> float:
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?i)(time|stamp)(?=[^\W\d_])", r"\1 ", column).lower())
     bracketed = re.search(r"[(\[]([^)\]]+)[)\]]\s*$", column)
     stated = table.unit(name) or (bracketed[1] if bracketed else "")
+    stated = "" if stated.strip("()[] ") in _NO_UNIT else stated
     for word in (stated.lower().strip("()[]. "), *words[-1:]):
         # Alone, `h` and `d` are names.
         if word in _PER_SECOND and (word != column.lower() or len(word) > 1):

@@ -1,5 +1,7 @@
 """`rhoplan-train inspect`: what `build` would read, before any time is spent on training."""
 
+import re
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,10 +38,14 @@ def inspect(
     action_high: flags.ActionHigh = None,
     frames: flags.Frames = None,
     observation_after_action: flags.ObservationAfterAction = None,
+    observation_before_action: flags.ObservationBeforeAction = None,
+    keep_jumps: flags.KeepJumps = None,
+    no_header: flags.NoHeader = None,
+    sheet: flags.Sheet = None,
     action_repeat: Annotated[int | None, typer.Option(min=1, help="Samples in one decision.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what is read from logs or an environment: episodes, period, columns and warnings."""
+    """Show what is read from logs or an environment. Given a bag, an MCAP file or a ULog alone, list its columns."""
     given = locals()
     options = flags.log_options(**{name: given[name] for name in LogOptions.model_fields})
     from rhoplan_training.episodes.logs.corpus import read_corpus
@@ -48,6 +54,8 @@ def inspect(
         if len(sources) > 1 or options != LogOptions():
             raise RhoplanError("an environment is inspected alone, and without the options for logs")
         result = _describe(_sample(sources[0], action_repeat or 1))
+    elif not (options.observation or options.action) and (listed := _topics([Path(each) for each in sources])):
+        return print_json(listed) if as_json else _show_topics(listed)
     else:
         corpus = read_corpus([Path(source) for source in sources], options, action_repeat)
         result = _describe(corpus) | _split(corpus)
@@ -55,6 +63,52 @@ def inspect(
         print_json(result)
     else:
         _show(result)
+
+
+def _topics(sources: list[Path]) -> dict[str, Any] | None:
+    """None unless every log holds topics."""
+    from rhoplan_training.episodes.formats.kinds import TOPICS, kind_of
+    from rhoplan_training.episodes.formats.topics import read_topics
+    from rhoplan_training.episodes.limits import check_logs
+    from rhoplan_training.episodes.logs.sources import find_logs
+    from rhoplan_training.episodes.logs.topics import rate_of
+
+    warnings: list[str] = []
+    paths = find_logs(sources, warnings)
+    if any(kind_of(path) not in TOPICS for path in paths):
+        return None
+    topics = []
+    for path in paths:
+        check_logs([path])
+        if not (found := read_topics(path, [], warnings)):
+            raise RhoplanError(" ".join([*warnings, f"{path} has no message with a number in it"]))
+        topics += [
+            {
+                "file": str(path),
+                "topic": each.name,
+                "messages": len(each.arrivals),
+                "rate_hz": rate_of(each),
+                "columns": each.columns,
+            }
+            for each in found
+        ]
+    return {"topics": topics, "warnings": warnings}
+
+
+def _show_topics(result: dict[str, Any]) -> None:
+    for file, topics in groupby(result["topics"], lambda topic: topic["file"]):
+        out.print(file, soft_wrap=True)
+        for topic in topics:
+            rate = f" at {topic['rate_hz']:g} Hz" if topic["rate_hz"] else ""
+            out.print(
+                f"\n{topic['topic']}: {topic['messages']} message{'s' * (topic['messages'] > 1)}{rate}", soft_wrap=True
+            )
+            # An array is one line, from its first column to its last.
+            for _, array in groupby(topic["columns"], lambda column: re.sub(r"\[\d+\]$", "", column)):
+                first, *rest = array
+                out.print(f"  {first}" + (f" to [{len(rest)}]" if rest else ""), soft_wrap=True)
+    for warning in result["warnings"]:
+        out.print(f"warning: {warning}", soft_wrap=True)
 
 
 def _sample(source: str, action_repeat: int) -> "Corpus":

@@ -13,17 +13,22 @@ from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.columns import actions_lead, column_warnings, undeclared_angles
 from rhoplan_training.episodes.logs.glitches import without_glitches
-from rhoplan_training.episodes.logs.jumps import find_jumps
 from rhoplan_training.episodes.logs.log import Log, Values, pick
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.episodes.logs.pace import pace_warnings, without_stalls
 from rhoplan_training.episodes.logs.resample import as_decisions, on_grid, resample
+from rhoplan_training.episodes.logs.resets import without_resets
 from rhoplan_training.episodes.logs.sources import read_sources
+from rhoplan_training.episodes.logs.speed import longest_repeat
 from rhoplan_training.episodes.logs.split import PIECES, hold_out
 
 # Over a much shorter step a robot moves less than its sensors' noise, and a plan sees little of the future.
 _DEFAULT_DECISION_S = 0.02
 _MOST_WARNINGS = 20
+_OUT_OF_STEP = (
+    "the observations seem to have been logged after their row's action ran: each change fits the next row's action "
+    "better than its own row's. If they were, give --observation-after-action, and if not, --observation-before-action"
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,12 @@ class Corpus:
     decisions: list[Episode]
     warnings: list[str]
     sample_period_s: float | None
+    out_of_step: bool = False  # Whether each action seems to be a row late, and the user has not said.
+
+    def check_order(self) -> None:
+        """Before a model is trained. Feedback on a noisy sensor can look the same, so the rows are not just shifted."""
+        if self.out_of_step:
+            raise RhoplanError(_OUT_OF_STEP)
 
     def dataset(self) -> Dataset:
         if not np.ptp(np.concatenate([episode.actions for episode in self.samples]), axis=0).any():
@@ -84,9 +95,13 @@ def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, w
     angles = tuple(sorted(set(pick(interface.columns, declared, "for --angle, the observation"))))
     interface = interface.model_copy(update={"angles": angles})
     warnings += column_warnings(recorded, interface)
-    warnings += _jump_warnings(logs)
+    if not options.keep_jumps:
+        logs = without_resets(logs, warnings)
 
     samples = _with_usable_rewards(_at_one_period(logs, period, options.sample_period, angles, warnings), warnings)
+    if samples and period and not (action_repeat or options.decision_period or any(log.action_repeat for log in logs)):
+        repeat = _default_repeat(logs, samples, period, angles, warnings)
+        interface = interface.model_copy(update={"action_repeat": repeat, "period_s": float(f"{period * repeat:.10g}")})
     decisions = [as_decisions(episode, repeat) for episode in samples if len(episode) >= repeat]
     if short := sum(len(log.episodes) for log in logs) - len(decisions):
         warnings.append(f"Episodes shorter than one decision are left out ({short} in all).")
@@ -99,13 +114,12 @@ def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, w
         )
     for name in undeclared_angles(decisions, interface) if decisions else ():
         warnings.append(f"{quote(name)} acts like an angle that goes round many times. If it is, give it to --angle.")
-    in_order = options.observation_after_action or all(log.action_repeat for log in logs)
-    if not in_order and actions_lead(recorded, interface):
-        warnings.append(
-            "Each change in the observation fits the next row's action better than its own row's. If observations "
-            "were logged after their row's action ran, give --observation-after-action."
-        )
-    return Corpus(interface, len(logs), samples, decisions, warnings, period)
+    stated = options.observation_after_action or options.observation_before_action
+    whole = [episode for log in logs for episode in log.episodes if len(episode)]
+    out_of_step = not stated and not all(log.action_repeat for log in logs) and actions_lead(whole, interface)
+    if out_of_step:
+        warnings.append(f"`build` will refuse this: {_OUT_OF_STEP}.")
+    return Corpus(interface, len(logs), samples, decisions, warnings, period, out_of_step)
 
 
 def _check_alike(logs: Sequence[Log]) -> None:
@@ -131,26 +145,6 @@ def _action_names(logs: Sequence[Log]) -> tuple[str, ...]:
         if log.action_names != named[0].action_names and set(log.action_names) == set(named[0].action_names):
             raise RhoplanError(f"{log.path} and {named[0].path} have their actions in different orders")
     return named[0].action_names if named else ()
-
-
-def _jump_warnings(logs: Sequence[Log]) -> list[str]:
-    episodes = [(log.path, number, episode) for log in logs for number, episode in enumerate(log.episodes)]
-    observations = np.concatenate([episode.observations for *_, episode in episodes], dtype=np.float64)
-    ends = np.cumsum([len(episode) + 1 for *_, episode in episodes])
-    inside = np.ones(len(observations), bool)
-    inside[ends - 1] = False
-    actions = np.zeros((len(observations), logs[0].episodes[0].actions.shape[1]))
-    actions[inside] = np.concatenate([episode.actions for *_, episode in episodes])
-    jumps = np.flatnonzero(find_jumps(observations, actions, inside))
-    if not len(jumps):
-        return []
-    at = int(np.searchsorted(ends, jumps[0], side="right"))
-    path, number, episode = episodes[at]
-    return [
-        f"{path}, episode {number}, step {jumps[0] - (ends[at] - len(episode) - 1)}: the observation jumps, as at a "
-        f"reset or a glitch ({len(jumps)} in all), and the model would learn that. Mark resets with --episode, or "
-        "a gap in time."
-    ]
 
 
 def _timing(logs: Sequence[Log], options: LogOptions, steps: int | None) -> tuple[float | None, int, int]:
@@ -179,11 +173,27 @@ def _sampling(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> t
     # The slowest, since nothing is known of what happened between its rows.
     slowest = max(filter(None, periods))
     if not options.decision_period:
-        return slowest, repeat or max(1, round(_DEFAULT_DECISION_S / slowest))
+        return slowest, repeat or 1
     repeat = repeat or max(1, int(options.decision_period / slowest + 0.01))
     if options.decision_period / repeat < 0.99 * slowest:
         raise RhoplanError(f"a decision of {options.decision_period:g} s cannot hold {repeat} samples of {slowest:g} s")
     return options.decision_period / repeat, repeat
+
+
+def _default_repeat(
+    logs: Sequence[Log], samples: Sequence[Episode], period: float, angles: tuple[int, ...], warnings: list[str]
+) -> int:
+    """The samples in a decision, where the user has not said."""
+    usual = max(1, round(_DEFAULT_DECISION_S / period))
+    # The logs show nothing of commands that change faster than they were sent.
+    commanded = max(1, round(min(log.command_period_s or 0 for log in logs) / period))
+    repeat = max(commanded, longest_repeat(samples, angles, usual))
+    if repeat < usual:
+        warnings.append(
+            f"The plant answers its actions too quickly for decisions of {1000 * period * usual:.3g} ms, so they last "
+            f"{1000 * period * repeat:.3g} ms. A plan must take less than that. --decision-period changes this."
+        )
+    return repeat
 
 
 def _restated(log: Log, options: LogOptions) -> bool:

@@ -15,6 +15,10 @@ def _flag(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Logs", show_default=False)
 
 
+def _switch(name: str, text: str) -> Any:
+    return typer.Option(name, help=text, rich_help_panel="Logs")
+
+
 Observation = Annotated[list[str] | None, _flag("A,B", "The columns that the robot measures.")]
 Action = Annotated[list[str] | None, _flag("U,V", "The columns that the robot is commanded with.")]
 Reward = Annotated[str | None, _flag("COLUMN", "The reward for each row's action. Without one, plan by goal.")]
@@ -26,7 +30,7 @@ TimeUnit = Annotated[
 ]
 SamplePeriod = Annotated[float | None, _flag("SECONDS", "The time between rows of a log without a clock.")]
 DecisionPeriod = Annotated[
-    float | None, _flag("SECONDS", "How long an action is held. Default: one row, or about 0.02 if faster.")
+    float | None, _flag("SECONDS", "How long an action is held. Default: one row, or up to 0.02 if faster.")
 ]
 ActionLow = Annotated[list[str] | None, _flag("X,Y", "Lower bounds, or one for all. Default: the log's.")]
 ActionHigh = Annotated[list[str] | None, _flag("X,Y", "Upper bounds, or one for all. Default: the log's.")]
@@ -34,13 +38,14 @@ Frames = Annotated[
     int | None, _flag("N", "Observations that the model sees. Default: chosen in training; 1 for a latent model.")
 ]
 ObservationAfterAction = Annotated[
-    bool | None,
-    typer.Option(
-        "--observation-after-action",
-        help="Each row's observation was logged after its action ran.",
-        rich_help_panel="Logs",
-    ),
+    bool | None, _switch("--observation-after-action", "Each row's observation was logged after its action ran.")
 ]
+ObservationBeforeAction = Annotated[
+    bool | None, _switch("--observation-before-action", "The usual order, whatever the values suggest.")
+]
+KeepJumps = Annotated[bool | None, _switch("--keep-jumps", "Jumps in the observation are motion, and not resets.")]
+NoHeader = Annotated[bool | None, _switch("--no-header", "A table has no names: its columns are 1, 2 and so on.")]
+Sheet = Annotated[str | None, _flag("NAME", "A workbook's sheet. Default: the one with data.")]
 
 
 def listed(typed: list[str]) -> list[str]:

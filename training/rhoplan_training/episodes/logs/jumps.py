@@ -6,7 +6,23 @@ from numpy.typing import NDArray
 from rhoplan_training.episodes.logs.log import Values
 
 _FEWEST_STEPS, _FITTED_STEPS, _BATCH = 50, 5000, 50_000
+_MOST_LAGS = 48
 _TIMES_USUAL = 12  # Of the error that nine steps in ten stay under.
+
+
+def find_resets(observations: Values, actions: Values, inside: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The jumps that earlier actions do not explain either, as they would a plant's sudden answer after a dead time.
+
+    A reset may leave some columns near where they were. So where there are resets, a leap of any one column is
+    another, if that column leaps at little else.
+    """
+    if not (jumps := find_jumps(observations, actions, inside)).any():
+        return jumps
+    lags = int(np.clip(min(inside.sum(), _FITTED_STEPS) // (20 * actions.shape[1]), 1, _MOST_LAGS))
+    wild = _leaps(observations, actions, inside, lags)
+    jumps &= wild.sum(axis=1) > wild.shape[1] / 2
+    telling = wild[jumps].sum(axis=0) > wild.sum(axis=0) / 2
+    return jumps | wild[:, telling].any(axis=1)
 
 
 def find_jumps(observations: Values, actions: Values, inside: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -16,9 +32,15 @@ def find_jumps(observations: Values, actions: Values, inside: NDArray[np.bool_])
     A jump is a step that a linear model misses by far more than usual, in at least half of the columns: a contact
     throws the velocities, but a reset also moves the positions.
     """
-    rows, jumps = np.flatnonzero(inside), np.zeros(len(inside), bool)
+    wild = _leaps(observations, actions, inside, 1)
+    return wild.sum(axis=1) > wild.shape[1] / 2
+
+
+def _leaps(observations: Values, actions: Values, inside: NDArray[np.bool_], lags: int) -> NDArray[np.bool_]:
+    """(N, columns that move): the steps that a linear model of so many past actions misses by far more than usual."""
+    rows, leaps = np.flatnonzero(inside), np.zeros((len(inside), 0), bool)
     if len(rows) < max(_FEWEST_STEPS, 5 * (observations.shape[1] + actions.shape[1])):
-        return jumps
+        return leaps
     sample = np.sort(np.random.default_rng(0).choice(rows, min(len(rows), _FITTED_STEPS), replace=False))
     spread = np.ptp(observations, axis=0)
     # An angle that wraps has not jumped. It is known by the range that it fills.
@@ -28,7 +50,8 @@ def find_jumps(observations: Values, actions: Values, inside: NDArray[np.bool_])
     def steps(at: NDArray[np.intp]) -> tuple[Values, Values]:
         change = observations[at + 1] - observations[at]
         change = change - turns * np.round(change / np.where(turns, turns, 1))
-        return np.column_stack([observations[at] - centre, actions[at], np.ones(len(at))]), change
+        taken = actions[np.maximum(at[:, None] - np.arange(lags), 0)].reshape(len(at), -1)
+        return np.column_stack([observations[at] - centre, taken, np.ones(len(at))]), change
 
     inputs, change = steps(sample)
     fitted = np.ones(len(sample), bool)
@@ -39,13 +62,14 @@ def find_jumps(observations: Values, actions: Values, inside: NDArray[np.bool_])
         usual = np.quantile(errors, 0.9, axis=0) + 0.002 * spread
         moving = np.quantile(np.abs(change), 0.9, axis=0) > 0
         if not moving.any():
-            return jumps
+            return leaps
         fitted = (errors[:, moving] <= 3 * usual[moving]).mean(axis=1) > 0.5
-    for at in np.array_split(rows, len(rows) // _BATCH + 1):
+    leaps = np.zeros((len(inside), moving.sum()), bool)
+    for at in np.array_split(rows, len(rows) * lags // _BATCH + 1):
         inputs, change = steps(at)
         wild = np.minimum(np.abs(change - inputs @ weights), np.abs(change)) > _TIMES_USUAL * usual
-        jumps[at] = wild[:, moving].mean(axis=1) > 0.5
-    return jumps
+        leaps[at] = wild[:, moving]
+    return leaps
 
 
 def time_limit(offsets: NDArray[np.intp], lengths: NDArray[np.intp]) -> int | None:

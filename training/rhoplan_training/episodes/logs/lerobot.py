@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from rhoplan.errors import RhoplanError
+from rhoplan_training.episodes.formats.tables import read_table
 from rhoplan_training.episodes.logs.log import Log, require
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.episodes.logs.tables import filled, log_of
-from rhoplan_training.episodes.table import read_table
 
 INFO = Path("meta/info.json")
 

@@ -35,6 +35,7 @@ class Log:
     angles: tuple[str, ...] = ()  # Columns that the file itself declares to be angles.
     action_repeat: int | None = None  # Set for a controller's recording, whose rows are decisions of so many steps.
     clock: list[Values] | None = None  # When a controller got each observation, in seconds. It may not be the plant's.
+    command_period_s: float | None = None  # Between commands, where they came at a steady rate of their own.
 
     @property
     def columns(self) -> list[str]:

@@ -1,8 +1,8 @@
 """What a user can say about their logs."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from rhoplan.bundle.interface import MAX_FRAMES, Record
 
@@ -23,3 +23,13 @@ class LogOptions(Record):
     action_high: tuple[float, ...] = ()
     frames: Annotated[int, Field(ge=1, le=MAX_FRAMES)] | None = None
     observation_after_action: bool = False
+    observation_before_action: bool = False  # The usual order, whatever the values suggest.
+    keep_jumps: bool = False  # They are the plant's own motion, and not resets.
+    no_header: bool = False
+    sheet: str | None = None
+
+    @model_validator(mode="after")
+    def _one_order(self) -> Self:
+        if self.observation_after_action and self.observation_before_action:
+            raise ValueError("give --observation-after-action or --observation-before-action, but not both")
+        return self

@@ -12,17 +12,22 @@ import polars as pl
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.errors import RhoplanError
+from rhoplan_training.episodes.formats.kinds import TOPICS, first_bytes, is_bag_folder, kind_of
 from rhoplan_training.episodes.limits import check_logs
 from rhoplan_training.episodes.logs import d4rl, imitation, lerobot, minari
 from rhoplan_training.episodes.logs.log import Log
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.episodes.logs.recording import is_recording, read_recording
 from rhoplan_training.episodes.logs.tables import read_table_log
-from rhoplan_training.episodes.table import first_bytes, listing
+from rhoplan_training.episodes.logs.topics import read_topic_log
+from rhoplan_training.episodes.table import listing
 from rhoplan_training.episodes.table_text import name_key
 
 _HDF5 = (".hdf5", ".h5")
-_SUFFIXES = (".csv", ".tsv", ".lvm", ".parquet", ".npz", ".arrow", *_HDF5)
+_SUFFIXES = (
+    *(".csv", ".tsv", ".lvm", ".parquet", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".mat"),
+    *(".bag", ".db3", ".mcap", ".ulg", ".npz", ".arrow", *_HDF5),
+)
 _PAPERWORK = re.compile(r"(licen[cs]e|readme).*|.*\.(json|md|ya?ml)", re.IGNORECASE)
 # What numpy, h5py, json and polars raise for a file that is cut short, or is not what its name says.
 _DAMAGE = (
@@ -35,6 +40,16 @@ def read_sources(
     sources: Sequence[Path], options: LogOptions, warnings: list[str], for_tables: LogOptions | None = None
 ) -> list[Log]:
     """`for_tables` takes the place of `options` for tables, which alone cannot say what their columns are."""
+    paths, named = find_logs(sources, warnings), for_tables or options
+    check_logs(paths, [*named.observation, *named.action])
+    logs = [log for path in paths for log in _read(path, options, named)]
+    for log in logs:
+        log.check()
+    return logs
+
+
+def find_logs(sources: Sequence[Path], warnings: list[str]) -> list[Path]:
+    """Files, and folders that are one log each."""
     found: dict[Path, Path] = {}  # A file that is named twice would be both trained on and held out.
     skipped: list[str] = []
     for source in sources:
@@ -43,26 +58,21 @@ def read_sources(
         paths = list(_walk(source, skipped)) if source.is_dir() else [source]
         if not paths:
             for other in sorted(path for path in source.iterdir() if path.is_file()):
-                first_bytes(other)  # Names a format that is not read, as in a ROS 2 bag's folder.
+                first_bytes(other)  # Names a format that is not read.
             raise RhoplanError(f"{source} has no logs: no {', '.join(_SUFFIXES)} file, and no {lerobot.INFO}")
         for path in paths:
             found.setdefault(path.resolve(), path)
     if skipped:
         warnings.append(f"Files of no known format are left out: {listing(skipped)}.")
-    named = for_tables or options
-    check_logs(found.values(), [*named.observation, *named.action])
-    logs = [log for path in found.values() for log in _read(path, options, for_tables or options)]
-    for log in logs:
-        log.check()
-    return logs
+    return list(found.values())
 
 
 def _walk(folder: Path, skipped: list[str]) -> Iterator[Path]:
-    if (folder / lerobot.INFO).exists():
+    if (folder / lerobot.INFO).exists() or is_bag_folder(folder):
         yield folder
         return
     for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
+        if path.name.startswith((".", "~$")):  # Excel keeps such a file beside a workbook that is open.
             continue
         if path.is_dir():
             yield from _walk(path, skipped)
@@ -76,6 +86,8 @@ def _read(path: Path, options: LogOptions, for_tables: LogOptions) -> list[Log]:
     suffix = path.suffix.lower()
     if suffix in (".pkl", ".pickle", ".pt", ".npy"):
         raise RhoplanError(f"{path}: {suffix} files are not read. Export the log as a table")
+    if kind_of(path) in TOPICS:
+        return [read_topic_log(path, for_tables)]
     recorded = path.is_file() and is_recording(first_bytes(path))
     if path.is_file() and not recorded and suffix not in (".npz", ".arrow", *_HDF5):
         return [read_table_log(path, for_tables)]

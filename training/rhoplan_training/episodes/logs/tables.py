@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry
 from rhoplan.errors import RhoplanError, quote
-from rhoplan_training.episodes.logs.clock import find_clock, seconds
+from rhoplan_training.episodes.formats.tables import read_table
+from rhoplan_training.episodes.logs.clock import find_clock, period_of, seconds
 from rhoplan_training.episodes.logs.log import Log, Values, spans
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.episodes.logs.timeline import Timeline
-from rhoplan_training.episodes.table import BadCell, Table, listing, read_table
+from rhoplan_training.episodes.table import BadCell, Table, listing
 from rhoplan_training.episodes.table_text import name_key
 
 _EPISODE_NAME = re.compile(r"episode([\s_]?(id|index))?", re.IGNORECASE)
@@ -24,32 +25,58 @@ _EPISODE_NAME = re.compile(r"episode([\s_]?(id|index))?", re.IGNORECASE)
 def read_table_log(path: Path, options: LogOptions) -> Log:
     roles = [name for name in (options.reward, options.time, options.episode) if name]
     named = [*options.observation, *options.action, *roles]
-    table = read_table(path, named)
+    table = read_table(path, named, sheet=options.sheet, header=not options.no_header)
     if not options.observation or not options.action:
         raise RhoplanError(
             f"{path} is a table, so name its columns: --observation A,B --action U. It has: {listing(table.columns)}"
         )
-    used = Counter(column for name in named for column in _columns(table, name)[1])
-    for column in (column for column, count in used.items() if count > 1):
-        raise RhoplanError(f"the column {quote(column)} is named twice: give each column one role")
+    used = check_roles(table, named)
     # Ignoring a clock or an episode column would silently join rows that do not follow each other.
     spare = [column for column in table.columns if column not in used]
     episode = options.episode or next(filter(_EPISODE_NAME.fullmatch, spare), None)
-    starts = _episode_starts(table, episode) if episode else np.zeros(len(table), bool)
+    starts = episode_starts(table, episode) if episode else np.zeros(len(table), bool)
     warnings, clock = list(table.warnings), None
     if options.time:
         clock = options.time, seconds(table, options.time, options.time_unit)
     elif not options.sample_period:
         clock = find_clock(table, [name for name in spare if name != episode], options.time_unit, warnings)
     day = next((name for name in spare if name_key(name) == "date" and len(table.like(name)) == 1), None)
-    if day and clock and not table.is_numeric(clock[0]) and table.cells(clock[0])[0].find(":") in (1, 2):
+    if day and clock and not table.is_numeric(clock[0]) and table.cells(clock[0]).str.contains(r"^\d\d?:").any():
         days = table.cells(day).rle_id().to_numpy()  # A time of day alone would hide a gap of whole days.
         starts |= (days != np.roll(days, 1)) & (table.cells(day) != "").to_numpy()
+    if clock and (timeless := np.isnan(clock[1])).any():
+        warnings.append(
+            f"{table.place(int(timeless.argmax()), clock[0])}: rows with no time are placed between their neighbours, "
+            f"or else left out ({timeless.sum()} in all)."
+        )
+        clock, starts = (clock[0], _placed(clock[1])), starts | _unplaced(clock[1], starts)
     log = log_of(table, options, starts, clock)
     log.warnings[:0] = warnings
     if not options.reward and "reward" in map(name_key, spare):
         log.warnings.append("There is a column named reward. It is not used without --reward.")
     return log
+
+
+def check_roles(table: Table, named: Sequence[str]) -> set[str]:
+    """The columns that these names stand for."""
+    used = Counter(column for name in named for column in _columns(table, name)[1])
+    for column in (column for column, count in used.items() if count > 1):
+        raise RhoplanError(f"the column {quote(column)} is named twice: give each column one role")
+    return set(used)
+
+
+def _placed(times: Values) -> Values:
+    known = np.flatnonzero(~np.isnan(times))
+    return np.interp(np.arange(len(times)), known, times[known])
+
+
+def _unplaced(times: Values, starts: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Starts that set apart each row with no time, unless its neighbours leave it a slot: it may be a row of totals."""
+    steps = np.diff(_placed(times), prepend=np.nan)
+    period = period_of(steps[steps > 0]) if (steps > 0).any() else np.nan
+    fits = (np.abs(steps / period - 1) < 0.4) & ~starts
+    apart = np.isnan(times) & ~(fits & np.append(fits[1:], False))
+    return apart | np.append(False, apart[:-1])
 
 
 def log_of(table: Table, options: LogOptions, starts: NDArray[np.bool_], clock: tuple[str, Values] | None) -> Log:
@@ -124,7 +151,7 @@ def _spelled(entry: Entry) -> list[str]:
     return [f"{entry.name}[{at}]" for at in range(entry.size)] if entry.shape else [entry.name]
 
 
-def _episode_starts(table: Table, name: str) -> NDArray[np.bool_]:
+def episode_starts(table: Table, name: str) -> NDArray[np.bool_]:
     try:
         labels = table.numbers(name)
         missing = np.isnan(labels)

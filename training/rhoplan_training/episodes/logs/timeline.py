@@ -11,7 +11,7 @@ from rhoplan_training.episodes.logs.log import Values
 from rhoplan_training.episodes.logs.resample import wrap
 from rhoplan_training.episodes.table import Table
 
-_GAP_PERIODS = 3.5  # Two lost samples are bridged, and three are a gap.
+GAP_PERIODS = 3.5  # Two lost samples are bridged, and three are a gap.
 _MOST_DISORDER = 0.2  # Of the rows. Beyond this, a step back or a repeated time is not an accident.
 
 Mask = NDArray[np.bool_]
@@ -44,7 +44,7 @@ class Timeline:
         self._stretch = np.cumsum(starts | back)
         self._periods = {column: self._period(column) for column in observed}
         self.period_s = min(self._periods.values())
-        gaps = (steps > _GAP_PERIODS * self.period_s) & ~starts
+        gaps = (steps > GAP_PERIODS * self.period_s) & ~starts
         self._note(gaps, name, "gaps in time start a new episode")
         self._stretch = np.cumsum(starts | back | gaps)
         self._last = np.diff(self._stretch, append=-1) != 0
@@ -59,7 +59,7 @@ class Timeline:
         before, after = self._neighbours(empty)
         span, change = self._times[after] - self._times[before], values[after] - values[before]
         share = np.divide(self._times - self._times[before], span, out=np.zeros(len(span)), where=span > 0)
-        near = (self._stretch[before] == self._stretch[after]) & (span <= _GAP_PERIODS * self._periods[name])
+        near = (self._stretch[before] == self._stretch[after]) & (span <= GAP_PERIODS * self._periods[name])
         return np.where(near, values[before] + share * (wrap(change) if is_angle else change), np.nan)
 
     def held(self, name: str) -> Values:

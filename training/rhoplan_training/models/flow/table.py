@@ -11,8 +11,9 @@ import numpy as np
 from rhoplan.bundle.flow_model import Label
 from rhoplan.errors import RhoplanError, quote
 from rhoplan.terminal import err
+from rhoplan_training.episodes.formats.tables import read_table
 from rhoplan_training.episodes.limits import check_logs
-from rhoplan_training.episodes.table import BadCell, Table, listing, read_table
+from rhoplan_training.episodes.table import BadCell, Table, listing
 from rhoplan_training.models.flow.examples import Examples, Values
 
 MAX_CLASSES = 256  # Each result of /infer holds a probability for every class.

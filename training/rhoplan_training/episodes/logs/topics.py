@@ -1,0 +1,173 @@
+"""Topics as a log: a row for each message of the fastest observed topic, with the others joined by their times."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from rhoplan.errors import RhoplanError, quote
+from rhoplan_training.episodes.formats.topic import Topic, is_asked
+from rhoplan_training.episodes.formats.topics import read_topics
+from rhoplan_training.episodes.logs.clock import period_of
+from rhoplan_training.episodes.logs.log import Log, Values
+from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.resample import wrap
+from rhoplan_training.episodes.logs.tables import check_roles, episode_starts, log_of
+from rhoplan_training.episodes.logs.timeline import GAP_PERIODS
+from rhoplan_training.episodes.table import Frame, listing
+
+_CLOCK = "time"
+_MOST_LAG_S = 0.1  # Between two topics' delays from stamp to arrival. Beyond it, their stamps are of different clocks.
+_STEADY = 0.9  # The share of a periodic topic's steps that are within half a period of it.
+
+
+class _Joined(Frame):
+    def place(self, index: int, name: str) -> str:
+        return f"{self.path}, at {self.numbers(_CLOCK)[index]:.3f} s" + f", column {quote(name)}" * (name != _CLOCK)
+
+
+def rate_of(topic: Topic) -> float | None:
+    """Messages a second, while it is published."""
+    period = _period(np.sort(topic.arrivals - topic.arrivals[0]) / 1e9)
+    return float(f"{1 / period:.3g}") if period < np.inf else None
+
+
+def read_topic_log(path: Path, options: LogOptions) -> Log:
+    if not options.observation or not options.action:
+        raise RhoplanError(
+            f"{path} holds topics, so name its columns: --observation A,B --action U. "
+            "`rhoplan-train inspect` lists them, given the log alone"
+        )
+    if options.time or options.sample_period:
+        raise RhoplanError(f"{path} stamps each of its messages, so --time and --sample-period do not apply to it")
+    warnings: list[str] = []
+    named = [*options.observation, *options.action, *filter(None, (options.reward, options.episode))]
+    topics = [topic for topic in read_topics(path, named, warnings) if topic.values]
+    _check_found(path, named, topics)
+    observed = [topic for topic in topics if any(is_asked(column, options.observation) for column in topic.values)]
+    base = max(observed, key=lambda topic: rate_of(topic) or 0)
+    clocks = _clocks(path, topics, base, warnings)
+    rows = np.unique(clocks[base.name])
+    columns, known, paces = [pl.Series(_CLOCK, rows)], np.ones(len(rows), bool), []
+    for topic in topics:
+        for column, values in topic.values.items():
+            times, values = _in_order(clocks[topic.name], values)
+            if is_asked(column, options.observation):
+                joined = _interpolated(times, values, rows, is_asked(column, options.angle))
+            elif is_asked(column, options.action):
+                joined = _mean_held(times, values, rows, options.observation_after_action)
+                paces.append(_steady_period(times))
+            elif is_asked(column, [options.reward or ""]):
+                joined = np.zeros(len(rows))
+                row = np.searchsorted(rows, times, "right") - 1
+                np.add.at(joined, row[row >= 0], np.nan_to_num(values[row >= 0]))
+            else:
+                joined = np.append(np.nan, values)[np.searchsorted(times, rows, "right")]
+            if (missing := np.isnan(joined)).all():
+                raise RhoplanError(f"{path}: {quote(column)} has no value while {quote(base.name)} is published")
+            # Topics never start and stop at quite the same moment, so the ends are not worth a word.
+            if len(inner := np.flatnonzero(missing & (rows > times[0]) & (rows < times[-1]))) or missing.mean() > 0.1:
+                warnings.append(
+                    f"{path}, at {rows[inner[0] if len(inner) else missing.argmax()]:.3f} s: {quote(column)} has no "
+                    f"value, so rows are left out ({missing.sum()} in all)."
+                )
+            known &= ~missing
+            columns.append(pl.Series(column, joined))
+    if known.sum() < 2:
+        raise RhoplanError(f"{path}: {listing([topic.name for topic in topics])} never have values at the same time")
+    for topic in observed:
+        if _period(np.unique(clocks[topic.name])) > 1.5 * _period(rows):
+            warnings.append(
+                f"{path}: {quote(topic.name)} is slower than {quote(base.name)}, and is interpolated. The model will "
+                "expect a fresh value at each decision, so give a --decision-period in which one comes."
+            )
+    table = _Joined(path, [column.filter(known) for column in columns])
+    check_roles(table, named)
+    starts = np.diff(np.flatnonzero(known), prepend=-1) > 1
+    if options.episode:
+        starts |= episode_starts(table, options.episode)
+    log = log_of(table, options, starts, (_CLOCK, rows[known]))
+    pace = min(paces) if max(paces) < np.inf else None
+    return replace(log, warnings=[*warnings, *log.warnings], command_period_s=pace)
+
+
+def _check_found(path: Path, named: Sequence[str], topics: Sequence[Topic]) -> None:
+    for name in named:
+        if not any(is_asked(column, [name]) for topic in topics for column in topic.values):
+            warnings: list[str] = []
+            every = read_topics(path, [], warnings)
+            near = [column for topic in every if name.startswith(topic.name + ".") for column in topic.columns]
+            has = f"That topic has: {listing(near)}" if near else f"Its topics are: {listing([t.name for t in every])}"
+            raise RhoplanError(" ".join([*warnings, f"{path} has no column {quote(name)}. {has}"]))
+
+
+def _clocks(path: Path, topics: Sequence[Topic], base: Topic, warnings: list[str]) -> dict[str, Values]:
+    """Each topic's messages in seconds, on the clock of `base`: by their own stamps, or else by their arrivals."""
+    own = {}
+    for topic in topics:
+        own[topic.name] = topic.arrivals
+        if topic.stamps is not None and len(steps := np.diff(topic.stamps)):
+            if (steps > 0).mean() >= _STEADY and steps.min() >= -GAP_PERIODS * np.median(steps):
+                own[topic.name] = topic.stamps
+            else:
+                warnings.append(f"{path}: the stamps of {quote(topic.name)} repeat or run back, so its arrivals count.")
+    lags = {topic.name: np.median(topic.arrivals - own[topic.name]) / 1e9 for topic in topics}
+    clocks = {name: (times - own[base.name].min()) / 1e9 for name, times in own.items()}
+    for topic in (topic for topic in topics if abs(lags[topic.name] - lags[base.name]) > _MOST_LAG_S):
+        # As under a simulator's clock, which may also run at another speed than the recorder's.
+        arrived, reference = ((each.arrivals - base.arrivals[0]) / 1e9 for each in (topic, base))
+        reference, lag = _in_order(reference, reference - clocks[base.name])
+        clocks[topic.name] = arrived - np.interp(arrived, reference, lag)
+        warnings.append(
+            f"{path}: the times of {quote(topic.name)} and {quote(base.name)} are of clocks that are "
+            f"{abs(lags[topic.name] - lags[base.name]):.3g} s apart, so the two are joined by their arrivals."
+        )
+    return clocks
+
+
+def _in_order(times: Values, values: Values) -> tuple[Values, Values]:
+    """Of messages with one time, the last counts."""
+    distinct, last = np.unique(times[::-1], return_index=True)
+    return distinct, np.where(np.isfinite(values), values, np.nan)[::-1][last]
+
+
+def _period(times: Values) -> float:
+    steps = np.diff(times)
+    return period_of(steps[steps > 0]) if steps.any() else np.inf
+
+
+def _steady_period(times: Values) -> float:
+    """Infinite for a topic that is published only when something happens."""
+    period = _period(times)
+    return period if len(times) > 10 and (np.abs(np.diff(times) / period - 1) < 0.5).mean() >= _STEADY else np.inf
+
+
+def _interpolated(times: Values, values: Values, rows: Values, is_angle: bool) -> Values:
+    """NaN where there is no message close enough on both sides."""
+    before = np.maximum(np.searchsorted(times, rows, "right") - 1, 0)
+    after = np.minimum(np.searchsorted(times, rows), len(times) - 1)
+    span, change = times[after] - times[before], values[after] - values[before]
+    share = np.divide(rows - times[before], span, out=np.zeros(len(rows)), where=span > 0)
+    near = (rows >= times[0]) & (rows <= times[-1]) & (span <= GAP_PERIODS * _period(times))
+    return np.where(near, values[before] + share * (wrap(change) if is_angle else change), np.nan)
+
+
+def _mean_held(times: Values, values: Values, rows: Values, as_stamped: bool) -> Values:
+    """The mean command from each row to the next, or with `as_stamped` the one in force at the row.
+
+    NaN before the first. So it is where a periodic command falls silent, since many robots then stop by themselves.
+    """
+    last = np.searchsorted(times, rows, "right") - 1
+    held = np.where((last >= 0) & (rows - times[last] <= GAP_PERIODS * _steady_period(times)), values[last], np.nan)
+    if as_stamped:
+        return held
+    # Each command that comes between two rows adds its change, for the share of that step which is left.
+    row = np.searchsorted(rows, times[1:])
+    between = np.flatnonzero((row > 0) & (row < len(rows)))
+    row = row[between]
+    share = (rows[row] - times[1:][between]) / (rows[row] - rows[row - 1])
+    changes = np.where(share > 0, np.diff(values)[between], 0)
+    mean = held + np.bincount(row - 1, share * changes, len(rows))
+    return np.clip(mean, np.fmin.reduce(values), np.fmax.reduce(values))
