@@ -165,6 +165,14 @@ def test_a_hidden_state_beside_a_joined_input_becomes_columns(tmp_path):
     np.testing.assert_allclose(graph(np.hstack([STATES, STATES]), ACTIONS), expected, atol=1e-5)
 
 
+def test_an_old_graph_that_lists_its_weights_as_inputs_is_imported(tmp_path):
+    path = form("f = Flatten(x) next = MatMul(f, w)", "float[n, 3, 1, 1] x, float[3, 2] w")(tmp_path / "g.onnx")
+    model = onnx.load(path)
+    model.opset_import[0].version, model.ir_version = 8, 3
+    onnx.save(model, path)
+    np.testing.assert_allclose(stored(tmp_path, path)[0](STATES, ACTIONS), NEXT, atol=1e-5)
+
+
 def test_missing_weights_are_named(tmp_path):
     path = linear_graph(tmp_path / "g.onnx")
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="g.data", size_threshold=0)

@@ -73,7 +73,7 @@ def bind_inputs(model: onnx.ModelProto, contract: Contract) -> Inputs:
             )
     shapes = [_shape(each) for each in declared]
     has_steps = any(len(shape) > 2 for shape in shapes)
-    is_recurrent = any(node.op_type in ("LSTM", "GRU", "RNN") for node in nodes)
+    is_recurrent = any(node.op_type in ("LSTM", "GRU", "RNN", "Loop") for node in nodes)  # Keras may write a Loop.
     passes_state = len(declared) > 1 and len(model.graph.output) > 1
     if any(len(shape) > 2 and shape.count(None) > 1 for shape in shapes) or (
         has_steps and is_recurrent and not passes_state
