@@ -99,6 +99,20 @@ def test_a_version_2_import_opens_whole(kind, following):
     assert plan.predicted_observations[0] == pytest.approx(following, abs=1e-4)
 
 
+def test_a_version_3_import_keeps_its_invariant_column():
+    plan = rhoplan.load(FIXTURES / "imported-v3-graph").plan(
+        [7e6, 2], goal=[0, 0], action_low=1, action_high=1, predict=True
+    )
+    assert plan.predicted_observations[0] - [7e6, 0] == pytest.approx([0.65, 2.2], abs=1e-4)
+
+
+def test_a_format_2_calibration_without_a_prior_is_not_claimed(tmp_path):
+    folder = shutil.copytree(FIXTURES / "world-model-v3-state", tmp_path / "mine")
+    assert rhoplan.load(folder).plan([0, 0, 0]).settings.calibrated
+    edit(format_version=2)(folder)
+    assert not rhoplan.load(folder).plan([0, 0, 0]).settings.calibrated
+
+
 def test_format_1_is_migrated_in_memory_with_the_goal_units_that_it_had(folder):
     before = (folder / "manifest.json").read_bytes()
     manifest, heldout = read_bundle(folder).manifest, load_episodes(folder / "heldout.npz")

@@ -1,6 +1,7 @@
 """Tasks that a plain search gets wrong while its replies look right."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -162,6 +163,32 @@ def test_an_import_moves_at_any_coordinate_if_it_is_invariant_and_is_refused_if_
         wheeled.plan(start, goal=goal)
     state, _ = drive(rhoplan.load(unicycle(tmp_path / "far", invariant="x,y")).controller(goal=goal), start, 70)
     assert np.hypot(state[0], state[1] - goal["y"]) < 0.01
+
+
+@pytest.fixture(scope="module")
+def turning():
+    """Learned: `x` moves by 0.1 cos(`heading`), which turns by half of `rate`. Its reward is −x²."""
+    return rhoplan.load(Path(__file__).parents[1] / "fixtures/world-model-v3-state")
+
+
+@pytest.mark.parametrize("pending", [0, 20])
+def test_a_learned_angle_goes_on_from_the_one_that_was_sent(turning, pending):
+    spin = {"action_low": 1, "action_high": 1, "pending_actions": [[1]] * pending, "predict": True}
+    plan = turning.plan([0, 6.5, 1], constraints={"cable": "heading <= 7"}, **spin)
+    turned = 6.5 + 0.5 * np.arange(pending + 1, pending + 21)
+    np.testing.assert_allclose(plan.predicted_observations[:, 1], turned, atol=0.5)
+    assert plan.feasible is False
+
+
+def test_so_a_limit_on_it_can_be_kept(turning):
+    plan = turning.plan([0, 6, 0], goal={"rate": 1}, constraints={"cable": "heading <= 7"}, predict=True, seed=0)
+    assert plan.feasible and 6.8 < plan.predicted_observations[:, 1].max() <= 7
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_learned_reward_still_sees_an_invariant_column(turning, side):
+    plan = turning.plan([side, np.pi / 2, 0], predict=True, seed=0)
+    assert abs(plan.predicted_observations[-1, 0]) < 0.3
 
 
 def test_a_goal_s_column_counts_unless_its_weight_is_0_or_null(drone):

@@ -52,7 +52,14 @@ class StateModel(EarlyExit):
 
 
 class CompiledStateModel(StateModel):
-    """Steps by the kernel, but for rows that each take an exit of their own. It counts as its graphs would."""
+    """Steps by the kernel, and counts as its graphs would."""
+
+    def step_each(self, z: Floats, actions: Floats, exits: NDArray[np.integer]) -> Floats:
+        after = np.empty_like(z)
+        for index in set(exits.tolist()):
+            rows = (exits == index).nonzero()[0]
+            after[rows] = self.step(z.take(rows, 0), actions.take(rows, 0), self.depths[index])
+        return after
 
     def step(self, z: Floats, actions: Floats, depth: int) -> Floats:
         return finish(self.roll_out_at(z, np.array(actions[None], np.float32, order="C"), (depth,)))[1]
@@ -87,10 +94,10 @@ class CompiledStateModel(StateModel):
         rng, rows = np.random.default_rng(0), len(self.depths)
         z = rng.uniform(-0.3, 0.3, (rows, self.manifest.latent_size)).astype(np.float32)
         actions = rng.uniform(-1, 1, (rows, self.manifest.interface.action_size)).astype(np.float32)
-        for row, expected in enumerate(self.step_each(z, actions, np.arange(rows))):
-            gap = np.abs(self.step(z, actions, self.depths[row])[row] - expected).max()
-            if gap > _AGREEMENT * max(1, np.abs(expected).max()):
-                raise ValueError(f"at depth {self.depths[row]}, its stored network and its graphs disagree")
+        expected = super().step_each(z, actions, np.arange(rows))
+        gap = np.abs(self.step_each(z, actions, np.arange(rows)) - expected).max()
+        if gap > _AGREEMENT * max(1, np.abs(expected).max()):
+            raise ValueError("its stored network and its graphs disagree")
 
 
 class _Call(NamedTuple):

@@ -39,11 +39,13 @@ export const PRESETS = {
 };
 
 /** A planner, or a reply's settings, in a few words. */
-export function plannerLabel({ depth, threshold, cascade_depth, corrected_depth, candidates, iterations }) {
+export function plannerLabel(planner) {
+  const { depth, threshold, cascade_depth, corrected_depth, deep_steps, tapered_depth, candidates, iterations } = planner;
   const mixed = {
     routed: `routed at ${threshold}`,
     cascade: `cascade from depth ${cascade_depth}`,
     corrected: `depth ${corrected_depth}, corrected`,
+    tapered: `tapered to depth ${tapered_depth} after ${deep_steps} decisions`,
   };
   return `${mixed[depth] ?? `depth ${depth}`}, ${candidates} plans × ${iterations}`;
 }

@@ -5,7 +5,7 @@ import { Chart, exitMix, linearAxis, logAxis, tickAxis } from "./chart.js";
 import { facts, figure, html, note, percent, prose, ratio, rounded, table, warning, whole } from "./dom.js";
 import { BLOCK, ERROR_RATIO, KEPT, PRESETS, REGIME, REGIMES, RHO, plannerLabel } from "./words.js";
 
-const STRATEGIES = { fixed: "fixed depth", routed: "routed", cascade: "cascade", corrected: "corrected" };
+const STRATEGIES = { fixed: "fixed depth", routed: "routed", cascade: "cascade", corrected: "corrected", tapered: "tapered" };
 const COSTS = ["Trials", "Blocks a plan", "ms a plan", "Exit depths"];
 const PRIOR = "prior alone"; // The label of `policy` in a calibration.
 

@@ -12,7 +12,7 @@ from rhoplan.bundle.calibration import Planner, Row
 from rhoplan.bundle.interface import Record
 from rhoplan.bundle.store import Bundle
 from rhoplan.bundle.world_model import WorldModelManifest
-from rhoplan.engine.presets import full_planner
+from rhoplan.engine.presets import DEEP_STEPS, full_planner
 from rhoplan.errors import RhoplanError
 from rhoplan_training.checks.calibration.choose import margin
 from rhoplan_training.checks.calibration.ladder import LEAST_TO_CASCADE, is_guided
@@ -57,6 +57,8 @@ def families(manifest: WorldModelManifest, searches: Sequence[Size], brief: bool
     if len(depths) > 1:
         strategies["shallowest exit"] = Planner(depth=depths[0])
         strategies["corrected"] = Planner(depth="corrected", corrected_depth=depths[0])
+    if len(depths) > 1 and manifest.search.horizon > DEEP_STEPS:
+        strategies["tapered"] = Planner(depth="tapered", deep_steps=DEEP_STEPS, tapered_depth=depths[0])
     if len(depths) > 1 and guided:
         strategies["cascade"] = Planner(depth="cascade", cascade_depth=depths[0])
     if calibration.router.planner.threshold:
