@@ -315,6 +315,19 @@ def test_resets_that_nothing_marks_start_new_episodes(read):
     assert shape(read(log, **PENDULUM, keep_jumps=True)) == ([599], 0.05)
 
 
+def test_a_reset_of_the_position_alone_is_cut_and_a_bounce_is_not(read):
+    rng, x, v, rows = np.random.default_rng(0), 1.0, 0.0, []
+    for push in rng.uniform(-3, 3, 1500):
+        rows.append((x, v, push))
+        v += 0.02 * (push - 9.8)
+        x += 0.02 * v
+        x, v = (-x, 4.0) if x < 0 else (x, v)
+    x, v, u = np.array(rows).T
+    assert shape(read({"x": x, "v": v, "u": u}, observation=["x", "v"]))[0] == [1499]
+    moved = {"x": x + np.arange(1500) // 500, "v": v, "u": u}
+    assert shape(read(moved, observation=["x", "v"]))[0] == [499] * 3
+
+
 def test_a_sudden_answer_after_a_dead_time_is_no_reset(read):
     rng = np.random.default_rng(0)
     pushes = np.repeat(rng.uniform(-1, 1, 40), 50)

@@ -116,6 +116,13 @@ def test_labviews_channels_at_different_rates_are_refused(tmp_path):
         read(path)
 
 
+def test_labviews_delta_x_for_values_written_one_at_a_time_is_no_clock(tmp_path):
+    labview(path := tmp_path / "a.lvm")
+    path.write_text(path.read_text().replace("0.02\t0.02\t0.02", "1\t1\t1").replace("300\t300\t300", "1\t1\t1"))
+    assert read(path).sample_period_s is None
+    assert "no Delta_X" in read(path).warnings[0]
+
+
 def test_a_mat_file_names_the_arrays_that_do_not_fit(tmp_path):
     scipy.io.savemat(path := tmp_path / "a.mat", RUN | {"short": U[:-1]})
     assert_is_the_run(read(path))

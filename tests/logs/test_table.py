@@ -60,6 +60,7 @@ def test_every_spelling_gives_the_same_numbers(tmp_path, content, expected):
         ("a\tb\n1,234\t1\n", "'1,234' may be a decimal or thousands"),
         ("a;b\n1.234;0,5\n", "'1.234' may be a decimal or thousands"),
         ("a;b\n1.5;1\n2,5;1\n", "row 3, column 'a'.* mix points and commas"),
+        ("a;b\n1,836.5;1\n2,500;1\n", "mix points and commas"),
         ("x,y\n1,2\n", "no column 'a'. It has: 'x', 'y'"),
         ("a,a\n1,2\n", "2 columns named like 'a'"),
         ("1,2\n3,4\n", "no header"),
@@ -73,6 +74,12 @@ def test_every_spelling_gives_the_same_numbers(tmp_path, content, expected):
 def test_a_fault_is_named_with_its_place(tmp_path, content, message):
     with pytest.raises(RhoplanError, match=message):
         table_of(tmp_path, content, ["a"]).numbers("a")
+
+
+@pytest.mark.parametrize("cells", ["-1,836.25\n0.5", "-1.836,25\n0,5", "-1\xa0836,25\n0,5", "-1'836.25\n0.5"])
+def test_thousands_are_read_where_they_cannot_be_decimals(tmp_path, cells):
+    table = table_of(tmp_path, "b;a\n" + "".join(f"1;{cell}\n" for cell in [*cells.split("\n"), "N/A"]))
+    np.testing.assert_equal(table.numbers("a"), [-1836.25, 0.5, np.nan])
 
 
 def test_an_empty_cell_is_nan_and_text_keeps_its_spelling(tmp_path):

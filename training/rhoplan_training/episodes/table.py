@@ -15,6 +15,12 @@ from rhoplan_training.episodes.table_text import EMPTY, Text, find_layout, name_
 
 _MAX_LISTED = 60
 _GROUPED = r"^\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+# Thousands that cannot be decimals: they are set off by spaces, or the other mark follows. Each with its separator.
+_THOUSANDS = {
+    r"^[-+−]?[1-9]\d{0,2}(,\d{3})+\.\d+$": ",",
+    r"^[-+−]?[1-9]\d{0,2}(\.\d{3})+,\d+$": r"\.",
+    r"^[-+−]?[1-9]\d{0,2}([\s'\u2019]\d{3})+([.,]\d+)?$": r"[\s'\u2019]",
+}
 _UNNAMED = re.compile(r"|#|Unnamed: \d+|__index_level_\d+__")  # Row numbers that pandas or a person added.
 
 
@@ -114,6 +120,9 @@ class _Numbers:
             values = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         if values.has_nulls():  # Each attempt costs more than the one before, and most files need only one.
             cells = cells.str.strip_chars()
+            for grouped, mark in _THOUSANDS.items():
+                if (found := cells.str.contains(grouped)).any():
+                    cells = cells.str.replace_all(mark, "").zip_with(found, cells)
             spelled = cells.str.to_lowercase().str.replace_many([",", "−"], [".", "-"])
             words = dict.fromkeys(EMPTY, "NaN") | {"true": "1", "false": "0"}
             values = spelled.replace(words).cast(pl.Float64, strict=False)

@@ -16,7 +16,7 @@ import polars as pl
 
 from rhoplan.errors import RhoplanError
 
-EMPTY = ("", "nan", "-nan", "na")  # As pandas, numpy, C and R write a missing number.
+EMPTY = ("", "nan", "-nan", "na", "n/a")  # As pandas, numpy, C, R and people write a missing number.
 
 _SEPARATORS = ",;\t|"  # Failing these, " ", which stands for any run of spaces, as `numpy.savetxt` writes.
 _HEADER_WITHIN = 200  # Lines that are not blank.

@@ -62,7 +62,7 @@ def reading(path: Path, what: str, remedy: str = "") -> Iterator[None]:
     """Around a library's parser. Damaged bytes can make one raise nearly anything."""
     try:
         yield
-    except (RhoplanError, ImportError, PermissionError):
+    except (RhoplanError, ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:
         cause = str(error).rstrip(".") or type(error).__name__

@@ -49,6 +49,8 @@ def read_labview(text: Text, expected: Sequence[str]) -> Frame:
             )
     rows = np.array([number for segment in segments for number in segment.numbers], np.int64)
     table = Frame(text.path, [pl.concat(column) for column in zip(*parts, strict=True)], rows)
+    if CLOCK not in table.columns:
+        warnings.append(f"{text.path} has no values of {CLOCK}, and no Delta_X that is its rows' period.")
     table.warnings += warnings
     if CLOCK in table.columns and all(
         set(filter(None, segment.header.get("X_Dimension", ["Time"]))) == {"Time"} for segment in segments

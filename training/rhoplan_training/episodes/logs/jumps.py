@@ -7,22 +7,40 @@ from rhoplan_training.episodes.logs.log import Values
 
 _FEWEST_STEPS, _FITTED_STEPS, _BATCH = 50, 5000, 50_000
 _MOST_LAGS = 48
+_ALIKE = 0.8  # The least correlation of a position's steps with its velocity.
+_TIMES_FASTEST = 2  # Of the step that 99 in 100 stay under.
 _TIMES_USUAL = 12  # Of the error that nine steps in ten stay under.
 
 
 def find_resets(observations: Values, actions: Values, inside: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The jumps that earlier actions do not explain either, as they would a plant's sudden answer after a dead time.
+    """As `find_jumps`, less a plant's sudden answer after a dead time, and with resets that move only a few columns.
 
-    A reset may leave some columns near where they were. So where there are resets, a leap of any one column is
-    another, if that column leaps at little else.
+    Those show as a leap of a position, which no contact makes, or of a column that leaps at little but resets.
     """
-    if not (jumps := find_jumps(observations, actions, inside)).any():
-        return jumps
+    if not (wild := _leaps(observations, actions, inside, 1)).any():
+        return np.zeros(len(inside), bool)
     lags = int(np.clip(min(inside.sum(), _FITTED_STEPS) // (20 * actions.shape[1]), 1, _MOST_LAGS))
-    wild = _leaps(observations, actions, inside, lags)
-    jumps &= wild.sum(axis=1) > wild.shape[1] / 2
+    wild &= _leaps(observations, actions, inside, lags)
+    jumps = np.zeros(len(inside), bool)
+    calm = np.flatnonzero(inside & ~wild.any(axis=1))
+    calm = calm[:: len(calm) // _FITTED_STEPS + 1]
+    for column in np.flatnonzero(wild.any(axis=0)) if len(calm) >= _FEWEST_STEPS else ():
+        steps = np.diff(observations[:, column], append=0)
+        if _is_among(steps[calm], observations[calm]):
+            # A bounce also takes a position off its course, but by no more than its usual steps.
+            wild[:, column] &= np.abs(steps) > _TIMES_FASTEST * np.quantile(np.abs(steps[calm]), 0.99)
+            jumps |= wild[:, column]
+    jumps |= _in_most(wild, observations, inside)
     telling = wild[jumps].sum(axis=0) > wild.sum(axis=0) / 2
     return jumps | wild[:, telling].any(axis=1)
+
+
+def _is_among(steps: Values, observations: Values) -> bool:
+    """Whether some column is the rate of these steps, as a velocity is of a position's."""
+    steps, observations = steps - np.median(steps), observations - observations.mean(axis=0)
+    usual = np.abs(steps) <= np.quantile(np.abs(steps), 0.99)  # Without an angle's wraps.
+    steps, observations = steps[usual], observations[usual]
+    return bool((steps @ observations > _ALIKE * np.linalg.norm(steps) * np.linalg.norm(observations, axis=0)).any())
 
 
 def find_jumps(observations: Values, actions: Values, inside: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -32,13 +50,19 @@ def find_jumps(observations: Values, actions: Values, inside: NDArray[np.bool_])
     A jump is a step that a linear model misses by far more than usual, in at least half of the columns: a contact
     throws the velocities, but a reset also moves the positions.
     """
-    wild = _leaps(observations, actions, inside, 1)
-    return wild.sum(axis=1) > wild.shape[1] / 2
+    return _in_most(_leaps(observations, actions, inside, 1), observations, inside)
+
+
+def _in_most(leaps: NDArray[np.bool_], observations: Values, inside: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The rows at which over half leap, of the columns that move."""
+    rows = np.flatnonzero(inside)[:: inside.sum() // _FITTED_STEPS + 1]
+    moving = (observations[rows + 1] != observations[rows]).sum(axis=0) > 0.1 * len(rows)
+    return leaps[:, moving].sum(axis=1) > moving.sum() / 2
 
 
 def _leaps(observations: Values, actions: Values, inside: NDArray[np.bool_], lags: int) -> NDArray[np.bool_]:
-    """(N, columns that move): the steps that a linear model of so many past actions misses by far more than usual."""
-    rows, leaps = np.flatnonzero(inside), np.zeros((len(inside), 0), bool)
+    """(N, size): the steps that a linear model of so many past actions misses by far more than usual."""
+    rows, leaps = np.flatnonzero(inside), np.zeros(observations.shape, bool)
     if len(rows) < max(_FEWEST_STEPS, 5 * (observations.shape[1] + actions.shape[1])):
         return leaps
     sample = np.sort(np.random.default_rng(0).choice(rows, min(len(rows), _FITTED_STEPS), replace=False))
@@ -64,11 +88,10 @@ def _leaps(observations: Values, actions: Values, inside: NDArray[np.bool_], lag
         if not moving.any():
             return leaps
         fitted = (errors[:, moving] <= 3 * usual[moving]).mean(axis=1) > 0.5
-    leaps = np.zeros((len(inside), moving.sum()), bool)
     for at in np.array_split(rows, len(rows) * lags // _BATCH + 1):
         inputs, change = steps(at)
         wild = np.minimum(np.abs(change - inputs @ weights), np.abs(change)) > _TIMES_USUAL * usual
-        leaps[at] = wild[:, moving]
+        leaps[at] = wild & moving
     return leaps
 
 
