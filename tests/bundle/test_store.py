@@ -90,6 +90,7 @@ def test_angles_wrap_and_earlier_frames_enter_as_differences():
 def test_a_constant_column_is_not_blown_up():
     scaling = Normalisation.of(np.full((1000, 1), 0.1))
     assert scaling.apply(np.array([[0.2]])) == pytest.approx(0.1)
+    assert Normalisation.of(4e6 + np.linspace(0, 1, 1000)[:, None]).scale == pytest.approx([0.289], abs=1e-3)
 
 
 @pytest.mark.parametrize(("kind", "following"), [("graph", [1.65, 2.2]), ("derivative", [1.645, 2.3])])

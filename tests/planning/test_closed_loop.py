@@ -165,6 +165,11 @@ def test_an_import_moves_at_any_coordinate_if_it_is_invariant_and_is_refused_if_
     assert np.hypot(state[0], state[1] - goal["y"]) < 0.01
 
 
+def test_a_large_column_that_is_constant_is_no_cause_to_refuse(tmp_path):
+    model = rhoplan.load(imported(tmp_path / "set", linear_graph(tmp_path / "g.onnx", np.eye(2), [[0], [0.4]])))
+    assert model.plan([1e6, 0], costs={"off": "(v - x / 1e6)**2"}, task_weight=0).action[0] > 1
+
+
 @pytest.fixture(scope="module")
 def turning():
     """Learned: `x` moves by 0.1 cos(`heading`), which turns by half of `rate`. Its reward is −x²."""

@@ -152,6 +152,8 @@ class Normalisation(Record):
         mean, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
         # A constant column's spread is rounding noise, which must not be blown up to unit size.
         varies = spread > 1e-7 * np.abs(mean) + 1e-12
+        for column in np.flatnonzero(~varies & (spread > 1e-12 * (1 + np.abs(mean)))):
+            varies[column] = len(np.unique(features[:, column])) > 16  # Such as a few metres at a UTM northing.
         return cls(mean=mean.tolist(), scale=np.where(varies, spread, np.maximum(np.abs(mean), 1.0)).tolist())
 
     def apply(self, features: NDArray[np.floating]) -> Floats:

@@ -163,7 +163,7 @@ class PlanJob:
         )
         now, done = time.perf_counter(), planning.complete and not self._shrunk
         compute_s = self._compute_s + now - slice_started
-        if planning.source == "search":
+        if planning.source == "search" and meter.predictor_calls:
             served.pace.observe(compute_s, setup.budget.seconds * meter.predictor_calls / setup.budget.calls)
         return PlanReply(
             model=served.name,

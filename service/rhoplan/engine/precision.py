@@ -24,10 +24,13 @@ def rounded_columns(model: Dynamics, task: Task, z: Floats) -> list[int]:
 
 def probe_length(model: Dynamics, z: Floats, columns: list[int], horizon: int) -> Work[float]:
     """The shortest whose effect on these columns is not lost. Raises InvalidRequest if whole steps are."""
-    interface = model.manifest.interface
-    states = yield from model.roll_out(z, extremes(horizon, interface.action_size), model.depths[-1])
+    interface, nearer = model.manifest.interface, z.copy()
+    nearer[:, columns] /= 4096  # Only there can a column whose steps are lost be told from one that is constant.
+    plans = extremes(horizon, interface.action_size)
+    starts = np.r_[z, nearer].repeat(plans.shape[1], axis=0)
+    states = yield from model.roll_out(starts, np.concatenate([plans, plans], axis=1), model.depths[-1])
     quickest = np.fmax.reduce(np.abs(np.diff(states[..., columns], axis=0)).reshape(-1, len(columns)))
-    roundings = quickest / np.spacing(np.abs(z[0, columns]))
+    roundings = np.where(quickest > 0, quickest, np.inf) / np.spacing(np.abs(z[0, columns]))
     lost = [column for column, count in zip(columns, roundings, strict=True) if count < _FEWEST]
     if lost and not model.manifest.tol:  # A derivative is summed in float64, and held to its tolerance.
         names, value = ",".join(interface.columns[column] for column in lost), z[0, lost[0]]

@@ -18,7 +18,6 @@ Method = Literal["gauss-newton", "cem", "paper", "policy"]
 
 SLICE_S = 0.002
 MOST_CUTS = 4  # Rounds of them, in a step.
-MOST_ROWS = 3000  # Of a quadratic program. DAQP needs memory by the square of its soft ones.
 WARM_UPS = 2  # Iterations before the planner's own, where there is no warm start or little of one.
 COARSE = 64  # Candidates in each of those, and in the samples that come first.
 
@@ -29,6 +28,11 @@ _MOST_NUMBERS = 4_000_000  # Among the probes' signals, or in a program's rows.
 _NUMBER_S = 1.5e-9  # For the interpreter to work out one number.
 _REQUEST_S, _BATCH_S = 150e-6, 25e-6  # Python's share of a request, and of a rollout and its scoring.
 _CEM_S, _QP_S = 150e-6, 50e-6  # And of an iteration.
+
+
+def most_soft_rows(directions: int) -> int:
+    """In a quadratic program. DAQP's time goes by the cube of how many are broken."""
+    return max(500, 4 * directions)
 
 
 def qp_setup_s(directions: int, rows: int) -> float:
@@ -152,7 +156,7 @@ class Budget:
             again = rescored(planner.candidates) if planner.cascade_depth else 0
             return total + _CEM_S + self._batch_s(planner.candidates, first) + self._batch_s(again, kept)
         directions = shape.knots * self._actions
-        rows = min(MOST_ROWS, horizon * (self._actions + self.task.rows // 2))
+        rows = horizon * self._actions - directions + min(most_soft_rows(directions), horizon * self.task.rows // 2)
         qp = _QP_S + qp_setup_s(directions, rows) + directions * qp_iteration_s(directions, rows) / 2
         batches = self._batch_s(1 + directions, first) + self._batch_s(shape.trials, kept)
         return total + qp + batches + self._batch_s(self._apart, kept)

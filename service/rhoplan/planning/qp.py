@@ -10,7 +10,7 @@ import numpy as np
 
 from rhoplan.bundle.episodes import Floats
 from rhoplan.planning import interpreter, qp_kernels
-from rhoplan.planning.budget import MOST_CUTS, MOST_ROWS, SLICE_S, qp_iteration_s, qp_setup_s
+from rhoplan.planning.budget import MOST_CUTS, SLICE_S, most_soft_rows, qp_iteration_s, qp_setup_s
 from rhoplan.planning.knots import Knots
 from rhoplan.planning.limits import NONE, ActionLimits
 from rhoplan.planning.task import Task, Work
@@ -20,7 +20,7 @@ _CUT = 1e-3  # As a back-off: by how much a step may break a curved inequality i
 _NUMBER_S = 1.5e-9  # To differentiate one instruction along one direction.
 _MAC_S = 0.05e-9
 _OUT_OF_ITERATIONS = -4  # DAQP's. Its next call goes on from there.
-_MOST_ITERATIONS = 20  # For each variable and row. It needs about one.
+_MOST_ITERATIONS = 8  # For each variable and row. It needs about one.
 
 # DAQP cannot pause while it factorises, which takes 0.1 s for the largest programs. It gives up the GIL meanwhile.
 _factoriser = ThreadPoolExecutor(1, thread_name_prefix="rhoplan-qp")
@@ -127,11 +127,12 @@ class QuadraticProgram:
         if not 0 < self.scale < math.inf:
             return None
         solver, matrix, kept = daqp.Model(), self._rows[:count], table
-        if count > MOST_ROWS:  # The line search guards those that are left out.
-            tightness = np.maximum(table[0], -table[1])[directions:]
-            tightest = np.sort(np.argpartition(-tightness, MOST_ROWS)[:MOST_ROWS])
-            chosen, count = np.r_[:directions, directions + tightest], MOST_ROWS
-            matrix, kept, senses = matrix[tightest], np.take(table, chosen, axis=1), senses[chosen]
+        if count > (most_soft := most_soft_rows(directions)):  # The line search guards those that are left out.
+            soft = np.flatnonzero(senses[directions:])
+            looseness = np.minimum(-table[0], table[1])[directions:][soft]
+            rows_kept = np.delete(np.arange(count), soft[looseness.argsort(kind="stable")[most_soft:]])
+            chosen, count = np.r_[:directions, directions + rows_kept], len(rows_kept)
+            matrix, kept, senses = matrix[rows_kept], np.take(table, chosen, axis=1), senses[chosen]
         lower, upper, linear, softness = kept
         setup = partial(solver.setup, self._hessian, self._gradient, matrix, upper, lower, senses)
         yield
