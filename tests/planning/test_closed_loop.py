@@ -88,6 +88,12 @@ def test_a_band_is_kept_however_it_is_written(linear, band):
         assert linear.plan([0, 0], goal=[1, 0], constraints={"band": band}, parameters=moving, seed=seed).feasible
 
 
+def test_constraints_with_too_many_sides_to_list_are_still_kept(linear):
+    limits = {str(k): f"abs(x) + abs(v) + abs(u) + abs(x - v) <= {1 + k}" for k in range(9)}
+    plan = linear.plan([0, 0], goal=[5, 0], constraints=limits, seed=0)
+    assert plan.feasible and plan.margins["0"] < 0.05
+
+
 def test_a_norm_is_kept_from_rest(drone):
     limit = {"speed": "sqrt(vx**2 + vz**2) <= 1"}
     states = flight(drone, (0, 0), (3, 3), 7, constraints=limit).states

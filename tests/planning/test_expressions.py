@@ -181,6 +181,7 @@ def test_precedence_chains_and_wrap():
         ({"costs": {"c": "True"}}, "'True' is not allowed"),
         ({"costs": {"_smoothing": "x"}}, "built-in"),
         ({"costs": {str(index): "x" for index in range(33)}}, "33 expressions, and the limit is 32"),
+        ({"constraints": {"c": "x<" * 129 + "1"}}, "129 comparisons, and the limit is 128"),
         ({"constraints": {"c": "abs(v)"}}, "it has no comparison"),
         ({"constraints": {"c": "v == 1"}}, "only with <=, >=, < and >"),
         ({"constraints": {"c": "v < 1 and x < 1"}}, "is not allowed"),

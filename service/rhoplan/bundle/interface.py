@@ -141,6 +141,15 @@ def array_of(numbers: tuple[float, ...]) -> NDArray[np.float64]:
     return array
 
 
+def varies(table: NDArray[np.floating]) -> NDArray[np.bool_]:
+    """For each column, whether it changes by more than rounding, which must not be blown up to unit size."""
+    spread, level = table.std(axis=0, dtype=np.float64), np.abs(table.mean(axis=0, dtype=np.float64))
+    found = spread > 1e-7 * level + 1e-12
+    for column in np.flatnonzero(~found & (spread > 1e-12 * (1 + level))):
+        found[column] = len(np.unique(table[:, column])) > 16  # Such as a metre at a UTM northing, in float64.
+    return found
+
+
 class Normalisation(Record):
     """The mean and spread of each feature in the training data."""
 
@@ -150,11 +159,7 @@ class Normalisation(Record):
     @classmethod
     def of(cls, features: NDArray[np.floating]) -> Self:
         mean, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
-        # A constant column's spread is rounding noise, which must not be blown up to unit size.
-        varies = spread > 1e-7 * np.abs(mean) + 1e-12
-        for column in np.flatnonzero(~varies & (spread > 1e-12 * (1 + np.abs(mean)))):
-            varies[column] = len(np.unique(features[:, column])) > 16  # Such as a few metres at a UTM northing.
-        return cls(mean=mean.tolist(), scale=np.where(varies, spread, np.maximum(np.abs(mean), 1.0)).tolist())
+        return cls(mean=mean.tolist(), scale=np.where(varies(features), spread, np.maximum(np.abs(mean), 1.0)).tolist())
 
     def apply(self, features: NDArray[np.floating]) -> Floats:
         """Standardise all features, or only the newest frame's, which come first."""

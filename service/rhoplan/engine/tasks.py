@@ -16,7 +16,7 @@ from rhoplan.errors import InvalidRequest, quote
 from rhoplan.planning.budget import MOST_CUTS, TaskSize
 from rhoplan.planning.expressions import BadExpression
 from rhoplan.planning.interpreter import Places
-from rhoplan.planning.program import Expression, Program
+from rhoplan.planning.program import MOST_COMPARISONS, Expression, Program
 from rhoplan.planning.task import ANCHOR, BUILT_IN, CAUTION, OBJECTIVE, REST, SMOOTHING, Task
 from rhoplan.planning.terms import Forfeit, Return
 from rhoplan.planning.tracking import LAST_PART, Tracking
@@ -213,6 +213,10 @@ class Tasks:
                     if name in BUILT_IN or len(name) > _MAX_NAME:
                         raise BadExpression(f"its name is a built-in charge's, or has over {_MAX_NAME} characters")
                     compiled[field][name] = self._expression(text, statement.parameters, field == "constraints")
+        if (count := sum(len(each.results) for each in compiled["constraints"].values())) > MOST_COMPARISONS:
+            raise InvalidRequest(
+                f"constraints have {count:,} comparisons, and the limit is {MOST_COMPARISONS}", field="constraints"
+            )
         return Program.of(**compiled)
 
     def _compile(self, text: str, parameters: tuple[str, ...], comparison: bool) -> Expression:

@@ -40,7 +40,7 @@ def qp_setup_s(directions: int, rows: int) -> float:
 
 
 def qp_iteration_s(directions: int, rows: int) -> float:
-    return (directions + rows) * (directions + rows / 8) * 0.3e-9
+    return (directions + rows) * (directions + rows / 2) * 0.3e-9
 
 
 class TaskSize(NamedTuple):
@@ -157,7 +157,7 @@ class Budget:
             return total + _CEM_S + self._batch_s(planner.candidates, first) + self._batch_s(again, kept)
         directions = shape.knots * self._actions
         rows = horizon * self._actions - directions + min(most_soft_rows(directions), horizon * self.task.rows // 2)
-        qp = _QP_S + qp_setup_s(directions, rows) + directions * qp_iteration_s(directions, rows) / 2
+        qp = _QP_S + qp_setup_s(directions, rows) + directions * qp_iteration_s(directions, rows) / 4
         batches = self._batch_s(1 + directions, first) + self._batch_s(shape.trials, kept)
         return total + qp + batches + self._batch_s(self._apart, kept)
 

@@ -148,7 +148,10 @@ class _Search:
         )
         probed = parts[0].signals
         if len(parts) > 1:
-            probed = np.ascontiguousarray(np.concatenate([part.signals for part in parts], axis=2))
+            probed = np.empty((*probed.shape[:2], plans.shape[1]))
+            for signal, row in enumerate(probed):  # All at once can take 50 ms.
+                yield
+                np.concatenate([part.signals[signal] for part in parts], axis=1, out=row)
         if self._measuring:
             observed = probed[task.signals.observed]
             pushed = np.abs((observed[..., 1:] - observed[..., :1]) / lengths).sum(axis=2, keepdims=True)

@@ -13,6 +13,8 @@ from rhoplan.planning.interpreter import Places
 from rhoplan.planning.vocabulary import Vocabulary
 from rhoplan.runtime.dynamics import Reals
 
+MOST_COMPARISONS = 128  # In all of a request's constraints. Each is a row of the program at every decision.
+
 
 class Reads(NamedTuple):
     """The signals, and the rows of the parameters, on which a result depends."""
@@ -69,13 +71,14 @@ class Program:
     @classmethod
     def of(cls, costs: Mapping[str, Expression], constraints: Mapping[str, Expression]) -> "Program":
         codes, numbers, results, pieces = [np.empty((0, 4), np.int64)], list[float](), [], []
-        first = 0
+        first, split = 0, sum(len(each.inequalities) for each in constraints.values()) <= MOST_COMPARISONS
         for number, each in enumerate([*costs.values(), *constraints.values()], -len(costs)):
             code = each.code.copy()
             code[code[:, 0] > op.PARAMETER, 1:3] += first
             code[code[:, 0] == op.NUMBER, 1] += len(numbers)
             results += [(first + place, number) for place in each.results]
-            pieces += [(first + place, bent) for place, bent in each.inequalities]
+            whole = [(place, True) for place in each.results if each.inequalities]  # Cuts then find their sides.
+            pieces += [(first + place, bent) for place, bent in (each.inequalities if split else whole)]
             codes.append(code)
             numbers += each.numbers
             first += len(code)

@@ -51,6 +51,11 @@ def import_dynamics(
     episode: flags.Episode = None,
     time_unit: flags.TimeUnit = None,
     sample_period: flags.SamplePeriod = None,
+    observation_after_action: flags.ObservationAfterAction = None,
+    observation_before_action: flags.ObservationBeforeAction = None,
+    keep_jumps: flags.KeepJumps = None,
+    no_header: flags.NoHeader = None,
+    sheet: flags.Sheet = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Make a bundle from your own ONNX dynamics: (observations, actions) to the next observations, or their rates."""
@@ -67,6 +72,11 @@ def import_dynamics(
         episode=episode,
         time_unit=time_unit,
         sample_period=sample_period,
+        observation_after_action=observation_after_action,
+        observation_before_action=observation_before_action,
+        keep_jumps=keep_jumps,
+        no_header=no_header,
+        sheet=sheet,
     )
     interface, destination = _interface(options, period), destination.resolve()
     if tol is not None and not (derivative and 0 < tol < math.inf):

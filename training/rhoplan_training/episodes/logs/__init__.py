@@ -15,4 +15,6 @@ def read_logs(sources: Sequence[Path], options: LogOptions, action_repeat: int |
     # Imported here, so that a command can declare its flags without loading polars and h5py.
     from rhoplan_training.episodes.logs.corpus import read_corpus
 
-    return read_corpus(sources, options, action_repeat).dataset()
+    corpus = read_corpus(sources, options, action_repeat)
+    corpus.check_order()
+    return corpus.dataset()

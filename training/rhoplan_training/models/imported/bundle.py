@@ -94,7 +94,7 @@ def import_graphs(
     size = interface.frame_size
     normalisation, units, extent = Normalisation(mean=(0.0,) * size, scale=(1.0,) * size), (1.0,) * size, None
     if episodes:
-        normalisation = _normalisation(interface, episodes, invariant)
+        normalisation = Normalisation.of(np.concatenate([interface.frame(each.observations) for each in episodes]))
         units, extent = goal_units(episodes, interface, normalisation), Extent.of(episodes, interface, invariant)
         save_episodes(heldout := io.BytesIO(), _kept(episodes))
         files[HELDOUT_FILE] = heldout.getvalue()
@@ -236,14 +236,6 @@ def _integrated(bundle: Bundle[WorldModelManifest], depth: int, path: Path, stat
                 f"{path} cannot be integrated from the logs' states to --tol {model.tol:g}: {failure.value}"
             )
     return np.concatenate(pieces)
-
-
-def _normalisation(interface: Interface, episodes: Sequence[Episode], invariant: Sequence[int]) -> Normalisation:
-    """An invariant column counts from its first value: beside a northing, a spread of 30 cm passes for rounding."""
-    frames = np.concatenate([interface.frame(each.observations) for each in episodes])
-    origin = np.where(np.isin(np.arange(frames.shape[1]), invariant), frames[0], 0)
-    found = Normalisation.of(frames - origin)
-    return Normalisation(mean=(origin + found.mean).tolist(), scale=found.scale)
 
 
 def _trial_rows(interface: Interface, episodes: Sequence[Episode]) -> tuple[Floats, Floats]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve
 
+from rhoplan.bundle.interface import varies
 from rhoplan.bundle.state import StateLayout
 from rhoplan_training.models.state.tape import Rows, Tape, Values
 
@@ -73,7 +74,7 @@ def find_structure(
 
 def varying(tape: Tape) -> np.ndarray:
     """For each number of a frame, whether it changes by more than rounding."""
-    return np.ptp(tape.frames, axis=0) > 1e-7 * np.abs(tape.frames).max(axis=0) + 1e-12
+    return varies(tape.frames)
 
 
 def _reach(tape: Tape) -> int:
@@ -239,4 +240,4 @@ def _random_features(inputs: Values, count: int) -> Values:
 
 def _standard(table: Values) -> Values:
     centred, spread = table - table.mean(axis=0), table.std(axis=0)
-    return centred / np.where(spread > 1e-7 * np.abs(table).max(axis=0) + 1e-12, spread, np.inf)
+    return centred / np.where(varies(table), spread, np.inf)
