@@ -82,7 +82,7 @@ class Controller:
         self._fields = _given({**fields, "timeout_s": timeout_s})
         # What replies have shown of the server and its model. It outlasts an episode.
         self._history_rows, self._answered = LONGEST_HISTORY, False
-        self._horizons: dict[str, int] = {}
+        self._horizons: dict[tuple[str, str, bool], int] = {}
         self._recorder: Recorder | None = None
         self.reset()
         if record is not None:
@@ -273,6 +273,6 @@ def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _search(request: Mapping[str, Any]) -> str:
+def _search(request: Mapping[str, Any]) -> tuple[str, str, bool]:
     """The fields that decide how far a plan looks."""
-    return f"{request.get('preset', 'auto')} {request.get('horizon')} {'smoothing' in request}"
+    return str(request.get("preset", "auto")), str(request.get("horizon")), "smoothing" in request

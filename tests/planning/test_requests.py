@@ -1,9 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rhoplan.engine.plan_messages import PlanRequest
+from rhoplan.engine.plan_messages import PlanReply, PlanRequest
 from rhoplan_client import RequestError
 
 HANGING, UPRIGHT = [0.0, -1.0, 0.0, 0.0, 0.0], [0.0, 1.0, 0.0, 0.0, 0.0]
@@ -23,6 +25,12 @@ def test_keys_may_come_in_any_order(walker, order):
     parts = {"orientations": flat[:14], "height": flat[14], "velocity": flat[15:]}
     keyed = walker.plan({key: parts[key] for key in order}, preset="policy")
     np.testing.assert_array_equal(keyed.action, walker.plan(flat, preset="policy").action)
+
+
+@pytest.mark.parametrize("fields", [{}, LATE, {"constraints": {"track": "position[0] < 1"}, "predict": True}], ids=str)
+def test_a_reply_in_process_is_the_server_s(cartpole, fields):
+    raw = cartpole.plan(HANGING, history=[HANGING], past_actions=[[0]], adapt=True, **fields).raw
+    assert raw == json.loads(PlanReply.model_validate(raw).model_dump_json())
 
 
 def test_presets(cartpole):

@@ -24,8 +24,7 @@ class Local(Calls):
 
     def _plan(self, body: dict[str, Any], timeout_s: float | None) -> dict[str, Any]:
         request = PlanRequest.parse(body)
-        with one_thread:
-            return _plain(self._catalog.world_model(request.model).plan(request))
+        return self._catalog.world_model(request.model).start(request).finish()
 
     def _diagnose(self, body: dict[str, Any]) -> dict[str, Any]:
         request = DiagnoseRequest.parse(body)

@@ -55,7 +55,7 @@ class Monitor:
 
     def conclude(
         self, found: Findings, errors: Reals | None, adaptation: Adaptation | None
-    ) -> tuple[dict[WarningCode, list[str]], Adaptation | None]:
+    ) -> tuple[dict[WarningCode, list[str]], dict[str, Any] | None]:
         """The reply's `warnings`, and its `adaptation`: the one given, or else the one sent, with the checks' memory.
 
         `errors` are the last transition's, in usual errors, if it was judged.
@@ -84,8 +84,8 @@ class Monitor:
             warnings["stale"] = list(found.stale)
         if not (adaptation or found.sent or recent or found.stale):
             return warnings, None
-        memory: dict[str, Any] = {"surprise": recent, "stale": found.stale}
-        return warnings, (adaptation or found.sent or self._fresh).model_copy(update=memory)
+        bias = (adaptation or found.sent or self._fresh).bias
+        return warnings, {"version": self._fresh.version, "bias": list(bias), "surprise": recent, "stale": found.stale}
 
     def _stale(self, request: PlanRequest, past: Past, known: Mapping[str, float]) -> tuple[dict[str, float], int]:
         """A column that was found frozen stays so until it changes. A fallback that rests would otherwise clear it."""

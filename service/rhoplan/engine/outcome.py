@@ -16,8 +16,10 @@ _BINDING = 0.02  # A constraint holds a plan back if its slack comes this near 0
 _AT_A_BOUND = 1e-3  # Where the bounds are ±1.
 
 
-def figures(planning: Planning, plan: Scored, horizon: int, predict: bool) -> dict[str, Any]:
+def figures(planning: Planning, horizon: int, predict: bool) -> dict[str, Any]:
     """The reply's fields that only a scored plan has, over its first `horizon` decisions. Raises NoFiniteScore."""
+    if (plan := planning.scored) is None:
+        return dict.fromkeys(("predicted_return", "costs", "margins", "feasible"))
     task, (judgement, row) = planning.task, plan
     program, totals = task.program, judgement.totals[:, row].tolist()
     slacks = judgement.slacks[: len(program.comparisons), :, row]

@@ -5,13 +5,13 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from rhoplan.engine import outcome, precision
 from rhoplan.engine.adaptation import Watcher
 from rhoplan.engine.inputs import Past, Reader
-from rhoplan.engine.messages import Compute, Timing
 from rhoplan.engine.monitor import Monitor
 from rhoplan.engine.plan_messages import PlanReply, PlanRequest
 from rhoplan.engine.setups import Setups
@@ -95,9 +95,18 @@ class PlanJob:
         """The time that all its slices would take on a nominal core."""
         return self._setup.budget.seconds
 
-    @np.errstate(all="ignore")  # A candidate that overflows ranks last.
     def advance(self) -> PlanReply | None:
         """Works for about 2 ms. Gives the reply once the search is over or the deadline has passed, else None."""
+        return None if (reply := self._advance()) is None else PlanReply.model_validate(reply)
+
+    def finish(self) -> dict[str, Any]:
+        """Works to the end. Gives the reply as its JSON would hold it, which is all that a caller in process needs."""
+        while (reply := self._advance()) is None:
+            pass
+        return reply
+
+    @np.errstate(all="ignore")  # A candidate that overflows ranks last.
+    def _advance(self) -> dict[str, Any] | None:
         clock = time.perf_counter
         started = clock()
         pause = min(self.deadline, started + SLICE_S)
@@ -139,7 +148,7 @@ class PlanJob:
         fidelity = make_fidelity(self._model, budget.planner, budget.horizon, reading.bias)
         return Planning(self._problem, reading.z, fidelity, budget, Deadline(self.deadline))
 
-    def _reply(self, planning: Planning, slice_started: float) -> PlanReply:
+    def _reply(self, planning: Planning, slice_started: float) -> dict[str, Any]:
         served, setup, reading, model = self._served, self._setup, self._reading, self._model
         meter, horizon = model.meter, setup.template.horizon
         if setup.use_prior and planning.source not in ("search", "prior"):
@@ -147,42 +156,46 @@ class PlanJob:
         model.vouch(planning.states)
         if planning.source == "prior" and not planning.prior_is_finite:
             raise NoFiniteScore("the model's prior gives NaN or an infinity at this observation")
-        figures = outcome.figures(planning, planning.scored, horizon, self._request.predict) if planning.scored else {}
+        figures = outcome.figures(planning, horizon, self._request.predict)
         actions = self._limits.enforce_exactly(served.reader.robot_actions(planning.actions[:horizon])).tolist()
         warnings, adaptation = served.monitor.conclude(self._findings, reading.errors, reading.adaptation)
         warnings.update(outcome.warnings(planning))
-        compute = Compute(
-            blocks=meter.blocks,
-            baseline_blocks=model.depths[-1]
-            * (setup.baseline_calls + planning.extra_calls + (reading.surprise is not None)),
-            predictor_calls=meter.predictor_calls,
-            exits=dict(sorted(meter.exits.items())),
-            field_evaluations=meter.field_evaluations,
-            macs=meter.macs,
-            abandoned=meter.abandoned,
-        )
+        calls = meter.predictor_calls
+        baseline_calls = setup.baseline_calls + planning.extra_calls + (reading.surprise is not None)
+        compute = {
+            "blocks": meter.blocks,
+            "baseline_blocks": model.depths[-1] * baseline_calls,
+            "predictor_calls": calls,
+            "exits": {str(depth): count for depth, count in sorted(meter.exits.items())},
+            "field_evaluations": meter.field_evaluations,
+            "macs": meter.macs,
+        }
+        if meter.abandoned:
+            compute["abandoned"] = meter.abandoned
         now, done = time.perf_counter(), planning.complete and not self._shrunk
         compute_s = self._compute_s + now - slice_started
-        if planning.source == "search" and meter.predictor_calls:
-            served.pace.observe(compute_s, setup.budget.seconds * meter.predictor_calls / setup.budget.calls)
-        return PlanReply(
-            model=served.name,
-            version=served.version,
-            action=actions[0],
-            actions=actions,
-            action_repeat=model.manifest.interface.action_repeat,
-            history=model.history,
-            history_wanted=self._findings.history_wanted,
-            source=planning.source,
-            unfamiliar=self._findings.unfamiliar,
-            warnings=warnings,
-            surprise=reading.surprise,
-            adaptation=adaptation,
-            stopped="done" if done else "evaluations" if meter.exhausted else "deadline",
-            iterations_done=planning.iterations,
-            seed=self._problem.seed,
-            settings=setup.settings,
-            compute=compute,
-            timing=Timing(queue_ms=max(0, 1000 * (now - self._arrived - compute_s)), compute_ms=1000 * compute_s),
+        if planning.source == "search" and calls:
+            served.pace.observe(compute_s, setup.budget.seconds * calls / setup.budget.calls)
+        reply = {
+            "model": served.name,
+            "version": served.version,
+            "action": actions[0].copy(),
+            "actions": actions,
+            "action_repeat": model.manifest.interface.action_repeat,
+            "history": model.history,
+            "history_wanted": self._findings.history_wanted,
+            "source": planning.source,
             **figures,
-        )
+            "unfamiliar": self._findings.unfamiliar,
+            "warnings": warnings,
+            "surprise": reading.surprise,
+            "stopped": "done" if done else "evaluations" if meter.exhausted else "deadline",
+            "iterations_done": planning.iterations,
+            "seed": self._problem.seed,
+            "settings": setup.plain_settings.copy(),
+            "compute": compute,
+            "timing": {"queue_ms": max(0.0, 1000 * (now - self._arrived - compute_s)), "compute_ms": 1000 * compute_s},
+        }
+        if adaptation:
+            reply["adaptation"] = adaptation
+        return reply

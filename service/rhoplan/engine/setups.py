@@ -61,6 +61,10 @@ class Setup:
     fixed_depth: bool  # Whether the request chose it.
 
     @cached_property
+    def plain_settings(self) -> dict[str, Any]:
+        return self.settings.model_dump(mode="json")
+
+    @cached_property
     def smaller(self) -> list["Setup"]:
         """For a deadline, largest first."""
         found = []

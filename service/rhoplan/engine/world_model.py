@@ -58,10 +58,7 @@ class WorldModelEngine:
         return PlanJob(self._served, request, arrived)
 
     def plan(self, request: PlanRequest, arrived: float | None = None) -> PlanReply:
-        job = self.start(request, arrived)
-        while (reply := job.advance()) is None:
-            pass
-        return reply
+        return PlanReply.model_validate(self.start(request, arrived).finish())
 
     def info(self) -> WorldModelInfo:
         manifest, interface = self.bundle.manifest, self.bundle.manifest.interface

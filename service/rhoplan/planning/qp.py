@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import daqp
 import numpy as np
+from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Floats
 from rhoplan.planning import interpreter, qp_kernels
@@ -14,9 +15,11 @@ from rhoplan.planning.budget import MOST_CUTS, SLICE_S, most_soft_rows, qp_itera
 from rhoplan.planning.knots import Knots
 from rhoplan.planning.limits import NONE, ActionLimits
 from rhoplan.planning.task import Task, Work
+from rhoplan.runtime.blas import one_thread
 from rhoplan.runtime.dynamics import Reals
 
 _CUT = 1e-3  # As a back-off: by how much a step may break a curved inequality in the linear model, and not be cut off.
+_FEW_DIRECTIONS = 32  # With no more, a library spends longer being called than working.
 _NUMBER_S = 1.5e-9  # To differentiate one instruction along one direction.
 _MAC_S = 0.05e-9
 _OUT_OF_ITERATIONS = -4  # DAQP's. Its next call goes on from there.
@@ -72,14 +75,14 @@ class QuadraticProgram:
         self._rows, self._owners = np.empty((most, directions)), np.empty(most, np.int64)
         self._terms = np.empty((directions + most, 5))
         self._count = knots.write_limits(plan, limits, self._rows, self._terms, self._owners)
-        self._gradient = np.zeros(directions)
+        self._gradient, self._hessian = np.zeros(directions), np.zeros((directions, directions))
         self.prices, self.backoffs = np.empty(len(program.inequalities)), np.empty(len(program.inequalities))
         self.scale = 1.0
         self._price, self._backoff = tuning.price, tuning.backoff
 
     def step(self, damping: float) -> Work[Step | None]:
         """None if the model is not finite, or DAQP fails."""
-        self._hessian = yield from self._linearise(NONE, NONE)
+        yield from self._linearise(NONE, NONE)
         if (by_heads := self._probes.by_heads) is not None:
             self._gradient += np.nan_to_num((by_heads[1:] - by_heads[0]) / self._probes.lengths, posinf=0, neginf=0)
         model = self._gradient, self._hessian, self._knots.lengths, self._rows, self._terms, self._owners
@@ -100,12 +103,12 @@ class QuadraticProgram:
         qp_kernels.correct(step.change, slacks, self._rows, self._terms, self._owners, self._count)
         return self._solve()
 
-    def _linearise(self, trial: Reals, tolerances: Reals) -> Work[Reals]:
-        """Gives the Hessian. With a `trial` step, only adds cuts."""
+    def _linearise(self, trial: Reals, tolerances: Reals) -> Work[None]:
+        """With a `trial` step, only adds cuts."""
         task, program, directions = self._task, self._task.program, len(self._gradient)
         residuals = 0 if len(trial) else len(task.places) + program.bends
         steps = max(1, int(SLICE_S / directions / (task.size * _NUMBER_S + residuals * directions * _MAC_S)))
-        jacobian, hessian = np.empty((min(steps, self._horizon) * residuals, directions)), NONE
+        jacobian = np.empty((min(steps, self._horizon) * residuals, directions))
         terms = task.places, task.bands, program.code, program.numbers, task.parameters, program.costs
         given = *self._probes[:3], *terms, program.inequalities, trial, tolerances
         built = self._gradient, jacobian, self._rows, self._terms[directions:], self._owners
@@ -113,56 +116,65 @@ class QuadraticProgram:
             yield
             last = min(self._horizon, first + steps)
             filled, self._count = interpreter.linearise(*given, first, last, *built, self._count)
-            if residuals or not len(trial):
-                gram = jacobian[:filled].T @ jacobian[:filled]
-                hessian = hessian + gram if first else gram
-        return hessian
+            if directions <= _FEW_DIRECTIONS:
+                qp_kernels.add_gram(jacobian, filled, self._hessian)
+            elif filled:
+                with one_thread:
+                    self._hessian += jacobian[:filled].T @ jacobian[:filled]
 
     def _solve(self) -> Work[Step | None]:
-        count, directions = self._count, len(self._gradient)
-        table, senses = np.empty((4, directions + count)), np.empty(directions + count, np.int32)
-        rows = self._rows, self._terms, self._owners
+        gradient, hessian, rows, directions = self._gradient, self._hessian, self._rows, len(self._gradient)
+        table, senses = np.empty((4, directions + self._count)), np.empty(directions + self._count, np.int32)
         pricing = self._price, self._backoff, self.prices, self.backoffs
-        qp_kernels.weigh(self._rows, self._terms, self._owners, self._horizon, self.scale, *pricing, table, senses)
+        qp_kernels.weigh(rows, self._terms, self._owners, self._horizon, self.scale, *pricing, table, senses)
         if not 0 < self.scale < math.inf:
             return None
-        solver, matrix, kept = daqp.Model(), self._rows[:count], table
-        if count > (most_soft := most_soft_rows(directions)):  # The line search guards those that are left out.
-            soft = np.flatnonzero(senses[directions:])
-            looseness = np.minimum(-table[0], table[1])[directions:][soft]
-            rows_kept = np.delete(np.arange(count), soft[looseness.argsort(kind="stable")[most_soft:]])
-            chosen, count = np.r_[:directions, directions + rows_kept], len(rows_kept)
-            matrix, kept, senses = matrix[rows_kept], np.take(table, chosen, axis=1), senses[chosen]
-        lower, upper, linear, softness = kept
-        setup = partial(solver.setup, self._hessian, self._gradient, matrix, upper, lower, senses)
-        yield
-        if qp_setup_s(directions, count) < 2 * SLICE_S:
-            flag, _ = setup()
-        else:
-            factorised = _factoriser.submit(setup)
-            try:
-                while not wait([factorised], SLICE_S / 2).done:
-                    yield
-            finally:
-                factorised.cancel()
-            flag, _ = factorised.result()
-        if flag < 0:
+        change = np.empty(directions)
+        if directions > _FEW_DIRECTIONS or not qp_kernels.solve_if_nothing_binds(
+            gradient, hessian, rows, table, change
+        ):
+            change = yield from _by_daqp(hessian, gradient, rows[: self._count], table, senses)
+        if not len(change):
             return None
-        solver.soft_weights(softness, softness, linear, linear)
-        most = _MOST_ITERATIONS * (directions + count)
-        at_once = min(most, max(4, int(SLICE_S / qp_iteration_s(directions, count))))
-        if at_once < most:
-            solver.settings = {"iter_limit": at_once}
-        for _ in range(0, most, at_once):
-            change, _, flag, _ = solver.solve()
-            if flag != _OUT_OF_ITERATIONS:
-                break
-            yield
-        if flag <= 0:
-            return None
-        priced = self._horizon, self._price, self.backoffs
-        gain, penalty, lax = qp_kernels.promise(change, self._gradient, self._hessian, *rows, table, *priced)
+        priced = table, self._horizon, self._price, self.backoffs
+        gain, penalty, lax = qp_kernels.promise(change, gradient, hessian, rows, self._terms, self._owners, *priced)
         if lax and self._price < EXACT.price:
             self._price = EXACT.price
             return (yield from self._solve())
         return Step(change, gain * self.scale, penalty * self.scale) if math.isfinite(gain) else None
+
+
+def _by_daqp(hessian: Reals, gradient: Reals, rows: Reals, table: Reals, senses: NDArray[np.int32]) -> Work[Reals]:
+    """The solution, or NONE if it fails. See `qp_kernels.weigh` for the last two."""
+    directions = len(gradient)
+    if len(rows) > (most_soft := most_soft_rows(directions)):  # The line search guards those that are left out.
+        soft = np.flatnonzero(senses[directions:])
+        looseness = np.minimum(-table[0], table[1])[directions:][soft]
+        kept = np.delete(np.arange(len(rows)), soft[looseness.argsort(kind="stable")[most_soft:]])
+        chosen = np.r_[:directions, directions + kept]
+        rows, table, senses = rows[kept], np.ascontiguousarray(table[:, chosen]), senses[chosen]
+    solver = daqp.Model()
+    setup = partial(solver.setup, hessian, gradient, rows, table[1], table[0], senses)
+    yield
+    if qp_setup_s(directions, len(rows)) < 2 * SLICE_S:
+        flag, _ = setup()
+    else:
+        factorised = _factoriser.submit(setup)
+        try:
+            while not wait([factorised], SLICE_S / 2).done:
+                yield
+        finally:
+            factorised.cancel()
+        flag, _ = factorised.result()
+    if flag < 0:
+        return NONE
+    solver.soft_weights(table[3], table[3], table[2], table[2])
+    most = _MOST_ITERATIONS * len(senses)
+    at_once = min(most, max(4, int(SLICE_S / qp_iteration_s(directions, len(rows)))))
+    solver.settings = {"iter_limit": at_once}
+    for _ in range(0, most, at_once):
+        change, _, flag, _ = solver.solve()
+        if flag != _OUT_OF_ITERATIONS:
+            break
+        yield
+    return change if flag > 0 else NONE

@@ -117,6 +117,44 @@ def weigh(
         senses[at] = 0 if owner == HARD else _SOFT
 
 
+@kernel("f8[:, ::1], i8, f8[:, ::1]")
+def add_gram(jacobian: Reals, count: int, hessian: Reals) -> None:
+    """Of the first `count` rows. For a few directions, calling BLAS takes longer than this."""
+    for row in range(count):
+        for direction in range(len(hessian)):
+            slope = jacobian[row, direction]
+            for other in range(len(hessian) if slope else 0):
+                hessian[direction, other] += slope * jacobian[row, other]
+
+
+@kernel("f8[::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[::1]")
+def solve_if_nothing_binds(gradient: Reals, hessian: Reals, rows: Reals, table: Reals, step: Reals) -> bool:
+    """Writes Newton's step, by Cholesky's method. Gives whether it keeps every row, and so solves the program."""
+    directions = len(step)
+    factor = np.empty((directions, directions))
+    for i in range(directions):
+        for j in range(i + 1):
+            rest = hessian[i, j]
+            for k in range(j):
+                rest -= factor[i, k] * factor[j, k]
+            factor[i, j] = math.sqrt(rest) if i == j else rest / factor[j, j]
+        rest = -gradient[i]
+        for k in range(i):
+            rest -= factor[i, k] * step[k]
+        step[i] = rest / factor[i, i]
+    for i in range(directions - 1, -1, -1):
+        step[i] /= factor[i, i]
+        for k in range(i):
+            step[k] -= factor[i, k] * step[i]
+    for at in range(table.shape[1]):
+        moved = step[at] if at < directions else 0.0
+        for direction in range(0 if at < directions else directions):
+            moved += rows[at - directions, direction] * step[direction]
+        if not table[0, at] <= moved <= table[1, at]:
+            return False
+    return True
+
+
 @kernel("f8[::1], f8[::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], i8[::1], f8[:, ::1], i8, f8, f8[::1]")
 def promise(
     step: Reals,
