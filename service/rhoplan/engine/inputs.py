@@ -1,12 +1,14 @@
 """A request's observations, actions and limits, checked against the model and turned into arrays."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Floats
 from rhoplan.bundle.interface import Interface
@@ -65,6 +67,7 @@ class Reader:
         entries = zip(interface.observation, ends, strict=True)
         self._columns = {entry.name: slice(end - entry.size, end) for entry, end in entries}
         self._scalars = all(entry.size == 1 for entry in interface.observation)
+        self._keyed = lru_cache(32)(self._keyed_by)
         self._middle, self._half = interface.action_scaling
         self._no_actions = np.empty((0, self._action_size))
         self._bounds = ActionLimits(np.array(interface.action_low), np.array(interface.action_high))
@@ -122,9 +125,6 @@ class Reader:
             _to_units(actions, self._middle, self._half, unit)
         return unit
 
-    def robot_actions(self, unit: Floats) -> Reals:
-        return self._middle + unit * self._half
-
     def limits(self, request: PlanRequest, pending: Reals) -> tuple[ActionLimits, ActionLimits]:
         """In the robot's units, and in the model's. Those hold only to rounding, so the first have the last word."""
         previous = NONE
@@ -149,18 +149,26 @@ class Reader:
         try:
             if type(first) is not dict:
                 return within_float32(_table(rows, self._size), "")
-            names = [name for name in self._columns if not partial or name in first]
-            if len(names) != len(first):
-                return None
-            if self._scalars and len(names) == self._size > 1:
-                return within_float32(_table(list(map(itemgetter(*names), rows)), self._size), "")
+            if self._scalars and len(first) > 1:
+                getter, columns = self._keyed(tuple(first))
+                given = within_float32(_table(list(map(getter, rows)), len(first)), "")
+                if len(first) == self._size:
+                    return given
+                table = np.full((count, self._size), math.nan)
+                table[:, columns] = given
+                return table if partial else None
             table = np.full((count, self._size), math.nan)
-            for name in names:
+            for name in first:
                 part = table[:, self._columns[name]]
                 part[...] = np.array(list(map(itemgetter(name), rows)), np.float64).reshape(part.shape)
-            return within_float32(table, "")
+            return within_float32(table, "") if partial or len(first) == len(self._columns) else None
         except (ValueError, TypeError, KeyError, InvalidRequest):
             return None
+
+    def _keyed_by(self, names: tuple[str, ...]) -> tuple[Callable[[Any], Any], NDArray[np.intp]]:
+        """What takes these scalars from a row in the model's order, and their columns. Raises KeyError."""
+        ordered = sorted(names, key=lambda name: self._columns[name].start)
+        return itemgetter(*ordered), np.array([self._columns[name].start for name in ordered])
 
     def _per_action(self, value: float | list[float], field: str) -> Reals:
         return as_vector(value if isinstance(value, list) else [value] * self._action_size, self._action_size, field)

@@ -4,6 +4,7 @@ What must outlast a request travels in `adaptation`. The client carries that, so
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import eq
 from typing import Any, NamedTuple
 
 from rhoplan.bundle.episodes import Episode
@@ -93,7 +94,7 @@ class Monitor:
             return {}, 0
         present, names, rows = past.observations[-1], self._names, 0
         stale = [column for column, name in enumerate(names) if known.get(name) == present[column]] if known else []
-        if len(past.observations) > 1:
+        if len(past.observations) > 1 and any(map(eq, *past.observations[-2:].tolist())):
             repeating = ((present == past.observations[-2]) & self._repeats.watched).nonzero()[0].tolist()
             if suspects := [column for column in repeating if column not in stale]:
                 if len(request.history or ()) >= len(past.observations):

@@ -157,7 +157,7 @@ class PlanJob:
         if planning.source == "prior" and not planning.prior_is_finite:
             raise NoFiniteScore("the model's prior gives NaN or an infinity at this observation")
         figures = outcome.figures(planning, horizon, self._request.predict)
-        actions = self._limits.enforce_exactly(served.reader.robot_actions(planning.actions[:horizon])).tolist()
+        actions = self._limits.in_robot_units(planning.actions[:horizon], *model.action_scaling).tolist()
         warnings, adaptation = served.monitor.conclude(self._findings, reading.errors, reading.adaptation)
         warnings.update(outcome.warnings(planning))
         calls = meter.predictor_calls

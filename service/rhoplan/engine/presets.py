@@ -81,7 +81,7 @@ def presets_of(manifest: WorldModelManifest) -> list[PresetName]:
 
 def is_measured(request: PlanRequest, manifest: WorldModelManifest) -> bool:
     """Whether calibration measured this very task: the model's own, within the model's own limits."""
-    if manifest.calibration is None or manifest.calibration.outdated:
+    if request.goal or request.reference or manifest.calibration is None or manifest.calibration.outdated:
         return False
     return all(_as_measured(name, getattr(request, name), manifest) for name in request.model_fields_set - _NEUTRAL)
 

@@ -104,7 +104,7 @@ class Budget:
     def coarse(self) -> Shape:
         return self._shape(min(self.planner.candidates, COARSE))
 
-    @property
+    @cached_property
     def opening(self) -> int:
         """The plans that Gauss-Newton scores first, to choose where to start."""
         if self.starts:

@@ -56,7 +56,8 @@ class _Search:
         planning, budget, size = self._planning, self._planning.budget, starts.shape[2]
         if not planning.may_iterate():
             return False
-        plan = yield from self._open(self._limits.enforce(starts))
+        starts = self._limits.enforce(starts)
+        plan = (yield from self._open(starts)) if budget.opening else starts[:, 0]
         # A correction holds only near the plan that it was measured on.
         restarts = budget.shape.knots * size <= _MOST_TO_RESTART and not planning.fidelity.truth
         for index in range(-WARM_UPS * budget.rough, budget.planner.iterations):
@@ -80,8 +81,6 @@ class _Search:
     def _open(self, starts: Floats) -> Work[Floats]:
         """The plan to start from: the best of those given or, with none, of samples."""
         planning, count = self._planning, self._planning.budget.opening
-        if not count:
-            return starts[:, 0]
         if count > starts.shape[1]:
             held = samples.held(len(starts), int(_HELD * (count - 1)), self._limits, planning.rng)
             waves = self._samples(starts[:, 0], count - 1 - held.shape[1])
@@ -103,7 +102,8 @@ class _Search:
     def _iterate(self, plan: Floats, shape: Shape) -> Work[Floats]:
         """One step from `plan`. Gives the best plan that it saw."""
         planning, knots = self._planning, knots_of(len(plan), shape.knots, plan.shape[1])
-        yield from planning.correct(plan, planning.scored.states if planning.iterations and planning.scored else None)
+        if planning.fidelity.truth:
+            yield from planning.correct(plan, planning.states if planning.iterations else None)
         centre, probes = yield from self._probe(plan, knots)
         step = None
         if shape.knots:

@@ -25,10 +25,11 @@ class ActionLimits(NamedTuple):
         _enforce(allowed, *self)
         return allowed
 
-    def enforce_exactly(self, plan: Reals) -> Reals:
-        """The same for one plan, (horizon, size), in place, such that a client's own subtraction finds them kept."""
-        _enforce_exactly(plan, *self)
-        return plan
+    def in_robot_units(self, plan: Floats, middle: Reals, half: Reals) -> Reals:
+        """One plan, (horizon, size), within these limits so exactly that a client's own subtraction finds them kept."""
+        actions = np.empty(plan.shape)
+        _in_robot_units(plan, middle, half, *self, actions)
+        return actions
 
 
 @subroutine
@@ -56,11 +57,13 @@ def _enforce(plans: Floats, low: Reals, high: Reals, change: Reals, previous: Re
                 plans[step, plan, which] = action
 
 
-@kernel("f8[:, ::1], f8[::1], f8[::1], f8[::1], f8[::1]")
-def _enforce_exactly(plan: Reals, low: Reals, high: Reals, change: Reals, previous: Reals) -> None:
+@kernel("f4[:, :], f8[::1], f8[::1], f8[::1], f8[::1], f8[::1], f8[::1], f8[:, ::1]")
+def _in_robot_units(
+    unit: Floats, middle: Reals, half: Reals, low: Reals, high: Reals, change: Reals, previous: Reals, plan: Reals
+) -> None:
     for step in range(len(plan)):
         for which in range(len(low)):
-            action = min(max(plan[step, which], low[which]), high[which])
+            action = min(max(middle[which] + unit[step, which] * half[which], low[which]), high[which])
             if len(change) and (step or len(previous)):
                 action = _reachable(action, plan[step - 1, which] if step else previous[which], change[which])
             plan[step, which] = action

@@ -117,8 +117,7 @@ class Planning:
     def correct(self, plan: Floats, path: Floats | None = None) -> Work[None]:
         """With a corrected depth, measures what the truth adds to each cheap step of `plan`, whose z may be known."""
         level, truth = self.fidelity.level, self.fidelity.truth
-        if truth is None:
-            return
+        assert truth is not None
         rows, actions, known = self.budget.rows_at(truth.depths[0]), plan.copy(), path is not None
         path = (yield from level.roll_out(self._z, actions[:, None]))[:, 0] if path is None else path.copy()
         defects = []
@@ -130,7 +129,7 @@ class Planning:
         self._offsets = np.where(np.isfinite(joined), joined, np.float32(0))
 
     def _signals(self, states: Floats, actions: Floats, observed: bool) -> Reals:
-        layout, scaling = self.task.signals, self.model.manifest.interface.action_scaling
+        layout, scaling = self.task.signals, self.model.action_scaling
         signals = (np.empty if observed else np.zeros)((layout.size, *actions.shape[:2]))
         if observed:
             self.model.trajectory(states[1:], self._observation, signals[layout.observed])

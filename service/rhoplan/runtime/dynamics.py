@@ -50,6 +50,7 @@ class Dynamics(ABC):
         self.manifest, self.meter = sessions.manifest, Meter()
         self.depths, self.heads = sessions.manifest.depths, sessions.manifest.heads
         self._sessions, self._readout = sessions, sessions.readout
+        self.action_scaling = sessions.action_scaling
         self._offset, self.angles = sessions.readout.offset, sessions.readout.angles
 
     def centre_on(self, present: Reals) -> None:

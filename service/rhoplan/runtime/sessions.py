@@ -32,7 +32,7 @@ class Sessions:
     def __init__(self, bundle: Bundle[WorldModelManifest], options: RuntimeOptions) -> None:
         self.manifest = manifest = bundle.manifest
         compile_kernels()
-        self.readout = Readout.of(manifest)
+        self.readout, self.action_scaling = Readout.of(manifest), manifest.interface.action_scaling
         try:
             self.network = pack(manifest, bundle.files) if options.compiled and options.provider == "cpu" else None
         except (ValueError, LookupError, SafetensorError) as error:
