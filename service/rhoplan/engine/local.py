@@ -1,5 +1,6 @@
 """The client's calls, answered in this process."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,9 @@ class Local(Calls):
 
 def load(name_or_folder: str | Path) -> Local:
     """A zoo model or a bundle's folder, ready to call without a server."""
-    return Local(open_engine(locate(name_or_folder), RuntimeOptions(), Limits()))
+    model = Local(open_engine(locate(name_or_folder), RuntimeOptions(), Limits()))
+    gc.collect()  # Loading brings the next full collection near, and it would stall a robot's loop for 0.1 s.
+    return model
 
 
 def _plain(reply: BaseModel) -> dict[str, Any]:

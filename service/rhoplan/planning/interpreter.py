@@ -274,9 +274,12 @@ def linearise(
     row for each curved one that the step would break by more than its tolerance, taken where the step leads.
     """
     directions, steps, residuals, cutting = len(lengths), centre.shape[1], 0, len(trial) > 0
-    slopes = np.zeros((len(code) + 1, directions))  # Of each instruction, and then of the band in hand.
-    values, adjoints, partials = np.empty(len(code)), np.empty(len(code)), np.zeros((len(code), 5))
+    slopes = np.empty((len(code) + 1, directions))  # Of each instruction, and then of the band in hand.
+    values, adjoints, partials = np.empty(len(code)), np.empty(len(code)), np.empty((len(code), 5))
     own = len(code)
+    for at in range(own + 1):
+        for direction in range(directions):
+            slopes[at, direction] = 0.0
     for step in range(first, last):
         for band in range(0 if cutting else len(places)):
             signal, lag = places[band, 0], places[band, 2]

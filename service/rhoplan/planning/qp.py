@@ -44,7 +44,7 @@ class Tuning(NamedTuple):
 
 # A user's own equations are taken at their word. A learned model is wrong wherever it is driven hard. At a steep price,
 # a limit that noise has put just out of the next decision's reach would be met with every actuator at its stop.
-EXACT, LEARNED = Tuning(300.0, 5e-5, 0.02), Tuning(2.0, 1e-3, 0.3)
+EXACT, LEARNED = Tuning(300.0, 5e-5, 0.02), Tuning(2.0, 2e-3, 0.3)
 
 
 class Probes(NamedTuple):

@@ -75,7 +75,9 @@ def weigh(
     The table's rows are lower, upper, linear and 1 / quadratic.
     """
     directions = rows.shape[1]
-    slopes, steepest = np.zeros(len(prices)), np.full(len(prices), -1)  # Of each inequality, and at which row.
+    slopes, steepest = np.empty(len(prices)), np.empty(len(prices), np.int64)  # Of each inequality, and at which row.
+    for index in range(len(prices)):
+        slopes[index], steepest[index] = 0.0, -1
     for row in range(len(senses) - directions):
         norm = 0.0
         for direction in range(directions):
@@ -195,7 +197,9 @@ def promise(
 def correct(step: Reals, slacks: Reals, rows: Reals, terms: Reals, owners: Places, count: int) -> None:
     """Shifts each constraint's rows to agree with `slacks`, (inequalities, decisions), which `step` really gave."""
     directions, steps = len(step), slacks.shape[1]
-    expected = np.full(slacks.size, math.inf)
+    expected = np.empty(slacks.size)
+    for owner in range(len(expected)):
+        expected[owner] = math.inf
     for row in range(count):
         if owners[row] >= 0:
             slack = -terms[directions + row, LOWER]

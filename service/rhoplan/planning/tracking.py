@@ -98,7 +98,9 @@ def _write(
 ) -> tuple[bool, bool, bool]:
     present = recent[len(recent) - 1]
     columns, steps, cared, moved, resting = len(present), bands.shape[2], False, False, True
-    distances = np.zeros(steps)
+    distances = np.empty(steps)
+    for step in range(steps):
+        distances[step] = 0.0
     for column in range(columns):
         cosine = -1
         for index in range(len(angles)):

@@ -19,13 +19,18 @@ _lock = threading.Lock()
 
 
 def kernel(arguments: str, *, nogil: bool = False) -> Callable[[F], F]:
-    """`arguments` are numba's types. Only a long kernel should give up the GIL, since getting it back can take 5 ms."""
+    """`arguments` are numba's types. Only a long kernel should give up the GIL, since getting it back can take 5 ms.
+
+    A kernel may allocate by `np.empty` alone. numpy's other constructors each take half a second to compile.
+    """
 
     def register(function: F) -> F:
+        # Counting references to arrays takes a good part of the time to compile, and only new arrays need it.
+        options = {**_OPTIONS, "nogil": nogil, "_nrt": "empty" in function.__code__.co_names}
         try:
-            dispatcher = numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function)
+            dispatcher = numba.njit(cache=True, **options)(function)
         except RuntimeError:  # No folder can be written, so each start compiles afresh.
-            dispatcher = numba.njit(nogil=nogil, **_OPTIONS)(function)
+            dispatcher = numba.njit(**options)(function)
         _waiting.append((dispatcher, f"({arguments},)"))
         return cast(F, dispatcher)
 
@@ -34,7 +39,7 @@ def kernel(arguments: str, *, nogil: bool = False) -> Callable[[F], F]:
 
 def subroutine(function: F) -> F:
     """A function that only kernels call."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))  # type: ignore[call-overload]
+    return cast(F, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))  # type: ignore[call-overload]
 
 
 def compile_kernels() -> None:

@@ -105,7 +105,9 @@ def roll_out(
     whole, clamped, wide = width, width + padded, width + 2 * padded
     change = wide + 2 * width
     stride = change + outputs
-    spare = np.zeros(_GROUP * stride + ALIGNMENT, np.float32)
+    spare = np.empty(min(_GROUP, states.shape[1] + TILE_ROWS) * stride + ALIGNMENT, np.float32)
+    for i in range(len(spare)):  # The rows that fill a tile must hold no subnormal number, which would slow it.
+        spare[i] = 0
     work = spare[-(np.int64(spare.ctypes.data) // 4) % ALIGNMENT :]
     expand, shrink = (width + 1) * 2 * width, (2 * width + 1) * width
     first_block = (inputs + 1) * width
