@@ -18,6 +18,7 @@ from rhoplan.runtime.jit import kernel
 # The charge for drifting as fast as a column can, as a share of that for smoothing. It takes about its inverse in
 # decisions to overcome smoothing and come to rest.
 _REST = 0.05
+_FARTHEST = 2.0  # In goal units. From here on, smoothing grows only as fast as the pull does.
 _NEGLIGIBLE = 0.05  # Smoothing that would grow by less is left as it is.
 LAST_PART = 4  # Drift is measured over the last of this many parts of a plan, so that the others may manoeuvre.
 # A robot that is this near its target, in goal units, and drifts at this share of its fastest, is charged throughout.
@@ -98,9 +99,9 @@ def _write(
 ) -> tuple[bool, bool, bool]:
     present = recent[len(recent) - 1]
     columns, steps, cared, moved, resting = len(present), bands.shape[2], False, False, True
-    distances = np.empty(steps)
+    distances = np.empty((2, steps))  # Squared, in goal units: plain, and weighted.
     for step in range(steps):
-        distances[step] = 0.0
+        distances[0, step] = distances[1, step] = 0.0
     for column in range(columns):
         cosine = -1
         for index in range(len(angles)):
@@ -122,8 +123,10 @@ def _write(
                     target, moved = present[column] + math.copysign(farthest, target - present[column]), True
             bands[0, column, step] = bands[1, column, step] = target
             bands[2, column, step] = gain / units[column]
-            if cosine < 0:
-                distances[step] += (bands[2, column, step] * (target - present[column])) ** 2
+            if cosine < 0 and gain:
+                squared = ((target - present[column]) / units[column]) ** 2
+                distances[0, step] += squared
+                distances[1, step] += weights[column] * squared
     for column in range(columns):
         free, fastest, gone = resting and not bands[2, column, steps - 1], drift[column] / usual_horizon, 0.0
         for row in range(1, len(recent)):
@@ -131,14 +134,16 @@ def _write(
             for angle in angles:
                 change = (change + math.pi) % math.tau - math.pi if angle == column else change
             gone += change
-        spinning = distances[steps - 1] < _ARRIVED**2 and abs(gone) > _SPINNING * fastest * (len(recent) - 1)
+        spinning = distances[0, steps - 1] < _ARRIVED**2 and abs(gone) > _SPINNING * fastest * (len(recent) - 1)
         for step in range(steps):
             charged = free and (spinning or step == steps - 1)
             bands[2, len(units) + column, step] = rest / fastest / max(1, steps // LAST_PART) if charged else 0.0
-    nearest = distances[0]
+    nearest = 0
     for step in range(steps):
-        nearest = min(nearest, distances[step])
-    growth = calming * nearest if calming * nearest > _NEGLIGIBLE else 0.0
+        nearest = step if distances[1, step] < distances[1, nearest] else nearest
+    # Past one unit, the way is longer than any in the data, and the plan would leave them to make haste.
+    growth = calming * distances[1, nearest] * (1 + min(distances[0, nearest], _FARTHEST**2) ** 2 / 2)
+    growth = growth if growth > _NEGLIGIBLE else 0.0
     for which in range(len(smoothing)):
         for step in range(steps):
             bands[2, len(units) + columns + which, step] = smoothing[which] * math.sqrt(1 + growth)
