@@ -139,7 +139,7 @@ class QuadraticProgram:
         priced = table, self._horizon, self._price, self.backoffs
         gain, penalty, lax = qp_kernels.promise(change, gradient, hessian, rows, self._terms, self._owners, *priced)
         if lax and self._price < EXACT.price:
-            self._price = EXACT.price
+            self._price, self._backoff = EXACT.price, self._backoff / 10  # Only the limit itself is worth that price.
             return (yield from self._solve())
         return Step(change, gain * self.scale, penalty * self.scale) if math.isfinite(gain) else None
 

@@ -172,7 +172,7 @@ def promise(
 ) -> tuple[float, float, bool]:
     """By how much the program expects `step` to lower the merit, and the penalty that it leaves, both over the scale.
 
-    And whether it gives way where it need not: it adds to the penalty, or breaks a row that the actions move easily.
+    And whether it gives way where it need not: it adds to what is broken, or breaks a row that the actions move easily.
     """
     directions, gain, penalty, added, lax = len(step), 0.0, 0.0, 0.0, False
     for direction in range(directions):
@@ -188,8 +188,11 @@ def promise(
         before, after = max(table[0, at], -table[1, at], 0.0), max(table[0, at] - moved, moved - table[1, at], 0.0)
         gain += table[2, at] * (before - after) if table[2, at] else (before**2 - after**2) / 2 / table[3, at]
         if owners[row] >= 0:
-            penalty, added = penalty + table[2, at] * after, added + table[2, at] * (after - before)
-            lax |= table[2, at] > _EASY * price and after * terms[at, NORM] > backoffs[owners[row] // steps]
+            backoff = backoffs[owners[row] // steps] / terms[at, NORM]
+            penalty += table[2, at] * after
+            if after > backoff or before > backoff:
+                added += table[2, at] * (max(after, backoff) - max(before, backoff))
+                lax |= table[2, at] > _EASY * price and after > backoff
     return gain, penalty, lax or added > _NEGLIGIBLE * price
 
 

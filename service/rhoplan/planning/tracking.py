@@ -22,7 +22,8 @@ _FARTHEST = 2.0  # In goal units. From here on, smoothing grows only as fast as 
 _NEGLIGIBLE = 0.05  # Smoothing that would grow by less is left as it is.
 LAST_PART = 4  # Drift is measured over the last of this many parts of a plan, so that the others may manoeuvre.
 # A robot that is this near its target, in goal units, and drifts at this share of its fastest, is charged throughout.
-_ARRIVED, _SPINNING = 0.02, 0.03
+_ARRIVED, _SPINNING = 0.02, 0.02
+_FAINT = 0.3  # Otherwise only the plan's end is, by this share of the gain: a wheeled robot must turn to park well.
 _SHORT = 0.02  # In goal units: a plan that ends this far from its goal has not arrived.
 _RESTING = 0.1  # And if it moves by under this share of that distance, it is not on its way.
 
@@ -136,8 +137,8 @@ def _write(
             gone += change
         spinning = distances[0, steps - 1] < _ARRIVED**2 and abs(gone) > _SPINNING * fastest * (len(recent) - 1)
         for step in range(steps):
-            charged = free and (spinning or step == steps - 1)
-            bands[2, len(units) + column, step] = rest / fastest / max(1, steps // LAST_PART) if charged else 0.0
+            share = free * (1.0 if spinning else _FAINT * (step == steps - 1))
+            bands[2, len(units) + column, step] = share * rest / fastest / max(1, steps // LAST_PART)
     nearest = 0
     for step in range(steps):
         nearest = step if distances[1, step] < distances[1, nearest] else nearest
