@@ -1,13 +1,11 @@
 """How soon input past each limit is refused under a cap on memory, and what ten times the usual size costs.
 
-    python benchmarks/bench_sizes.py [--cap-mb 700] [--out docs/results/sizes.json]
+    python -m benchmarks.bench_sizes [--cap-mb 700]
 
 Linux. Each figure is of a whole command in a process of its own, the best of three. It writes about 600 MB.
 """
 
-import argparse
 import io
-import json
 import os
 import resource
 import shutil
@@ -27,6 +25,7 @@ import onnx.parser
 import polars as pl
 
 import rhoplan_zoo
+from benchmarks import harness
 from rhoplan.bundle.store import read_bundle, seal, write_bundle
 
 Case = tuple[str, list[Any]]  # A name, and a command's package and arguments.
@@ -132,9 +131,8 @@ def of_a_size(folder: Path, times: int) -> Iterator[Case]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command(__doc__)
     parser.add_argument("--cap-mb", type=int, default=700, help="As `ulimit -d` sets it.")
-    parser.add_argument("--out", type=Path, help="Also put the results in this JSON file.")
     options = parser.parse_args()
     refusals: dict[str, Any] = {}
     growth: dict[str, Any] = {}
@@ -149,9 +147,7 @@ def main() -> None:
                 found = growth.setdefault(name, {})[times] = measure(arguments)
                 assert not found.pop("error"), name
                 print(f"{name}, {times} × the usual size", found, flush=True)
-    if options.out:
-        results = {"format_version": 1, "cap_mb": options.cap_mb, "refusals": refusals, "growth": growth}
-        options.out.write_text(json.dumps(results, indent=1) + "\n")
+    harness.store(options.results, "sizes", {"cap_mb": options.cap_mb, "refusals": refusals, "growth": growth})
 
 
 if __name__ == "__main__":

@@ -1,12 +1,10 @@
 """How often ordinary episodes are warned of, and how soon a frozen sensor is.
 
-python benchmarks/bench_warnings.py [--rover BUNDLE] [--heater BUNDLE]
+    python -m benchmarks.bench_warnings [--rover BUNDLE] [--heater BUNDLE]
 
 The two bundles are built from `python -m examples.record`. The rules were set on seeds below 20 and from 100 up.
 """
 
-import argparse
-import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -18,6 +16,7 @@ from examples import drone, drone_tasks, heater, plant, rover
 from numpy.typing import NDArray
 
 import rhoplan
+from benchmarks import harness
 from rhoplan.engine.local import Local
 from rhoplan_client import Controller
 from rhoplan_client.drive import run_episode
@@ -144,7 +143,7 @@ def _episode(env: Any, planner: Any, seed: int) -> object:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command(__doc__)
     for each in PLANTS:
         parser.add_argument(f"--{each}", metavar="BUNDLE")
     parser.add_argument("--seeds", type=int, default=3)
@@ -153,4 +152,5 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     folders = {name: folder for name in PLANTS if (folder := getattr(given, name))}
     for case, figures in measure(folders, range(given.first_seed, given.first_seed + given.seeds)):
-        print(json.dumps({"case": case, **figures}, ensure_ascii=False), flush=True)
+        print(case, figures, flush=True)
+        harness.store(given.results, "warnings", {case: figures}, beside=True)

@@ -35,7 +35,8 @@ def test_a_controller_falls_back_or_raises(drone):
 
 
 def test_a_graph_that_gives_nan_is_named(tmp_path):
-    graph = write_graph(tmp_path / "g.onnx", "shifted = Add(s, k) root = Sqrt(shifted) next = Add(root, u)", k=50.0)
+    body = "shifted = Add(s, k) root = Sqrt(shifted) none = Sub(root, root) same = Add(s, none) next = Add(same, u)"
+    graph = write_graph(tmp_path / "g.onnx", body, k=50.0)
     model = rhoplan.load(imported(tmp_path / "root", graph))
     for task in ({"goal": [1, 0]}, {"costs": {"effort": "u**2"}}):
         assert "graph gives NaN" in refusal(model.plan, [-100, 0], **task).detail

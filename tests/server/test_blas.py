@@ -32,8 +32,8 @@ show()
 def test_a_call_in_process_has_one_thread_and_gives_the_users_count_back_even_if_it_fails():
     script = """
 from rhoplan.engine.world_model import WorldModelEngine
-model, plan = rhoplan.load("cartpole-swingup"), WorldModelEngine.plan
-WorldModelEngine.plan = lambda *args: show() or plan(*args)
+model, start = rhoplan.load("cartpole-swingup"), WorldModelEngine.start
+WorldModelEngine.start = lambda *args: show() or start(*args)
 show()
 try:
     model.plan([0.0])

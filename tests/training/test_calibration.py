@@ -47,7 +47,7 @@ def bundle_of(folder, *graphs, copies=1, period_s=None):
     bundle = import_graphs("plant", paths, None, interface, 5, episodes).bundle
     # Measured times would put the planners in another order on each run.
     times = {
-        name: each.model_copy(update={"call_s": 1e-5, "row_s": 1e-7 * 30**level})
+        name: each.model_copy(update={"call_s": 1e-5, "row_s": 1e-7 * 1000**level})
         for level, (name, each) in enumerate(bundle.manifest.run_times.items())
     }
     return seal("plant", bundle.manifest.model_copy(update={"run_times": times}), bundle.files)

@@ -25,7 +25,8 @@ class Local(Calls):
 
     def _plan(self, body: dict[str, Any], timeout_s: float | None) -> dict[str, Any]:
         request = PlanRequest.parse(body)
-        return self._catalog.world_model(request.model).start(request).finish()
+        with one_thread:
+            return self._catalog.world_model(request.model).start(request).finish()
 
     def _diagnose(self, body: dict[str, Any]) -> dict[str, Any]:
         request = DiagnoseRequest.parse(body)

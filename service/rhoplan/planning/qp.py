@@ -15,7 +15,6 @@ from rhoplan.planning.budget import MOST_CUTS, SLICE_S, most_soft_rows, qp_itera
 from rhoplan.planning.knots import Knots
 from rhoplan.planning.limits import NONE, ActionLimits
 from rhoplan.planning.task import Task, Work
-from rhoplan.runtime.blas import one_thread
 from rhoplan.runtime.dynamics import Reals
 
 _CUT = 1e-3  # As a back-off: by how much a step may break a curved inequality in the linear model, and not be cut off.
@@ -119,8 +118,7 @@ class QuadraticProgram:
             if directions <= _FEW_DIRECTIONS:
                 qp_kernels.add_gram(jacobian, filled, self._hessian)
             elif filled:
-                with one_thread:
-                    self._hessian += jacobian[:filled].T @ jacobian[:filled]
+                self._hessian += jacobian[:filled].T @ jacobian[:filled]
 
     def _solve(self) -> Work[Step | None]:
         gradient, hessian, rows, directions = self._gradient, self._hessian, self._rows, len(self._gradient)

@@ -7,7 +7,6 @@ import numpy as np
 
 from rhoplan.bundle.episodes import Floats
 from rhoplan.planning.limits import ActionLimits
-from rhoplan.runtime.blas import one_thread
 
 _WAVES = 16
 _WIDEST = 1.7  # The largest sample, in spreads.
@@ -19,8 +18,7 @@ def around(plan: Floats, count: int, spread: float, finest: float, rng: np.rando
     scales = _WIDEST * spread * finest ** rng.random((count, 1), np.float32) ** 2
     waves = _waves(horizon)
     amplitudes = scales * rng.standard_normal((waves.shape[1], count, size), np.float32)
-    with one_thread:
-        return plan[:, None] + (waves @ amplitudes.reshape(len(amplitudes), -1)).reshape(horizon, count, size)
+    return plan[:, None] + (waves @ amplitudes.reshape(len(amplitudes), -1)).reshape(horizon, count, size)
 
 
 def held(horizon: int, count: int, limits: ActionLimits, rng: np.random.Generator) -> Floats:

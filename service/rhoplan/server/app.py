@@ -32,8 +32,8 @@ _SWITCH_INTERVAL_S = 0.0005
 
 def create_app(settings: Settings) -> ASGIApp:
     """With every model loaded and warm."""
-    blas.limit_process()
     compile_kernels()  # Even with no model that needs them: one may arrive while robots are served.
+    blas.limit_process()  # Second, since numba loads scipy's BLAS if that is installed.
     service = Service(settings)
 
     @asynccontextmanager
