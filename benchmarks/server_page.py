@@ -16,7 +16,7 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 Results = dict[str, Any]
 
-_HEAD = """### The server
+_HEAD = """## The server
 
 The server ran on one core of a 2-vCPU AMD EPYC (Zen 5) virtual machine, and its clients on the other, over loopback.
 Unless another is named, the model is the zoo's walker-walk.
