@@ -1,10 +1,12 @@
 """Noticing that the robot is not the model's: unfamiliar, surprise, adapt, and POST /diagnose."""
 
 import io
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
+from examples.drone_tasks import TASKS, figures, fly
 
 import rhoplan
 from plants import A, B, imported, linear_graph
@@ -55,6 +57,13 @@ def test_surprise_is_about_1_until_the_robot_changes(model):
     same, changed = ([reply["surprise"] for reply in hold(model, push)[1]] for push in (0, PUSH))
     assert same[0] is None and 0.7 < np.median(same[1:]) < 1.3
     assert np.median(changed[1:]) == pytest.approx(np.sqrt((1 + 8**2 + 1) / 2), rel=0.15)
+
+
+@pytest.mark.parametrize("depth", [2, 4, 12])
+def test_adapting_cancels_a_wind_at_any_exit(depth):
+    task = replace(TASKS["point"], wind=3.0)
+    flight = fly(rhoplan.load("drone"), "drone", task, 4_000_000, adapt=True, depth=depth)
+    assert figures(task, flight)["final_error"] < 0.015
 
 
 @pytest.mark.parametrize(("depth", "watched"), [(2, 2), (4, 12), ("corrected", 12)])

@@ -41,6 +41,7 @@ def fed(monkeypatch):
         {"depth": "corrected", "goal": GOAL, "pending_actions": np.zeros((1, 6)), "predict": True},
         {"depth": "corrected", "corrected_depth": 4, "constraints": {"low": "height < 1"}},
         {"preset": "auto", "history": [OBSERVATION], "past_actions": np.zeros((1, 6)), "adapt": True},
+        {"depth": 6, "history": [OBSERVATION], "past_actions": np.zeros((1, 6)), "adapt": True},
         {"preset": "full", "deadline_ms": 1e-6},
     ],
     ids=str,

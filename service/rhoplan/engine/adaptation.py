@@ -32,6 +32,7 @@ class Reading(NamedTuple):
     adaptation: Adaptation | None = None  # For the next.
     before: Floats | None = None  # The state before, while the transition from it is still to be judged.
     errors: Reals | None = None  # Of the last transition: each column's, over its usual one.
+    middle: int | None = None  # The exit that the bias corrects, if that is not the one watched.
 
 
 class Watcher:
@@ -70,10 +71,11 @@ class Watcher:
         states = model.encode(*past, first=last + (not judged))
         depth = model.depths[0 if planner.depth == model.depths[0] else -1]
         bias, adaptation = self._adapted(request, depth, None, None) if request.adapt else (None, None)
-        return Reading(states[-1:], depth, None, bias, adaptation, states[:1] if judged else None)
+        middle = planner.depth if isinstance(planner.depth, int) and planner.depth != depth else None
+        return Reading(states[-1:], depth, None, bias, adaptation, states[:1] if judged else None, middle=middle)
 
     def judge(self, model: Dynamics, past: Past, request: PlanRequest, reading: Reading) -> Work[Reading]:
-        """The reading, with what its last transition shows. This costs one predictor call."""
+        """The reading, with what its last transition shows. This costs one predictor call, or two to adapt."""
         assert reading.before is not None
         z, depth, last = reading.z, reading.depth, len(past.actions) - 1
         predicted = yield from model.stepping(reading.before, past.actions[last:], depth)
@@ -83,6 +85,8 @@ class Watcher:
         surprise = min(_MOST_SURPRISE, math.hypot(*errors.tolist()) / math.sqrt(len(errors)))  # NaN is the most.
         if not request.adapt:
             return Reading(z, depth, surprise, errors=errors)
+        if reading.middle:  # Each exit errs in its own way, and another's bias would leave the robot beside its goal.
+            predicted = yield from model.stepping(reading.before, past.actions[last:], reading.middle)
         adapted = self._adapted(request, depth, z[0] - predicted[0], self._usual[known][depth].states)
         return Reading(z, depth, surprise, *adapted, errors=errors)
 
