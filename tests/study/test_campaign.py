@@ -167,7 +167,7 @@ def test_a_mistake_is_named_before_any_run(tmp_path, text, flags, message):
 
 
 def test_a_folder_that_is_in_use_or_holds_other_results_is_left_alone(tmp_path):
-    assert "one of confirmation, paper, readings, readings-reduced, reduced, smoke" in refusal(
+    assert "one of confirmation, paper, pixels, readings, readings-reduced, reduced, smoke" in refusal(
         "rhoplan-train", "study", "smok", "--out", tmp_path
     )
     with FileLock(tmp_path / ".lock"):
