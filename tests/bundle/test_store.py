@@ -68,7 +68,7 @@ def test_a_version_1_data_set_opens_whole():
     (train,), (heldout,) = dataset.train, dataset.heldout
     assert (train.observations.tolist(), train.actions.tolist()) == ([[0], [1], [3]], [[1], [2]])
     assert (train.rewards.tolist(), train.terminated, heldout.terminated) == ([0.5, 1.5], True, False)
-    assert (dataset.interface.angles, dataset.warnings) == ((0,), ("a warning",))
+    assert (dataset.interface.kinds.angles, dataset.warnings) == ((0,), ("a warning",))
 
 
 def test_a_version_1_checkpoint_opens_whole():
@@ -81,7 +81,7 @@ def test_a_version_1_checkpoint_opens_whole():
 
 def test_angles_wrap_and_earlier_frames_enter_as_differences():
     entries = Entry(name="q"), Entry(name="x")
-    interface = Interface(observation=entries, action_low=(0,), action_high=(1,), angles=(0,), frames=2)
+    interface = Interface(observation=entries, action_low=(0,), action_high=(1,), kinds={"angles": [0]}, frames=2)
     observations = np.array([[0, 1.0], [np.pi / 2 - 4 * np.pi, 3.0]])
     np.testing.assert_allclose(interface.features(observations), [[0, 1, 1, 0, 0, 0], [1, 3, 0, 1, 2, -1]], atol=1e-12)
     np.testing.assert_allclose(interface.unframe(interface.frame(observations)), [[0, 1], [np.pi / 2, 3]])
@@ -119,7 +119,7 @@ def test_format_1_is_migrated_in_memory_with_the_goal_units_that_it_had(folder):
     manifest, heldout = read_bundle(folder).manifest, load_episodes(folder / "heldout.npz")
     standard = manifest.normalisation.apply(np.concatenate([episode.observations for episode in heldout]))
     units = np.maximum(np.ptp(standard, axis=0) / 2, 1) * manifest.normalisation.scale
-    assert (manifest.format_version, manifest.search.smoothing, manifest.search.caution) == (3, 0, 0)
+    assert (manifest.format_version, manifest.search.smoothing, manifest.search.caution) == (4, 0, 0)
     assert manifest.goal_units == pytest.approx(units, rel=1e-5) and not manifest.calibration.outdated
     assert (folder / "manifest.json").read_bytes() == before
 

@@ -53,7 +53,7 @@ def record_two_episodes(folder, model=ARM):
 def test_a_folder_is_read_with_no_options_and_holds_what_really_ran(tmp_path, stored):
     corpus = read(stored or record_two_episodes(tmp_path))
     interface, (first, second) = corpus.interface, corpus.decisions
-    assert (interface.columns, interface.angles) == (["angle", "speed[0]", "speed[1]"], (0,))
+    assert (interface.columns, interface.kinds.angles) == (["angle", "speed[0]", "speed[1]"], (0,))
     assert (interface.action_low, interface.action_high) == ((-10,), (10,))
     assert (interface.period_s, interface.action_repeat) == (0.008, 4)
     assert first.observations.tolist() == [seen(step) for step in range(6)]
@@ -194,4 +194,4 @@ def test_no_name_is_written_as_a_formula_and_each_is_read_back(tmp_path, name):
     cells = [cell for separator in ",;\t" for row in csv.reader(head, delimiter=separator) for cell in row]
     assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@")) and "10.0" not in cell]
     interface = read(tmp_path).interface
-    assert (interface.columns[0], interface.action_names, interface.angles) == (name, (f"{name}!",), (0,))
+    assert (interface.columns[0], interface.action_names, interface.kinds.angles) == (name, (f"{name}!",), (0,))

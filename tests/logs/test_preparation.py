@@ -118,7 +118,7 @@ def test_an_angle_is_interpolated_the_short_way_round(read):
     times = np.delete(np.arange(60), 31) * 0.1  # The lost sample lies at the wrap.
     table = ramp(times) | {"x": wrap(times)}
     corpus = read(table, angle=["X"])
-    assert corpus.interface.angles == (0,)
+    assert corpus.interface.kinds.angles == (0,)
     np.testing.assert_allclose(wrap(corpus.samples[0].observations[:, 0] - np.arange(60) * 0.1), 0, atol=1e-9)
     assert "'x' jumps by about 2π" in read(table).warnings[0]
     with pytest.raises(RhoplanError, match="needs radians"):

@@ -148,7 +148,7 @@ def test_walker_in_degrees_is_unfamiliar_by_column(walker):
 
 def test_angles_wrap_and_invariant_columns_have_no_limit():
     entries = Entry(name="x"), Entry(name="heading"), Entry(name="speed")
-    interface = Interface(observation=entries, action_low=(0,), action_high=(1,), angles=(1,))
+    interface = Interface(observation=entries, action_low=(0,), action_high=(1,), kinds={"angles": [1]})
     extent = Extent.of([Episode(np.array([[0, -0.3, 0], [1, 0, 2], [1, 0.3, 2.0]]), np.zeros((2, 1)))], interface, [0])
     assert extent.unfamiliar(np.array([500, 2 * np.pi, 2.9]), interface) == []
     assert extent.unfamiliar(np.array([500, np.pi, 3.1]), interface) == ["heading", "speed"]

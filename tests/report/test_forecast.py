@@ -22,7 +22,7 @@ def wheel(seed, size):
 
 def interface_of(episode):
     entry = Entry(name="state", shape=episode.observations.shape[1:])
-    return Interface(observation=[entry], action_low=[-1], action_high=[3], angles=[0])
+    return Interface(observation=[entry], action_low=[-1], action_high=[3], kinds={"angles": [0]})
 
 
 def windows_of(episode, earlier=0):

@@ -8,6 +8,7 @@ import pytest
 
 import rhoplan_zoo
 from rhoplan.bundle.interface import Entry, Normalisation
+from rhoplan.bundle.kinds import Kinds
 from rhoplan.bundle.store import read_bundle, seal, write_bundle
 from rhoplan.engine.catalog import Catalog
 from rhoplan.engine.messages import Limits
@@ -109,7 +110,7 @@ def test_a_bundle_in_which_a_column_has_become_an_angle_is_refused(catalog, tmp_
     write_bundle(tmp_path / "own/robot", cart)
     catalog.refresh()
     changes = {
-        "interface": cart.manifest.interface.model_copy(update={"angles": (0,)}),
+        "interface": cart.manifest.interface.model_copy(update={"kinds": Kinds(angles=(0,))}),
         "normalisation": Normalisation(mean=(0,) * 3, scale=(1,) * 3),
         "goal_units": (1.0,) * 3,
     }

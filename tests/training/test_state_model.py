@@ -74,12 +74,12 @@ def structure_of(dataset):
 
 
 def test_a_state_that_is_observed_whole_needs_no_past():
-    found = structure_of(logged(pendulum, (0, 0), ["angle", "speed"], angles=[0]))
+    found = structure_of(logged(pendulum, (0, 0), ["angle", "speed"], kinds={"angles": [0]}))
     assert (found.layout.history, found.invariant) == (0, ())
 
 
 def test_a_speed_that_is_not_observed_needs_past_changes():
-    assert structure_of(logged(pendulum, (0, 0), ["angle"], angles=[0])).layout.changes >= 1
+    assert structure_of(logged(pendulum, (0, 0), ["angle"], kinds={"angles": [0]})).layout.changes >= 1
 
 
 def test_a_long_dead_time_is_found_through_noise_and_a_level_that_drains_is_not_invariant():

@@ -11,8 +11,9 @@ from typing import Any, Literal, Self
 
 from pydantic import JsonValue, ValidationError
 
-from rhoplan.bundle.interface import MAX_FRAMES, Record
+from rhoplan.bundle.interface import MAX_FRAMES
 from rhoplan.bundle.manifest import Manifest
+from rhoplan.bundle.record import Record
 from rhoplan.errors import RhoplanError, explain, quote
 from rhoplan_training.explorer.config import CollectConfig
 from rhoplan_training.support.settings import only_for, setting

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.record import Record
 
 Depth = int | Literal["routed", "cascade", "corrected", "tapered"]
 

@@ -21,6 +21,7 @@ class Episode:
     """T decisions in the robot's own units. Action t is taken from observation t, and earns reward t.
 
     `observations` is (T + 1, size), `actions` (T, size) and `rewards` (T,), or None if none were recorded.
+    Any disturbances follow the actions, in the same rows.
     `terminated` means that nothing can follow the last observation. A time limit is not a termination.
     """
 

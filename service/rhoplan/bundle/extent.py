@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pydantic import NonNegativeInt
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.bundle.interface import Interface, Normalisation, Record
+from rhoplan.bundle.interface import Interface, Normalisation
+from rhoplan.bundle.record import Record
 
 # How far past the data, as a share of their range, is "well outside": new episodes that go there may be in other units.
 _MARGIN = 0.5

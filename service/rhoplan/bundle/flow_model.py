@@ -4,8 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from rhoplan.bundle.interface import Normalisation, Record
+from rhoplan.bundle.interface import Normalisation
 from rhoplan.bundle.manifest import WEIGHTS_FILE, Manifest
+from rhoplan.bundle.record import Record
 
 # encoder: standardised input → (q, p). force: q → −∇V(q). readout: (q, p) → a logit for each label.
 FLOW_GRAPHS = ("encoder", "force", "readout")

@@ -6,19 +6,16 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from rhoplan.bundle.episodes import Floats
+from rhoplan.bundle.kinds import Kinds
+from rhoplan.bundle.record import Record
 
 # Standardised features are cut here, so that a wild but finite observation cannot overflow a graph.
 FEATURE_LIMIT = 1e4
 MAX_FRAMES = 65  # The most observations that a model may draw on, the newest included.
-
-
-class Record(BaseModel):
-    """A stored value: immutable, finite, and with no field that this release does not know."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+MAX_LEVELS = 64  # Of a discrete action.
 
 
 class Entry(Record):
@@ -32,16 +29,27 @@ class Entry(Record):
         return math.prod(self.shape)
 
 
+class Disturbance(Record):
+    """A measured input that no plan can influence. `low` and `high` are what the model calls ±1, and no limits."""
+
+    name: str
+    low: float = -1
+    high: float = 1
+
+
 class Interface(Record):
+    """A model's *inputs* are its actions and then its disturbances. An episode's `actions` hold both."""
+
     observation: tuple[Entry, ...]
     action_low: tuple[float, ...]
     action_high: tuple[float, ...]
     action_repeat: PositiveInt = 1
     period_s: PositiveFloat | None = None  # Of one decision, so with the repeat included.
-    angles: tuple[NonNegativeInt, ...] = ()  # Positions in the flat observation; radians.
+    kinds: Kinds = Kinds()
     frames: int = Field(1, ge=1, le=MAX_FRAMES)  # Observations that the encoder sees, the newest included.
-    # Left out when empty, so that a data set without names keeps its hash, and with it its checkpoints.
-    action_names: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
+    action_names: tuple[str, ...] = ()
+    action_levels: tuple[tuple[float, ...], ...] = ()  # Empty, or for each action its levels: none if it is continuous.
+    disturbances: tuple[Disturbance, ...] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -51,8 +59,17 @@ class Interface(Record):
             raise ValueError("action_low is above action_high")
         if self.action_names and len(self.action_names) != len(self.action_low):
             raise ValueError("action_names needs one name for each action")
-        if any(index >= self.observation_size for index in self.angles):
-            raise ValueError("an angle lies outside the observation")
+        if self.action_levels and (len(self.action_levels) != len(self.action_low) or not any(self.action_levels)):
+            raise ValueError("action_levels needs a list for each action, and levels in at least one")
+        for levels, low, high in zip(self.action_levels, self.action_low, self.action_high, strict=False):
+            if levels and (list(levels) != sorted(set(levels)) or (levels[0], levels[-1]) != (low, high)):
+                raise ValueError("an action's levels must rise from its lower bound to its upper one")
+            if len(levels) > MAX_LEVELS:
+                raise ValueError(f"an action has {len(levels)} levels, and the limit is {MAX_LEVELS}")
+        if any(each.low >= each.high for each in self.disturbances):
+            raise ValueError("a disturbance's low must be under its high")
+        if any(index >= self.observation_size for index in self.kinds.declared):
+            raise ValueError("a column of some kind lies outside the observation")
         return self
 
     @property
@@ -64,8 +81,12 @@ class Interface(Record):
         return len(self.action_low)
 
     @property
+    def input_size(self) -> int:
+        return len(self.action_low) + len(self.disturbances)
+
+    @property
     def frame_size(self) -> int:
-        return self.observation_size + len(self.angles)
+        return self.observation_size + len(self.kinds.appended)
 
     @property
     def columns(self) -> list[str]:
@@ -77,25 +98,20 @@ class Interface(Record):
         ]
 
     @property
+    def disturbance_names(self) -> list[str]:
+        return [each.name for each in self.disturbances]
+
+    @property
     def frame_columns(self) -> list[int]:
         """For each number of a frame, the column of the observation that it comes from."""
-        return [*range(self.observation_size), *self.angles]
+        return [*range(self.observation_size), *self.kinds.appended]
 
     def frame(self, observations: NDArray[np.floating]) -> NDArray[np.float64]:
-        """(..., observation_size) to (..., frame_size): an angle becomes its sine, and its cosine is appended."""
-        values = np.array(observations, dtype=np.float64)
-        if not self.angles:
-            return values
-        angles = values[..., self.angles]
-        values[..., self.angles] = np.sin(angles)
-        return np.concatenate([values, np.cos(angles)], axis=-1)
+        """(..., observation_size) to (..., frame_size). See `Kinds`."""
+        return self.kinds.frame(observations)
 
     def unframe(self, frames: NDArray[np.floating]) -> NDArray[np.float64]:
-        """The inverse of `frame`, with angles in [-π, π]."""
-        size = self.observation_size
-        values = np.array(frames[..., :size], dtype=np.float64)
-        values[..., self.angles] = np.arctan2(values[..., self.angles], frames[..., size:])
-        return values
+        return self.kinds.unframe(frames)
 
     def features(self, observations: NDArray[np.floating]) -> NDArray[np.float64]:
         """Consecutive observations (T, size) to (T, frames × frame_size). The oldest repeats before the start.
@@ -114,21 +130,40 @@ class Interface(Record):
     @property
     def action_scaling(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The middle of the bounds, and half their range."""
-        middle, half_range, _ = _action_scaling(self.action_low, self.action_high)
+        middle, half_range, _ = self._scaling(self.action_size)
         return middle, half_range
 
     def unit_actions(self, actions: NDArray[np.floating]) -> NDArray[np.float64]:
-        """The robot's units to the model's, in which the bounds are ±1. A fixed dimension maps to 0."""
-        middle, _, divisor = _action_scaling(self.action_low, self.action_high)
+        """Actions, or whole inputs, in the model's units: the bounds are ±1, and a fixed action is 0."""
+        middle, _, divisor = self._scaling(actions.shape[-1])
         return (actions - middle) / divisor
 
+    def bounded_inputs(self, inputs: NDArray[np.floating]) -> Floats:
+        """`unit_actions` for a model to step by, which has seen no action beyond its bounds."""
+        limit = np.where(np.arange(inputs.shape[-1]) < self.action_size, 1, FEATURE_LIMIT)
+        return np.clip(self.unit_actions(inputs), -limit, limit).astype(np.float32)
+
     def robot_actions(self, unit: NDArray[np.floating]) -> NDArray[np.float64]:
-        middle, half_range, _ = _action_scaling(self.action_low, self.action_high)
+        middle, half_range, _ = self._scaling(unit.shape[-1])
         return middle + unit * half_range
+
+    def on_levels(self, actions: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Actions, or whole inputs, with each discrete one at its nearest level."""
+        values = np.array(actions, dtype=np.float64)
+        for which, levels in enumerate(map(array_of, self.action_levels)):
+            if len(levels):
+                values[..., which] = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, values[..., which])]
+        return values
+
+    def _scaling(self, inputs: int) -> tuple[NDArray[np.float64], ...]:
+        return _scaling(self.action_low, self.action_high, self.disturbances if inputs > self.action_size else ())
 
 
 @lru_cache(maxsize=256)
-def _action_scaling(low: tuple[float, ...], high: tuple[float, ...]) -> tuple[NDArray[np.float64], ...]:
+def _scaling(
+    low: tuple[float, ...], high: tuple[float, ...], disturbances: tuple[Disturbance, ...]
+) -> tuple[NDArray[np.float64], ...]:
+    low, high = (*low, *(each.low for each in disturbances)), (*high, *(each.high for each in disturbances))
     half_range = np.subtract(high, low) / 2
     return np.add(low, high) / 2, half_range, np.where(half_range > 0, half_range, np.inf)
 

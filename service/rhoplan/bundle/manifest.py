@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import JsonValue, StringConstraints
 
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.record import Record
 
 MANIFEST_FILE = "manifest.json"
 REPORT_FILE = "report.html"  # For people. The manifest does not list it.

@@ -36,7 +36,7 @@ class _WorldModel1(BaseModel):
 
 def _world_model_from_1(fields: Fields, files: Mapping[str, bytes]) -> Fields:
     """Format 1 left the goal's units to be worked out from the held-out episodes, and did not record an extent."""
-    old = _WorldModel1.model_validate(fields)
+    old = _WorldModel1.model_validate(with_kinds(fields))
     if HELDOUT_FILE not in files:
         raise ValueError(f"the manifest does not list {HELDOUT_FILE}")
     try:
@@ -67,8 +67,17 @@ def _world_model_from_2(fields: Fields, _: Mapping[str, bytes]) -> Fields:
     )
 
 
+def with_kinds(fields: Fields, _: object = None) -> Fields:
+    """Until world model 4 and data set 2, angles were the only kind of column, and the interface listed them itself."""
+    if not isinstance(interface := fields.get("interface"), dict):
+        raise ValueError("interface is not an object")
+    others = {name: value for name, value in interface.items() if name != "angles"}
+    return {**fields, "interface": {**others, "kinds": {"angles": interface.get("angles", ())}}}
+
+
 # By the kind and the version that each step starts from.
 _STEPS: dict[tuple[str, int], Callable[[Fields, Mapping[str, bytes]], Fields]] = {
     ("world_model", 1): _world_model_from_1,
     ("world_model", 2): _world_model_from_2,
+    ("world_model", 3): with_kinds,
 }

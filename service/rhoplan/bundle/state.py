@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.bundle.interface import FEATURE_LIMIT, MAX_FRAMES, Interface, Record
+from rhoplan.bundle.interface import FEATURE_LIMIT, MAX_FRAMES, Interface
+from rhoplan.bundle.record import Record
 
 
 class StateLayout(Record):

@@ -6,8 +6,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from rhoplan.bundle.calibration import Calibration
 from rhoplan.bundle.extent import Extent
-from rhoplan.bundle.interface import Interface, Normalisation, Record
+from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan.bundle.manifest import WEIGHTS_FILE, Manifest
+from rhoplan.bundle.record import Record
 from rhoplan.bundle.state import StateLayout
 
 HELDOUT_FILE = "heldout.npz"
@@ -71,7 +72,7 @@ class Twin(Record):
 
 
 class WorldModelManifest(Manifest):
-    format_version: Literal[3] = 3
+    format_version: Literal[4] = 4
     kind: Literal["world_model"] = "world_model"
     dynamics: DynamicsKind = "latent"
     state: StateLayout | None = None  # Of the kind `state`, and only of that.

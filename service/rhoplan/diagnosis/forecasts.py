@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoplan.bundle.episodes import Episode, Floats
-from rhoplan.bundle.interface import Interface
 from rhoplan.diagnosis.rho import audit_windows
 from rhoplan.runtime.dynamics import Dynamics, Reals
 
@@ -17,14 +16,6 @@ class Misses(NamedTuple):
     columns: Reals  # The truth less the prediction, in the robot's units.
     states: Floats  # The same, in z.
     moves: Floats  # The true change in z.
-
-
-def miss(truth: Reals, predicted: Reals, interface: Interface) -> Reals:
-    """An angle's miss is the short way round."""
-    gap = truth - predicted
-    if interface.angles:
-        gap[..., interface.angles] = (gap[..., interface.angles] + np.pi) % (2 * np.pi) - np.pi
-    return gap
 
 
 def step_misses(model: Dynamics, episodes: Sequence[Episode], known: int) -> Misses:
@@ -39,7 +30,7 @@ def step_misses_by_depth(
 
     def at(depth: int) -> Misses:
         predicted = model.step(before, actions[0], depth)
-        columns = _rms(miss(truth[0], model.observe(predicted), model.manifest.interface))
+        columns = _rms(model.kinds.difference(truth[0], model.observe(predicted)))
         return Misses(columns, _rms(after - predicted).astype(np.float32), _rms(after - before).astype(np.float32))
 
     return {depth: at(depth) for depth in depths}
@@ -51,7 +42,7 @@ def column_errors(model: Dynamics, episodes: Sequence[Episode], horizon: int, de
     gaps = []
     for action, observed in zip(actions, truth, strict=True):
         z = model.step(z, action, depth or model.depths[-1])
-        gaps.append(miss(observed, model.observe(z), model.manifest.interface))
+        gaps.append(model.kinds.difference(observed, model.observe(z)))
     return _rms(np.concatenate(gaps))
 
 
@@ -78,7 +69,7 @@ def _sample(
     for index, start in audit_windows(tails, horizon):
         end = start + skipped + horizon
         observations = episodes[index].observations[start : end + 1].astype(np.float64)
-        unit = np.clip(interface.unit_actions(episodes[index].actions[start:end]), -1, 1).astype(np.float32)
+        unit = interface.bounded_inputs(episodes[index].actions[start:end])
         pairs.append(model.encode(observations[: skipped + 2], unit[: skipped + 1], skipped))
         actions.append(unit[skipped:])
         truth.append(observations[skipped + 1 :])

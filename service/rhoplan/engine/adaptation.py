@@ -11,7 +11,7 @@ import numpy as np
 
 from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import Episode, Floats
-from rhoplan.diagnosis.forecasts import miss, step_misses_by_depth, yardstick
+from rhoplan.diagnosis.forecasts import step_misses_by_depth, yardstick
 from rhoplan.engine.inputs import Past
 from rhoplan.engine.plan_messages import Adaptation, PlanRequest
 from rhoplan.errors import InvalidRequest
@@ -80,7 +80,7 @@ class Watcher:
         z, depth, last = reading.z, reading.depth, len(past.actions) - 1
         predicted = yield from model.stepping(reading.before, past.actions[last:], depth)
         known = last if last in self._usual else max(known for known in self._usual if known <= last)
-        missed = miss(past.observations[-1], model.observe(predicted)[0], model.manifest.interface)
+        missed = model.kinds.difference(past.observations[-1], model.observe(predicted)[0])
         errors = np.abs(missed / self._yardsticks[known, depth])
         surprise = min(_MOST_SURPRISE, math.hypot(*errors.tolist()) / math.sqrt(len(errors)))  # NaN is the most.
         if not request.adapt:

@@ -15,11 +15,11 @@ _NEAR = 0.5  # A column that got further than this past the data has shown that 
 
 class Familiarity:
     def __init__(self, extent: Extent, interface: Interface) -> None:
-        self._angles, self._columns = interface.angles, interface.frame_columns
+        self._angles, self._columns = interface.kinds.angles, interface.frame_columns
         low, high = np.array([extent.low, extent.high])
         spans = high - low
         # Near its peak a sine or cosine hardly moves, so both take the range of the one that does.
-        sines, cosines = list(interface.angles), slice(interface.observation_size, None)
+        sines, cosines = list(interface.kinds.angles), slice(interface.observation_size, None)
         spans[sines] = spans[cosines] = np.maximum(spans[sines], spans[cosines])
         rounding = 1e-6 * np.abs(high) + 1e-9  # Of a constant column.
         trusted = np.where(extent.limited(interface), _MARGIN * spans + rounding, np.inf)

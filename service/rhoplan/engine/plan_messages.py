@@ -193,12 +193,19 @@ class WorldModelInfo(BaseModel):
     env: str | None = Field(description="The simulator that it was built from, if any.")
     observation_size: int
     observation: dict[str, list[int]] = Field(description="Names and shapes, in the flat order.")
-    angles: list[str] = Field(description="The columns that wrap, in radians.")
+    angles: list[str] = Field(description="The columns that wrap.")
+    degrees: list[str] = Field(description="Those of them that are not in radians.")
+    heading: str | None
+    quaternion: list[str] | None = Field(description="The attitude's columns: x, y, z and w.")
+    position: list[str] = Field(description="With `velocity`: of a body that moves alike at any place and heading.")
+    velocity: list[str]
+    disturbance_names: list[str] = Field(description="The inputs of which each request gives a forecast.")
     example_observation: list[float] = Field(description="Flat: a typical state of its data, or zeros without any.")
     history: int = Field(description="How many earlier observations, and actions from them, the model uses.")
     action_names: list[str] | None
     action_low: list[float]
     action_high: list[float]
+    action_levels: list[list[float] | None] | None = Field(description="For each action, if any is discrete.")
     action_repeat: int
     period_s: float | None = Field(description="Of one decision.")
     depths: list[int]

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.diagnosis.forecasts import miss
 from rhoplan.engine.inputs import Past
 from rhoplan.runtime.dynamics import Dynamics, Reals
 
@@ -73,7 +72,7 @@ class Repeats:
         states = model.encode(past.observations[:-1], past.actions[:-1])
         after = model.step(states, np.nan_to_num(past.actions), model.depths[-1])
         # From the model's own view of each state, so that a decoder's offset is not taken for motion.
-        moves = miss(model.observe(after), model.observe(states), model.manifest.interface)
+        moves = model.kinds.difference(model.observe(after), model.observe(states))
         return np.where(np.isnan(past.actions[:, :1]), np.nan, moves)
 
 

@@ -28,7 +28,10 @@ def contract_of(engine: WorldModelEngine | FlowEngine) -> Contract:
     # The whole interface, so that a field that is added to it counts unless it is left out here.
     interface = {name: getattr(manifest.interface, name) for name in type(manifest.interface).model_fields}
     del interface["frames"]  # Each reply says how much history the model takes.
-    meanings = {"kind": info.kind, **interface, "observation": list(info.observation.items()), "angles": info.angles}
+    names, kinds = manifest.interface.columns, interface.pop("kinds")
+    interface |= {kind: [names[at] for at in getattr(kinds, kind)] for kind in ("angles", "degrees", "quaternion")}
+    interface["disturbances"] = manifest.interface.disturbance_names  # Their ranges are only the model's own scale.
+    meanings = {"kind": info.kind, **interface, "observation": list(info.observation.items())}
     if info.goal or info.has_reward:
         meanings["default task"] = info.goal or "the learned reward"
     offers = {f"preset {preset!r}" for preset in info.presets}

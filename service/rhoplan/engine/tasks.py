@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.kinds import Kinds
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.inputs import Reader
 from rhoplan.engine.plan_messages import PlanRequest
@@ -90,8 +91,8 @@ class Tasks:
         leans_on_value = "value" in manifest.heads and manifest.goal is None
         self.usual_horizon = max(manifest.search.horizon, _GOAL_HORIZON * leans_on_value)
         self.signals, self._units = Signals.of(interface), np.array(manifest.goal_units)
-        self._angles, self._ones = np.array(interface.angles, np.int64), np.ones(interface.observation_size)
-        travels = [_travel(episode, self._angles, self.usual_horizon) for episode in heldout]
+        self._angles, self._ones = np.array(interface.kinds.angles, np.int64), np.ones(interface.observation_size)
+        travels = [_travel(episode, interface.kinds, self.usual_horizon) for episode in heldout]
         self._reach = np.max([self._units[: interface.observation_size], *travels], axis=0)
         self._vocabulary = lru_cache(64)(lambda parameters: Vocabulary(interface, parameters))
         self._expression = lru_cache(256)(self._compile)
@@ -223,10 +224,9 @@ class Tasks:
         return Expression.of(text, self._vocabulary(parameters), comparison=comparison)
 
 
-def _travel(episode: Episode, angles: Places, horizon: int) -> Reals:
+def _travel(episode: Episode, kinds: Kinds, horizon: int) -> Reals:
     """The most that each column moved over `horizon` decisions."""
-    values, lag = episode.observations.astype(np.float64), min(horizon, len(episode))
-    values[:, angles] = np.unwrap(values[:, angles], axis=0)
+    values, lag = kinds.unwrapped(episode.observations), min(horizon, len(episode))
     return np.abs(values[lag:] - values[: len(values) - lag]).max(axis=0)
 
 

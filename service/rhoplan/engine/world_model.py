@@ -62,6 +62,7 @@ class WorldModelEngine:
 
     def info(self) -> WorldModelInfo:
         manifest, interface = self.bundle.manifest, self.bundle.manifest.interface
+        kinds, names = interface.kinds, interface.columns
         return WorldModelInfo(
             name=self.name,
             version=self.version,
@@ -69,7 +70,14 @@ class WorldModelEngine:
             env=manifest.env,
             observation_size=interface.observation_size,
             observation={entry.name: list(entry.shape) for entry in interface.observation},
-            angles=[interface.columns[index] for index in interface.angles],
+            angles=[names[at] for at in kinds.angles],
+            degrees=[names[at] for at in kinds.degrees],
+            heading=None if kinds.heading is None else names[kinds.heading],
+            quaternion=[names[at] for at in kinds.quaternion] or None,
+            position=[names[at] for at in kinds.position],
+            velocity=[names[at] for at in kinds.velocity],
+            disturbance_names=interface.disturbance_names,
+            action_levels=[list(levels) or None for levels in interface.action_levels] or None,
             example_observation=self._example,
             history=self.dynamics().history,
             action_names=list(interface.action_names) or None,

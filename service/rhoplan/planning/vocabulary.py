@@ -30,7 +30,7 @@ class Signals(NamedTuple):
 
     @classmethod
     def of(cls, interface: Interface) -> "Signals":
-        actions, angles = interface.action_size, interface.angles
+        actions, angles = interface.action_size, interface.kinds.angles
         observations = range(2 * actions, 2 * actions + interface.observation_size)
         sines = {column: observations.stop + index for index, column in enumerate(angles)}
         cosines = range(observations.stop + len(angles), observations.stop + 2 * len(angles))

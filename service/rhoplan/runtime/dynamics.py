@@ -52,6 +52,7 @@ class Dynamics(ABC):
         self._sessions, self._readout = sessions, sessions.readout
         self.action_scaling = sessions.action_scaling
         self._offset, self.angles = sessions.readout.offset, sessions.readout.angles
+        self.kinds = sessions.manifest.interface.kinds
 
     def centre_on(self, present: Reals) -> None:
         """Before `encode`: count from this observation whatever the dynamics allow. See `Readout`."""
@@ -79,9 +80,9 @@ class Dynamics(ABC):
 
     def observe(self, z: Floats) -> Reals:
         """The flat observation that each z stands for. A learned model's angles are within ±π."""
-        interface, scale = self.manifest.interface, self._readout.scale
+        scale = self._readout.scale
         frames = self.frames(z)[:, : len(scale)] * scale + self._offset
-        return interface.unframe(frames) if interface.angles and not self.manifest.imported else frames
+        return self.kinds.unframe(frames) if len(scale) > len(self._readout.leash) else frames
 
     def trajectory(self, states: Floats, start: Reals, out: Reals) -> None:
         """Writes the observations of `states`, (steps, rows, size), to `out`, (columns, steps, rows).

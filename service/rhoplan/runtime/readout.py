@@ -28,7 +28,7 @@ class Readout(NamedTuple):
     @classmethod
     def of(cls, manifest: WorldModelManifest) -> "Readout":
         interface, normalisation = manifest.interface, manifest.normalisation
-        size, angles = interface.observation_size, list(interface.angles)
+        size, angles = interface.observation_size, list(interface.kinds.angles)
         invariant = [column for column in manifest.invariant_columns if column not in angles]
         leash = np.full(size, np.inf)
         if manifest.state:

@@ -3,19 +3,27 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import model_validator
 
 from rhoplan.bundle.episodes import Episode, load_episodes, save_episodes
-from rhoplan.bundle.interface import Interface, Record
+from rhoplan.bundle.interface import Interface
+from rhoplan.bundle.migration import with_kinds
+from rhoplan.bundle.record import Record
 from rhoplan_training.support.files import replacing
 
 
 class _Description(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     interface: Interface
     warnings: tuple[str, ...]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return with_kinds(stored) if stored.get("format_version") == 1 else stored
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.record import Record
 from rhoplan_training.support.settings import setting
 
 

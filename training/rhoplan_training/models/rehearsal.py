@@ -147,7 +147,7 @@ def _seen(model: Dynamics) -> Floats:
     manifest = model.manifest
     seen = np.ones(manifest.latent_size + manifest.interface.action_size, np.float32)
     if manifest.state and manifest.extent:
-        seen[[column for column in manifest.extent.invariant if column not in manifest.interface.angles]] = 0
+        seen[[column for column in manifest.extent.invariant if column not in manifest.interface.kinds.angles]] = 0
     return seen
 
 

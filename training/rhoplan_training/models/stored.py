@@ -10,7 +10,7 @@ from pydantic import model_validator
 from safetensors.torch import load, save
 from torch import nn
 
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.record import Record
 from rhoplan.bundle.store import Bundle
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.errors import RhoplanError

@@ -9,6 +9,7 @@ import typer
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface
+from rhoplan.bundle.kinds import Kinds
 from rhoplan.bundle.store import write_bundle
 from rhoplan.engine.presets import MAX_HORIZON
 from rhoplan.errors import RhoplanError, quote
@@ -130,7 +131,7 @@ def _interface(options: LogOptions, period: float) -> Interface:
         action_low=low,
         action_high=high,
         period_s=period,
-        angles=tuple(sorted({options.observation.index(name) for name in options.angle})),
+        kinds=Kinds(angles=tuple(sorted({options.observation.index(name) for name in options.angle}))),
     )
 
 

@@ -44,7 +44,7 @@ def read_episodes(sources: Sequence[Path], options: LogOptions, dynamics: Dynami
     described = {
         "observation": names,
         "action": options.action or model.action_names or ("action",),
-        "angle": tuple(columns[at] for at in model.angles if at < len(columns)),
+        "angle": tuple(columns[at] for at in model.kinds.angles if at < len(columns)),
     }
     warnings: list[str] = []
     logs = read_sources(sources, options, warnings, options.model_copy(update=described))
@@ -58,7 +58,7 @@ def read_episodes(sources: Sequence[Path], options: LogOptions, dynamics: Dynami
     # The model's own period where the logs allow it, so that a log is resampled alike whatever is given with it.
     period = max(model.period_s, samples * max(periods)) if model.period_s and periods else None
     timed = {
-        "angle": tuple(_interface(logs[0]).columns[at] for at in model.angles),
+        "angle": tuple(_interface(logs[0]).columns[at] for at in model.kinds.angles),
         "decision_period": options.decision_period or period,
     }
     steps = None if options.decision_period else samples * max(log.action_repeat or 1 for log in logs)

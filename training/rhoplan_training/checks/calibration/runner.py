@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from rhoplan.bundle.calibration import Planner
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.record import Record
 from rhoplan_training.checks.calibration.trials import Arm, Course, Outcome, Trials, Venue, label
 from rhoplan_training.support.files import replacing
 from rhoplan_training.support.progress import progress

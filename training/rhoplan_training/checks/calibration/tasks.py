@@ -63,8 +63,7 @@ class Tasks:
         self._moments = [Moment(episode, now) for episode in episodes for now in range(len(episode))]
         before = np.concatenate([each.observations[:-1] for each in episodes], dtype=np.float64)
         after = np.concatenate([each.observations[1:] for each in episodes], dtype=np.float64)
-        self._states, moves = before, after - before
-        moves[:, interface.angles] = (moves[:, interface.angles] + np.pi) % (2 * np.pi) - np.pi
+        self._states, moves = before, interface.kinds.difference(after, before)
         self._moves = moves / self._units[: interface.observation_size]
         paces = np.sqrt(np.square(self._moves).mean(axis=0))
         # No more columns than there are actions can be held where one likes. One that never moves is no goal.
@@ -93,7 +92,7 @@ class Tasks:
         elif self._manifest.goal is not None:
             goals = np.array([self._manifest.goal], dtype=np.float64)
         task = StatedTask(start, goals[[self._distances(start.observation, goals).argmax()]])
-        plain = [column for column in self._slow if column not in self._manifest.interface.angles]
+        plain = [column for column in self._slow if column not in self._manifest.interface.kinds.angles]
         if kind == "obstacle" and len(plain) >= 2:
             return self._with_obstacle(task, np.array(plain[:2]))
         return self._with_limit(task) if kind in ("limit", "obstacle") else task
@@ -113,9 +112,9 @@ class Tasks:
         """A path such as users draw, which can be followed to the sensors' noise. Only there does a model's own error
         show: in a log's jerks, and on the way to a goal, every planner is far off alike.
         """
-        angles, rows = list(self._manifest.interface.angles), rows.copy()
-        rows[:, angles] = np.unwrap(rows[:, angles], axis=0)
-        return gaussian_filter1d(rows, self._manifest.search.horizon / 3, axis=0, mode="nearest")
+        kinds = self._manifest.interface.kinds
+        smooth = gaussian_filter1d(kinds.unwrapped(rows), self._manifest.search.horizon / 3, axis=0, mode="nearest")
+        return kinds.moved(smooth, np.zeros(1))  # A quaternion regains its length.
 
     def _partial(self, rows: Reals) -> Reals:
         return np.where(np.isin(np.arange(rows.shape[1]), self._slow), rows, np.nan)
@@ -135,7 +134,7 @@ class Tasks:
 
     def _with_limit(self, task: StatedTask) -> StatedTask:
         """On the column most like the speed towards the goal or, with none, on how far that way the robot may go."""
-        start, angles = task.start.observation, self._manifest.interface.angles
+        start, angles = task.start.observation, self._manifest.interface.kinds.angles
         way = task.targets[0] - start
         chief = int(np.nanargmax(np.abs(way) / self._units[: len(way)]))
         others = [column for column in np.flatnonzero(np.isnan(way)) if column not in angles]

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rhoplan.bundle.calibration import Planner
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.record import Record
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.forecasts import column_errors, step_misses

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from rhoplan.bundle.episodes import Episode, Floats
 from rhoplan.bundle.interface import Interface
 from rhoplan.runtime.dynamics import Dynamics
-from rhoplan_training.episodes.logs.resample import wrap
 
 Values = NDArray[np.float64]
 Starts = Sequence[tuple[int, int]]  # An episode, and a decision in it.
@@ -34,8 +33,7 @@ class Windows:
             return np.where(rows[..., None] < 0, np.nan, values)
 
         seen, taken = around(horizon + 1, "observations"), interface.unit_actions(around(horizon, "actions"))
-        observations = seen[:, earlier:].copy()
-        observations[..., interface.angles] = np.unwrap(observations[..., interface.angles], axis=1)
+        observations = interface.kinds.unwrapped(seen[:, earlier:])
         past_actions, actions = np.split(taken.astype(np.float32), [earlier], axis=1)
         return cls(seen[:, : earlier + 1], past_actions, actions, observations)
 
@@ -56,9 +54,7 @@ def spread_starts(episodes: Sequence[Episode], earlier: int, horizon: int, most:
 
 def misses(predicted: Values, windows: Windows, interface: Interface) -> Values:
     """Predicted less true. An angle that is off by a whole turn is right."""
-    errors = predicted - windows.observations[:, 1:]
-    errors[..., interface.angles] = wrap(errors[..., interface.angles])
-    return errors
+    return interface.kinds.difference(predicted, windows.observations[:, 1:])
 
 
 def learned(model: Dynamics) -> Forecast:
@@ -90,7 +86,5 @@ def shuffled(forecast: Forecast) -> Forecast:
 
 def spreads(observations: Values, interface: Interface) -> Values:
     """Each column's standard deviation; an angle's is about its circular mean. Zero for a constant."""
-    centred = observations - observations[0]
-    turns = np.exp(1j * centred[:, interface.angles])
-    centred[:, interface.angles] = np.angle(turns * turns.mean(axis=0).conj())
-    return centred.std(axis=0)
+    centred = interface.kinds.difference(observations, interface.unframe(interface.frame(observations).mean(axis=0)))
+    return (centred - centred[0]).std(axis=0)

@@ -125,8 +125,7 @@ def _piece(
     first = min(earlier, len(episode) - horizon)
     starts = [(0, at) for at in range(first, len(episode) - horizon + 1, horizon)][:_PLOTTED_WINDOWS]
     windows = Windows.at(starts, [episode], earlier, horizon, interface)
-    line = windows.observations.reshape(-1, interface.observation_size).copy()
-    line[:, interface.angles] = np.unwrap(line[:, interface.angles], axis=0)
+    line = interface.kinds.unwrapped(windows.observations.reshape(-1, interface.observation_size))
     truth = line.reshape(windows.observations.shape)
 
     def drawn(predicted: Values) -> Values:

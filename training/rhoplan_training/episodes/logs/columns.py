@@ -23,12 +23,12 @@ def column_warnings(episodes: Sequence[Episode], interface: Interface) -> list[s
     inside[np.cumsum([len(episode) + 1 for episode in episodes[:-1]], dtype=np.int64) - 1] = False
     for at, (name, values) in enumerate(zip(names, observations.T, strict=True)):
         steps = np.abs(np.diff(values))[inside]
-        if at in interface.angles and (_wraps(values, steps, 360) or np.quantile(steps, 0.9) > np.pi / 2):
+        if at in interface.kinds.angles and (_wraps(values, steps, 360) or np.quantile(steps, 0.9) > np.pi / 2):
             raise RhoplanError(
                 f"the angle {quote(name)} moves by up to {steps.max():.3g} in one step. --angle needs "
                 "radians, sampled many times a turn: convert degrees or encoder counts first"
             )
-        if at not in interface.angles and _wraps(values, steps, 2 * np.pi):
+        if at not in interface.kinds.angles and _wraps(values, steps, 2 * np.pi):
             warnings.append(f"{quote(name)} jumps by about 2π. If it is an angle, give it to --angle.")
     if constant := [name for name, spread in zip(names, np.ptp(observations, axis=0), strict=True) if not spread]:
         warnings.append(f"These observations never change, so nothing is learned of them: {listing(constant)}.")

@@ -148,7 +148,7 @@ def _describe(corpus: "Corpus") -> dict[str, Any]:
     return result | {
         "action_low": interface.action_low,
         "action_high": interface.action_high,
-        "angles": [interface.columns[at] for at in interface.angles],
+        "angles": [interface.columns[at] for at in interface.kinds.angles],
         "frames": interface.frames,
         "action_repeat": interface.action_repeat,
         "decision_period_s": interface.period_s,

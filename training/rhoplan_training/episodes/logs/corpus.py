@@ -9,6 +9,7 @@ import numpy as np
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
+from rhoplan.bundle.kinds import Kinds
 from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.columns import actions_lead, column_warnings, undeclared_angles
@@ -93,14 +94,14 @@ def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, w
     )
     declared = [*options.angle, *(name for log in logs for name in log.angles)]
     angles = tuple(sorted(set(pick(interface.columns, declared, "for --angle, the observation"))))
-    interface = interface.model_copy(update={"angles": angles})
+    interface = interface.model_copy(update={"kinds": (kinds := Kinds(angles=angles))})
     warnings += column_warnings(recorded, interface)
     if not options.keep_jumps:
         logs = without_resets(logs, warnings)
 
-    samples = _with_usable_rewards(_at_one_period(logs, period, options.sample_period, angles, warnings), warnings)
+    samples = _with_usable_rewards(_at_one_period(logs, period, options.sample_period, kinds, warnings), warnings)
     if samples and period and not (action_repeat or options.decision_period or any(log.action_repeat for log in logs)):
-        repeat = _default_repeat(logs, samples, period, angles, warnings)
+        repeat = _default_repeat(logs, samples, period, kinds, warnings)
         interface = interface.model_copy(update={"action_repeat": repeat, "period_s": float(f"{period * repeat:.10g}")})
     decisions = [as_decisions(episode, repeat) for episode in samples if len(episode) >= repeat]
     if short := sum(len(log.episodes) for log in logs) - len(decisions):
@@ -181,13 +182,13 @@ def _sampling(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> t
 
 
 def _default_repeat(
-    logs: Sequence[Log], samples: Sequence[Episode], period: float, angles: tuple[int, ...], warnings: list[str]
+    logs: Sequence[Log], samples: Sequence[Episode], period: float, kinds: Kinds, warnings: list[str]
 ) -> int:
     """The samples in a decision, where the user has not said."""
     usual = max(1, round(_DEFAULT_DECISION_S / period))
     # The logs show nothing of commands that change faster than they were sent.
     commanded = max(1, round(min(log.command_period_s or 0 for log in logs) / period))
-    repeat = max(commanded, longest_repeat(samples, angles, usual))
+    repeat = max(commanded, longest_repeat(samples, kinds, usual))
     if repeat < usual:
         warnings.append(
             f"The plant answers its actions too quickly for decisions of {1000 * period * usual:.3g} ms, so they last "
@@ -228,7 +229,7 @@ def _bounds(
 
 
 def _at_one_period(
-    logs: Sequence[Log], period: float | None, stated: float | None, angles: tuple[int, ...], warnings: list[str]
+    logs: Sequence[Log], period: float | None, stated: float | None, kinds: Kinds, warnings: list[str]
 ) -> list[Episode]:
     """`stated` is the period of logs that have no clock."""
     if period is None:
@@ -240,7 +241,7 @@ def _at_one_period(
         for at, episode in enumerate(log.episodes):
             times = log.times[at] if log.times else np.arange(len(episode) + 1, dtype=np.float64) * own
             if len(episode) and not on_grid(times, period):
-                episode, resampled = resample(episode, times, period, angles), resampled + 1
+                episode, resampled = resample(episode, times, period, kinds), resampled + 1
                 if episode.rewards is not None:
                     # A log with more rows a second must not seem to earn more for the same behaviour.
                     episode = replace(episode, rewards=episode.rewards * every / max(rewarded_every))

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from rhoplan.bundle.interface import MAX_FRAMES, Record
+from rhoplan.bundle.interface import MAX_FRAMES
+from rhoplan.bundle.record import Record
 
 TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "d"]
 

@@ -17,7 +17,7 @@ from rhoplan.errors import RhoplanError
 from rhoplan.runtime.dynamics import Dynamics
 from rhoplan_training.episodes.logs.glitches import without_glitches
 from rhoplan_training.episodes.logs.log import Log, Values
-from rhoplan_training.episodes.logs.resample import resample, wrap
+from rhoplan_training.episodes.logs.resample import resample
 
 _RATE, _JITTER, _STALL = 0.05, 0.2, 0.5  # Shares of a period: off on average, off as a rule, and off at one step.
 _ON_TIME = 0.9  # The share of a paced loop's steps that are within the jitter.
@@ -109,11 +109,10 @@ def _account(group: Sequence[Log]) -> str:
 
 def _clock_over_rows(group: Sequence[Log], model: Dynamics) -> float:
     """The model's error if the clock is the robot's time, over its error if each row is a period. NaN if unknown."""
-    angles = model.manifest.interface.angles
     group = without_glitches(group)
     rows = [episode for log in group for episode in log.episodes]
     timed = [
-        resample(episode, times, log.period_s, angles)
+        resample(episode, times, log.period_s, model.kinds)
         for log in group
         for episode, times in zip(log.episodes, log.clock or (), strict=True)
         if log.period_s and times[-1] - times[0] > log.period_s
@@ -132,7 +131,6 @@ def _relative_errors(episodes: Sequence[Episode], model: Dynamics, horizon: int)
     episodes = [each for each in episodes if len(each) >= horizon]
     if sum(map(len, episodes)) < _FEWEST:
         return np.full(model.manifest.interface.observation_size, np.nan)
-    rows, angles = [each.observations for each in episodes], model.manifest.interface.angles
-    moves = np.concatenate([each[ahead:] - each[:-ahead] for each in rows for ahead in range(1, horizon + 1)])
-    moves[:, angles] = wrap(moves[:, angles])
+    rows, aheads = [each.observations for each in episodes], range(1, horizon + 1)
+    moves = np.concatenate([model.kinds.difference(each[ahead:], each[:-ahead]) for each in rows for ahead in aheads])
     return np.maximum(column_errors(model, episodes, horizon) / np.sqrt(np.square(moves).mean(axis=0)), 1e-6)

@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.bundle.interface import Entry, Record
+from rhoplan.bundle.interface import Entry
+from rhoplan.bundle.record import Record
 from rhoplan.errors import RhoplanError, explain
 from rhoplan_client.recording import FORMAT_VERSION, MARK, as_text, column_names
 from rhoplan_training.episodes.logs.log import Log

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.kinds import Kinds
 from rhoplan_training.episodes.logs.log import Values
 
 _JITTER = 0.1  # Of a period. Within it, rows are kept as they are, so that no action is mixed with the next.
@@ -18,7 +19,7 @@ def on_grid(times: Values, period: float) -> bool:
     return bool(np.abs(error).max() <= _JITTER and abs(error.mean()) <= max(_DRIFT, _JITTER / len(error)))
 
 
-def resample(episode: Episode, times: Values, period: float, angles: tuple[int, ...]) -> Episode:
+def resample(episode: Episode, times: Values, period: float, kinds: Kinds) -> Episode:
     """What does not fill a period is cut from the end, or from the start if the end is a termination."""
     times = times - times[0]
     count = int(times[-1] / period + _DRIFT)
@@ -32,13 +33,12 @@ def resample(episode: Episode, times: Values, period: float, angles: tuple[int, 
         """Amounts that accrue evenly over each old step, added up over each new one."""
         return np.diff(np.cumsum(amounts, axis=0)[row] - (1 - share) * amounts[row], axis=0)
 
-    change = episode.observations[row + 1] - episode.observations[row]
-    change[:, angles] = wrap(change[:, angles])
+    change = kinds.difference(episode.observations[row + 1], episode.observations[row])
     # Relative to the first action, so that a constant one stays exactly constant.
     first = episode.actions[0]
     actions = first + totals((episode.actions - first) * steps[:, None]) / np.diff(grid)[:, None]
     return Episode(
-        episode.observations[row] + share * change,
+        kinds.moved(episode.observations[row], share * change),
         np.clip(actions, episode.actions.min(axis=0), episode.actions.max(axis=0)),
         None if episode.rewards is None else totals(episode.rewards[:, None].astype(np.float64))[:, 0],
         episode.terminated,

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.kinds import Kinds
 from rhoplan_training.episodes.logs.log import Values
 
 _MOST_LOST = 0.1  # Of a column's variance. A sine loses that with four decisions a cycle.
 _LAGS, _FEWEST_ROWS, _MOST_ROWS, _MOST_TRIED = 48, 200, 4000, 24
 
 
-def longest_repeat(samples: Sequence[Episode], angles: tuple[int, ...], most: int) -> int:
+def longest_repeat(samples: Sequence[Episode], kinds: Kinds, most: int) -> int:
     """The most samples in a decision, up to `most`, that show the motion of over half of the columns.
 
     One fast column among many, such as a motor's current, settles within a decision and needs none shorter.
@@ -25,9 +26,8 @@ def longest_repeat(samples: Sequence[Episode], angles: tuple[int, ...], most: in
     if most == 1 or len(rows) < max(_FEWEST_ROWS, 8 * lags * samples[0].actions.shape[1]):
         return most
     rows = np.random.default_rng(0).choice(rows, min(len(rows), _MOST_ROWS), replace=False)
-    observations = np.concatenate([episode.observations[:-1] for episode in samples], dtype=np.float64)
+    observations = kinds.unwrapped(np.concatenate([episode.observations[:-1] for episode in samples]))
     actions = np.concatenate([episode.actions for episode in samples], dtype=np.float64)
-    observations[:, angles] = np.unwrap(observations[:, angles], axis=0)
     observations = observations[:, observations[rows].var(axis=0) > 0]
     if not observations.size:
         return most

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.record import Record
 
 
 class Recipe(Record):

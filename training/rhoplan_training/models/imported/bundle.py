@@ -167,7 +167,7 @@ def _fine_steps(checked: CheckedGraph, interface: Interface, horizon: int, invar
         f"{checked.path} moves {quote(name)} by so little that float32 loses its steps beyond ±{level:.2g}. Import it "
         f"with --invariant {name} if the motion is the same at any level, or else keep the origin near."
         for at, (name, level) in enumerate(zip(interface.columns, levels, strict=True))
-        if 0 < level < _GUARDED_LEVEL and at not in (*invariant, *interface.angles)
+        if 0 < level < _GUARDED_LEVEL and at not in (*invariant, *interface.kinds.angles)
     ]
 
 

@@ -142,8 +142,8 @@ class Fit:
         )
 
     def _errors(self, changes: Reals) -> Reals:
-        errors, angles = changes - self._logged.changes, list(self._interface.angles)
-        errors[:, angles] = (errors[:, angles] + np.pi) % (2 * np.pi) - np.pi
+        states = self._logged.states
+        errors = self._interface.kinds.difference(states + changes, states + self._logged.changes)
         return np.sqrt(np.square(errors).mean(axis=0))
 
     def _ratio(self, changes: Reals) -> float:

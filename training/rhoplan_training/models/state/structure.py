@@ -164,7 +164,7 @@ def _invariant(tape: Tape, reach: int, past_actions: int, declared: Sequence[int
     frames, actions = tape.past(rows, max(1, past_actions))
     present, found = frames[:, -1], []
     for place, column in enumerate(np.flatnonzero(varying(tape)[: tape.interface.observation_size]).tolist()):
-        if column in (*tape.interface.angles, *declared) or not _wanders(frames, column):
+        if column in (*tape.interface.kinds.angles, *declared) or not _wanders(frames, column):
             continue
         past = np.column_stack([present[:, column] - frames[:, -2, column], actions.reshape(len(rows), -1)])
         shifted = present.copy()

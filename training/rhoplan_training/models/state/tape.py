@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from rhoplan.bundle.episodes import Episode, Floats
 from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.state import StateLayout
-from rhoplan_training.episodes.logs.resample import wrap
 from rhoplan_training.models.windows import evenly
 
 Rows = NDArray[np.intp]
@@ -44,9 +43,7 @@ class Tape:
 
     def moved(self, later: Values, earlier: Values) -> Values:
         """The change between frames, as one of the observation. An angle goes the short way round."""
-        change = self.interface.unframe(later) - self.interface.unframe(earlier)
-        change[..., self.interface.angles] = wrap(change[..., self.interface.angles])
-        return change
+        return self.interface.kinds.difference(self.interface.unframe(later), self.interface.unframe(earlier))
 
     def states(self, rows: Rows, layout: StateLayout) -> Floats:
         return layout.states(*self.past(rows, layout.history))

@@ -124,7 +124,7 @@ class StateTrainer(Trainer[StateNetwork]):
         inputs = np.hstack([tape.states(rows, self.layout), tape.actions[rows]])
         changes = (tape.frames[rows + 1] - tape.frames[rows]) / self.layout.stride
         # An angle's sine changes by its cosine, so the network must see it even if the robot does not care.
-        blind = [column for column in self.invariant if column not in self.interface.angles]
+        blind = [column for column in self.invariant if column not in self.interface.kinds.angles]
         torch.manual_seed(seed)
         network = self._network(width)
         network.start_from(torch.from_numpy(inputs), torch.from_numpy(changes), blind)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from rhoplan.bundle.calibration import Planner, Row
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.record import Record
 from rhoplan.bundle.store import Bundle
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.presets import DEEP_STEPS, full_planner

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, PositiveInt, ValidationError
 
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.record import Record
 from rhoplan.errors import RhoplanError, explain, quote
 from rhoplan_client.envs import is_environment
 from rhoplan_training.config import Config, make_config, read_toml

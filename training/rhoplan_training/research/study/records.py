@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, JsonValue, ValidationError
 from pydantic_core import to_jsonable_python
 
-from rhoplan.bundle.interface import Record
+from rhoplan.bundle.record import Record
 from rhoplan.diagnosis.audit import finite
 from rhoplan.diagnosis.rho import Rho
 from rhoplan.errors import RhoplanError, explain
