@@ -20,7 +20,7 @@ from rhoplan_training.episodes.collect import collect, interface_of, run_wave
 from rhoplan_training.explorer.learner import discounted_returns
 from rhoplan_training.support.device import training_device
 
-SEEDS = range(4_000_000, 4_000_020)  # Kept for development: the zoo's figures are from other seeds.
+SEEDS = range(harness.DEVELOPMENT, harness.DEVELOPMENT + 20)  # The zoo's figures are from other seeds.
 MARKS = 10
 
 # For each task: its action repeat, its decisions, and the settings that differ from the default's.

@@ -8,7 +8,6 @@ DOP853 solution. Each rival gets the loosest tolerance at which its median error
 
 import math
 import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,6 +19,7 @@ import torchode
 from scipy.integrate import solve_ivp
 
 from benchmarks import harness
+from benchmarks.timing import timed
 from rhoplan.bundle.store import read_bundle
 from rhoplan.engine.flow import FlowEngine, InferRequest
 from rhoplan.engine.messages import Limits
@@ -129,9 +129,7 @@ def compare(
     for repeat in range(repeats):  # Interleaved, so that a slow spell falls on all of them.
         for name, (solve, setting) in entries.items():
             if repeat < SCIPY_REPEATS or not name.startswith("scipy"):
-                began = time.perf_counter()
-                outcomes[name] = solve(start, setting)
-                times[name].append(1000 * (time.perf_counter() - began))
+                outcomes[name] = timed(solve, times[name])(start, setting)
     ours_ms = statistics.median(times["step doubling"])
     return [
         {

@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument("--tries", type=int, default=180, help="Of pytorch-mppi's settings.")
     options = parser.parse_args()
     harness.one_core()
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # They could hold CasADi's BLAS to a slower kernel.
+    for name in harness.KERNEL_PINS:  # For CasADi's BLAS.
         os.environ.pop(name, None)
     bundle = read_world_model("drone")
     auto = overridden(PRESETS["auto"].planner(bundle.manifest, True), options.auto, bundle.manifest)

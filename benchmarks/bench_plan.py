@@ -3,7 +3,6 @@
 Contenders take turns, round after round, so that a change in the machine's speed falls on all alike.
 """
 
-import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 
 from benchmarks import harness
 from benchmarks.sgemm import sgemm
+from benchmarks.timing import time_ratio, timed
 from rhoplan.bundle.calibration import Planner
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
@@ -24,7 +24,7 @@ from rhoplan_training.checks.calibration.command import read_world_model
 from rhoplan_training.config import StoredConfig
 from rhoplan_training.models.heads import new_head
 from rhoplan_training.models.latent.network import LatentNetwork
-from rhoplan_training.research.study.claims import NINE
+from rhoplan_training.research.study.published import NINE
 from rhoplan_training.support.markdown import table
 
 FULL = Planner(depth=12)
@@ -126,9 +126,7 @@ def measure(name: str, rounds: int, reference: Callable[[], dict[str, Any]]) -> 
         observation = np.random.default_rng(seed).choice(observations).tolist()
         request = PlanRequest(observation=observation, preset="full", seed=seed)
         for key, contender in contenders.items():
-            started = time.perf_counter()
-            contender(request)
-            times[key].append(1000 * (time.perf_counter() - started))
+            timed(contender, times[key])(request)
 
     ms = {key: float(np.median(values)) for key, values in times.items()}
     fixed = [*(f"depth {depth}" for depth in manifest.depths[:-1]), "full"]
@@ -151,7 +149,7 @@ def measure(name: str, rounds: int, reference: Callable[[], dict[str, Any]]) -> 
         "rollout_gflops": rollout,
         "rollout_share_of_sgemm": rollout / np.median(rates),
         "auto_time_over_full": ms["auto"] / ms["full"],
-        "router_time_over_fixed_depth": float(np.median(np.divide(times["router"], equal_blocks))),
+        "router_time_over_fixed_depth": time_ratio(times["router"], equal_blocks),
     }
 
 

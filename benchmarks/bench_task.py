@@ -16,11 +16,11 @@ from examples.drone_tasks import TASKS, figures, fly
 
 import rhoplan
 from benchmarks import harness
-from rhoplan.engine.catalog import locate, open_engine
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan_training.checks.calibration.command import read_world_model
 
 GOAL = {"goal": {"x": 2.0, "z": 2.0}}
 STATED = {
@@ -32,9 +32,7 @@ LONG = "+".join(["abs(x)**z"] * 49)
 
 
 def engine_of(model: str) -> WorldModelEngine:
-    engine = open_engine(locate(model), RuntimeOptions(), Limits())
-    assert isinstance(engine, WorldModelEngine)
-    return engine
+    return WorldModelEngine(read_world_model(model), RuntimeOptions(), Limits())
 
 
 def times(

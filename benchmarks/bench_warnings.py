@@ -21,13 +21,12 @@ from rhoplan.engine.local import Local
 from rhoplan_client import Controller
 from rhoplan_client.drive import run_episode
 from rhoplan_client.envs import make_env
+from rhoplan_training.research.study.published import NINE
 
 Values = NDArray[np.float64]
 Sensor = Callable[[Values], Values]
 Episode = Callable[[Any, int], object]  # Runs one, given a planner and a seed.
 
-ZOO = "acrobot-swingup cartpole-swingup cheetah-run finger-spin hopper-hop humanoid-walk quadruped-walk"
-ZOO += " reacher-easy walker-walk"
 PLANTS = {"rover": (rover.Rover, rover.TASKS), "heater": (heater.Heater, heater.TASKS)}
 ZOO_DECISIONS, FREEZE_AT = 250, 30
 
@@ -115,13 +114,11 @@ def measure(bundles: Mapping[str, str], seeds: range) -> Iterator[tuple[str, Any
         start = kind.start[: len(kind.noise)]
         yield f"{name}, at rest", shares(model, [at_rest(start, [0] * len(kind.low), goal=start)], range(1))
         yield f"{name}, first column frozen", _delays(model, attempts, seeds, (0,))
-    for name in ZOO.split():  # These have no noise. The finger's and the hopper's touch columns mostly rest.
+    for name in sorted(NINE):  # These have no noise. The finger's and the hopper's touch columns mostly rest.
         model = rhoplan.load(name)
         yield name, shares(model, [partial(_episode, make_env(f"dmc:{name}"))], seeds)
-    yield (
-        "cartpole-swingup, at rest",
-        shares(rhoplan.load("cartpole-swingup"), [at_rest([0, -1, 0, 0, 0], [0])], range(1)),
-    )
+    hanging = at_rest([0, -1, 0, 0, 0], [0])
+    yield "cartpole-swingup, at rest", shares(rhoplan.load("cartpole-swingup"), [hanging], range(1))
 
 
 def _delays(model: Local, episodes: list[Episode], seeds: range, columns: tuple[int, ...]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from rhoplan_training.support.markdown import write_section
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "docs/results"
 DEVELOPMENT = 4_000_000  # The first seed on which settings may be chosen. Evaluation seeds start at 0.
+KERNEL_PINS = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"  # They can hold OpenBLAS to a slower kernel than the core's best.
 
 
 def command(description: str | None) -> argparse.ArgumentParser:

@@ -3,16 +3,14 @@
 python -m benchmarks.server_page
 """
 
-import json
 from collections.abc import Iterator
-from pathlib import Path
 from statistics import median
 from typing import Any
 
-from rhoplan.bundle.calibration import Planner
-from rhoplan_training.support.markdown import table, write_section
+from loadtests.load_scenarios import planner_label
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
+from benchmarks.harness import RESULTS, publish, stored
+from rhoplan_training.support.markdown import table
 
 Results = dict[str, Any]
 
@@ -69,7 +67,7 @@ def _robots(load: Results) -> Iterator[str]:
             yield f"{run['model']}, {task}, at {1 / run['period_s']:.3g} Hz:"
             header = ["Preset", "Planner", "Plans a second", "p50 ms", "p99 ms", "Blocks a plan"]
             rows = [
-                [f"`{row['name']}`", _planner(row), *_saturated(row["saturated"], 1), str(row["robots_held"])]
+                [f"`{row['name']}`", planner_label(row), *_saturated(row["saturated"], 1), str(row["robots_held"])]
                 for row in run["rows"]
             ]
             yield table([*header, "Robots held"], rows, 2)
@@ -82,10 +80,6 @@ def _robots(load: Results) -> Iterator[str]:
         ]
         yield table([*header, "Labels as at 256 steps"], rows, 1)
     yield "![Rates, work, CPU and latency of each preset and each render](figures/loadtest.png)"
-
-
-def _planner(row: Results) -> str:
-    return Planner(**{name: value for name, value in row["settings"].items() if name in Planner.model_fields}).label
 
 
 def _saturated(level: Results, inputs: int) -> list[str]:
@@ -164,10 +158,10 @@ def _others(server: Results) -> Iterator[list[str]]:
 
 
 def section() -> str:
-    server, load = (json.loads((DOCS / f"results/{name}.json").read_text()) for name in ("server", "loadtest"))
+    server, load = stored(RESULTS, "server"), stored(RESULTS, "loadtest")
     others = ["### Start, memory and stop", table(["Measure", "Result"], _others(server))]
     return "\n\n".join([_HEAD, *_fleet(server), *_robots(load), *_overhead(server), *_overload(server), *others])
 
 
 if __name__ == "__main__":
-    write_section(DOCS / "results.md", "server", section())
+    publish(RESULTS, "server", section())

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_info
 
+from benchmarks.harness import KERNEL_PINS
 from benchmarks.workers import worker
 
 _SIDES = 256, 512, 1024
@@ -29,6 +30,5 @@ def rate() -> dict[str, Any]:
 
 
 def sgemm() -> AbstractContextManager[Callable[[], dict[str, Any]]]:
-    """`rate`, in a process without the variables that can hold OpenBLAS to a slower kernel than the core's best."""
-    pinned = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
-    return worker(__name__, "rate", {name: value for name, value in os.environ.items() if name not in pinned})
+    """`rate`, in a process that may take the core's best kernel."""
+    return worker(__name__, "rate", {name: value for name, value in os.environ.items() if name not in KERNEL_PINS})

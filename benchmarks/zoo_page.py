@@ -1,22 +1,19 @@
 """Writes the zoo's section of docs/results.md, from the bundles and from the results that bench_returns.py stored."""
 
-import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import rhoplan_zoo
+from benchmarks.harness import RESULTS, publish, stored
 from rhoplan.bundle.calibration import Calibration
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.verdict import judge
 from rhoplan_training.checks.calibration.choose import margin
 from rhoplan_training.checks.calibration.command import read_world_model
-from rhoplan_training.support.markdown import table, write_section
-
-DOCS = Path(__file__).parents[1] / "docs"
+from rhoplan_training.support.markdown import table
 
 # From TD-MPC2's result files: its final return, that at 500,000 steps, and SAC's at 500,000.
 PUBLISHED = {
@@ -72,14 +69,14 @@ class Model:
 
 
 def models() -> list[Model]:
-    times = json.loads((DOCS / "results/zoo-times.json").read_bytes())["models"]
+    times = stored(RESULTS, "zoo-times")["models"]
     found = []
     for name in PUBLISHED:
         if (rhoplan_zoo.BUNDLES / name).exists():
-            bundle, stored = read_world_model(name), json.loads((DOCS / f"results/returns-{name}.json").read_bytes())
-            if stored["version"] != bundle.version:
+            bundle, returns = read_world_model(name), stored(RESULTS, f"returns-{name}")
+            if returns.get("version") != bundle.version:
                 raise SystemExit(f"the stored returns are of another version of {name}: run bench_returns.py {name}")
-            found.append(Model(name, bundle.version, bundle.manifest, stored["arms"], times[name]))
+            found.append(Model(name, bundle.version, bundle.manifest, returns["arms"], times[name]))
     return found
 
 
@@ -103,9 +100,9 @@ def prior_table(zoo: list[Model]) -> str:
 
 
 def limits_table(zoo: list[Model]) -> str:
-    stored, rows = json.loads((DOCS / "results/limits.json").read_bytes())["models"], []
+    limits, rows = stored(RESULTS, "limits")["models"], []
     for model in zoo:
-        if (found := stored.get(model.name)) is None:
+        if (found := limits.get(model.name)) is None:
             continue
         if found["version"] != model.version:
             raise SystemExit(f"the stored limits are of another version of {model.name}: run bench_limits.py")
@@ -173,7 +170,7 @@ def published_table(zoo: list[Model]) -> str:
 def section() -> str:
     zoo = models()
     controlled = [model for model in zoo if model.calibration.controls]
-    machine = json.loads((DOCS / "results/zoo-times.json").read_bytes())["machine"]
+    machine = stored(RESULTS, "zoo-times")["machine"]
     short = ", ".join(model.name for model in controlled if model.kept("auto") < 0.95) or "no task"
 
     def where(verdict: str) -> str:
@@ -250,4 +247,4 @@ Steps are the simulator's, spent on training. Its returns and SAC's are from its
 
 
 if __name__ == "__main__":
-    write_section(DOCS / "results.md", "zoo", section())
+    publish(RESULTS, "zoo", section())

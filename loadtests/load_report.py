@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
+from loadtests.load_scenarios import planner_label
 from loadtests.load_stages import best_rate
 from rhoplan import terminal
-from rhoplan.bundle.calibration import Planner
 
 Row = dict[str, Any]
 
@@ -95,7 +95,8 @@ def _tables(results: Row) -> list[Table]:
         plan = results[part]
         title = f"{_PARTS[part].format(**plan)}, saturated by {results['clients']} clients"
         rows = [
-            [row["name"], _planner(row), *_seen(row["saturated"]), *_spent(row["saturated"])] for row in plan["rows"]
+            [row["name"], planner_label(row), *_seen(row["saturated"]), *_spent(row["saturated"])]
+            for row in plan["rows"]
         ]
         tables.append(Table(title, ["Preset", "Planner", "Plans/s", *seen, "Blocks a plan", "CPU ms a plan"], rows))
         fleets = [(row["name"], fleet) for row in plan["rows"] for fleet in row.get("fleets", [])]
@@ -116,10 +117,6 @@ def _tables(results: Row) -> list[Table]:
         headings = ["Render", "Labels as at 256", "Requests/s", *seen, "Forces an input", "CPU ms a request"]
         tables.append(Table(title, headings, rows))
     return tables
-
-
-def _planner(row: Row) -> str:
-    return Planner(**{name: value for name, value in row["settings"].items() if name in Planner.model_fields}).label
 
 
 def _seen(level: Row) -> list[str]:

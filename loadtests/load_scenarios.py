@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import load_episodes
 from rhoplan.bundle.store import read_bundle
 from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
@@ -66,6 +67,10 @@ def plan_scenarios(client: Client, info: ModelInfo, folder: Path, follow: Sequen
         bodies = [_encoded(model=info.name, preset=preset, **request) for request in requests]
         scenarios.append(Scenario(preset, "/plan", info.name, bodies, {"settings": settings}))
     return scenarios
+
+
+def planner_label(facts: dict[str, Any]) -> str:
+    return Planner(**{name: value for name, value in facts["settings"].items() if name in Planner.model_fields}).label
 
 
 def infer_scenarios(client: Client, info: ModelInfo, tol: float) -> list[Scenario]:

@@ -8,6 +8,7 @@ from rhoplan_training.models.flow.examples import TOY_HELDOUT_ROWS, TOY_TRAINING
 from rhoplan_training.models.flow.recipe import Recipe
 from rhoplan_training.research.flow.measure import REFERENCE_STEPS, TOLERANCES, Run, over_seeds, slope
 from rhoplan_training.research.flow.published import ENDS, POST, URL
+from rhoplan_training.support.markdown import table
 
 Runs = Mapping[str, list[Run]]
 Row = list[tuple[str, str]]  # Each cell, after its column's heading.
@@ -135,9 +136,7 @@ def _causes(name: str, seeds: list[Run]) -> Row:
 
 def _table(runs: Runs, row: Callable[[str, list[Run]], Row]) -> str:
     rows = [[("Data", name), *row(name, seeds)] for name, seeds in runs.items()]
-    lines = [[heading for heading, _ in rows[0]], ["---"] * len(rows[0])]
-    lines += [[cell for _, cell in cells] for cells in rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return table([heading for heading, _ in rows[0]], ([cell for _, cell in cells] for cells in rows))
 
 
 def _ends(values: Iterable[float], digits: int) -> str:

@@ -7,6 +7,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from rhoplan.bundle.calibration import Planner
 from rhoplan_training.research.frontier.measure import Frontier, Point
+from rhoplan_training.support import markdown
 
 _MARKS = {
     "deepest exit": "C0o-",
@@ -35,11 +36,8 @@ def savings(point: Point, full: Point) -> tuple[float, float]:
 def table(frontier: Frontier) -> str:
     deepest = Planner(depth=max(depth for each in frontier.points for depth in each.row.exit_shares))
     full = next(each for each in frontier.points if each.row.planner == deepest)
-    figures = "Error | Over full's" if frontier.error else "Return | Kept"
-    lines = [
-        f"| Kind | Planner | {figures} | ms | Blocks a plan | Saved by search | Saved by depth |",
-        "|---|---|---:|---:|---:|---:|---:|---:|",
-    ]
+    figures = ("Error", "Over full's") if frontier.error else ("Return", "Kept")
+    header, rows = ["Kind", "Planner", *figures, "ms", "Blocks a plan", "Saved by search", "Saved by depth"], []
     for point in frontier.points:
         row = point.row
         saved = [f"{max(0.0, share):.0%}" for share in savings(point, full)] if row.planner else ["", ""]
@@ -48,9 +46,8 @@ def table(frontier: Frontier) -> str:
         if frontier.error:
             result = f"{-row.mean_return:.3g} ± {point.margin:.2g}"
         cells = [point.family, row.label, result, "" if share is None else f"{share:.3f}"]
-        cells += [f"{row.plan_ms:.1f}" if row.plan_ms else "", f"{row.blocks:,.0f}"]
-        lines.append(f"| {' | '.join([*cells, *saved])} |")
-    return "\n".join(lines)
+        rows.append([*cells, f"{row.plan_ms:.1f}" if row.plan_ms else "", f"{row.blocks:,.0f}", *saved])
+    return markdown.table(header, rows, words=2)
 
 
 def plot(frontier: Frontier, path: Path) -> None:

@@ -22,6 +22,7 @@ from rhoplan_training.research.study.published import (
     QUADRUPED,
     REACHER,
     WALKER,
+    Cell,
 )
 from rhoplan_training.research.study.records import Result
 
@@ -97,14 +98,18 @@ def _mean(task: str, holds: Callable[[float], bool], measure: gates.Measure = ga
     return check
 
 
-def _overshoot(task: str, raises: bool) -> Check:
+def _change(before: Cell, after: Cell, holds: Callable[[float, float], bool]) -> Check:
+    """For a claim about two means of ρ."""
+
     def check(found: Findings) -> Ours | None:
-        single, multi = found.mean(task, k=1), found.mean(task)
-        if single is None or multi is None:
-            return None
-        return Ours(f"{single:.2f} → {multi:.2f}", (multi > single) == raises)
+        first, second = before.mean(found), after.mean(found)
+        return None if first is None or second is None else Ours(f"{first:.2f} → {second:.2f}", holds(first, second))
 
     return check
+
+
+def _overshoot(task: str, raises: bool) -> Check:
+    return _change(Cell(task, 1), Cell(task, 4), lambda single, multi: (multi > single) == raises)
 
 
 def _dip(task: str) -> Check:
@@ -149,20 +154,11 @@ def _horizon_stable(task: str) -> Check:
 
 
 def _flattens(task: str) -> Check:
-    def check(found: Findings) -> Ours | None:
-        states, pixels = found.mean(task, k=1), found.mean(task, k=1, arm="pixels")
-        if states is None or pixels is None:
-            return None
-        return Ours(f"{states:.2f} → {pixels:.2f}", states >= HELPS and pixels < NEUTRAL)
-
-    return check
+    return _change(Cell(task, 1), Cell(task, 1, "pixels"), lambda states, pixels: states >= HELPS and pixels < NEUTRAL)
 
 
-def _softens(found: Findings) -> Ours | None:
-    states, pixels = found.mean(CHEETAH), found.mean(CHEETAH, arm="pixels")
-    if states is None or pixels is None:
-        return None
-    return Ours(f"{states:.2f} → {pixels:.2f}", states < HURTS and pixels > states)
+def _softens(task: str) -> Check:
+    return _change(Cell(task, 4), Cell(task, 4, "pixels"), lambda states, pixels: states < HURTS and pixels > states)
 
 
 def _norms(found: Findings) -> Ours | None:
@@ -254,7 +250,7 @@ CLAIMS: Sequence[Claim] = (
     Claim(7, "humanoid's label holds at horizons 30 and 50", "flat", _horizon_stable(HUMANOID)),
     Claim(7, "Pixels flatten cartpole's trade-off", "2.15 → 0.85", _flattens(CARTPOLE)),
     Claim(7, "Pixels flatten walker's trade-off", "1.67 → 0.87", _flattens(WALKER)),
-    Claim(7, "Pixels soften cheetah's inversion", "", _softens),
+    Claim(7, "Pixels soften cheetah's inversion", "", _softens(CHEETAH)),
     Claim(7, "Latent norms are stable over 50 steps", "about 1.0×", _all_nine(_norms)),
     Claim(
         7,

@@ -30,7 +30,7 @@ def effect(results: Results, cell: Cell, *factors: str) -> float | None:
     """
     logs: dict[bool, list[float]] = {False: [], True: []}
     for reading, found in by_reading(results).items():
-        if rho := found.mean(cell.task, k=cell.k, arm=cell.arm):
+        if rho := cell.mean(found):
             logs[sum(factor not in reading for factor in factors) % 2 == 0].append(math.log(rho))
     return math.exp(fmean(logs[True]) - fmean(logs[False])) if all(logs.values()) else None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rhoplan.diagnosis.regime import HELPS, NEUTRAL, Regime
 from rhoplan_training.research.study.config import Arm
-from rhoplan_training.research.study.gates import Findings
+from rhoplan_training.research.study.gates import Findings, Measure, rho
 
 CARTPOLE, ACROBOT, REACHER, FINGER = "cartpole-swingup", "acrobot-swingup", "reacher-easy", "finger-spin"
 HOPPER, WALKER, CHEETAH = "hopper-hop", "walker-walk", "cheetah-run"
@@ -24,6 +24,9 @@ class Cell(NamedTuple):
     task: str
     k: int
     arm: Arm = "standard"
+
+    def mean(self, found: Findings, measure: Measure = rho) -> float | None:
+        return found.mean(self.task, measure, self.k, self.arm)
 
 
 # The least and the most that the paper's prose allows. Where it gives only a label, that is a bound.
@@ -55,7 +58,7 @@ def distance(found: Findings, tasks: Collection[str]) -> float | None:
     misses = []
     for cell, (least, most) in RHO.items():
         if cell.task in tasks:
-            if not (ours := found.mean(cell.task, k=cell.k, arm=cell.arm)):
+            if not (ours := cell.mean(found)):
                 return None
             misses.append(math.log(ours / min(max(ours, least), most)))
     return math.sqrt(fmean(miss**2 for miss in misses))

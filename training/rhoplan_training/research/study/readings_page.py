@@ -68,10 +68,7 @@ def factorial_parts(results: Results, shown: Callable[[str, Figure], str]) -> It
 
     ranked = factorial.ranked(results)
     curves = {
-        reading_name(reading): [
-            [readings[reading].mean(cell.task, relative_error(depth), cell.k, cell.arm) for depth in DEPTHS]
-            for cell in cells
-        ]
+        reading_name(reading): [[cell.mean(readings[reading], relative_error(at)) for at in DEPTHS] for cell in cells]
         for reading in ranked
     }
     yield f"### Readings, {name}"
@@ -88,7 +85,7 @@ def factorial_parts(results: Results, shown: Callable[[str, Figure], str]) -> It
 
 
 def _curve(found: Findings, cell: Cell, ratios: Sequence[float | None]) -> str:
-    if (rho := found.mean(cell.task, k=cell.k, arm=cell.arm)) is None:
+    if (rho := cell.mean(found)) is None:
         return "unhealthy" if cell in factorial.cells(found.results) else ""
     return " ".join([f"**{rho:.2f}**", *map(_number, ratios[1:-1])])
 
