@@ -20,6 +20,16 @@ def make_app(summary: str) -> typer.Typer:
     return typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
+def duration(seconds: float, digits: int = 6) -> str:
+    """In the unit that people would say it in: "500 µs", "20 ms", "90 s", "15 min", "1 h"."""
+    seconds = float(f"{seconds:.{digits + 1}g}")
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size or seconds == size:
+            return f"{float(f'{seconds / size:.{digits}g}'):g} {unit}"
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 or not seconds else ("µs", 1e6)
+    return f"{float(f'{seconds * scale:.{digits}g}'):g} {unit}"
+
+
 def parse_json(text: str, flag: str) -> Any:
     try:
         return json.loads(text)

@@ -348,7 +348,7 @@ def test_no_model_is_built_from_rows_that_seem_out_of_step(tmp_path):
 
 def test_integer_actions_are_warned_of_unless_they_count_something_continuous(read):
     log = swings(4, 60)
-    assert "integer values, from 0 to 1" in read(log | {"u": (log["u"] > 0) * 1}, **PENDULUM).warnings[0]
+    assert "integer values, from -1 to 1" in read(log | {"u": np.round(log["u"]).clip(-1, 1)}, **PENDULUM).warnings[0]
     assert read(log | {"u": np.round(1500 + 200 * log["u"])}, **PENDULUM).warnings == []
 
 

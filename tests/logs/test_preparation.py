@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.interface import Interface
 from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.logs.corpus import read_corpus
 from rhoplan_training.episodes.logs.options import LogOptions
@@ -120,8 +121,8 @@ def test_an_angle_is_interpolated_the_short_way_round(read):
     corpus = read(table, angle=["X"])
     assert corpus.interface.kinds.angles == (0,)
     np.testing.assert_allclose(wrap(corpus.samples[0].observations[:, 0] - np.arange(60) * 0.1), 0, atol=1e-9)
-    assert "'x' jumps by about 2π" in read(table).warnings[0]
-    with pytest.raises(RhoplanError, match="needs radians"):
+    assert "'x' wraps by 2π" in read(table).refusals[0]
+    with pytest.raises(RhoplanError, match="give --degrees x"):
         read(table | {"x": np.degrees(table["x"])}, angle=["x"])
 
 
@@ -165,8 +166,8 @@ def counting(length, first=0, terminated=False):
 
 
 def test_a_termination_survives_a_longer_period():
-    episode = counting(7, terminated=True)
-    for coarse in (as_decisions(episode, 3), resample(episode, np.arange(8.0), 3, ())):
+    episode, interface = counting(7, terminated=True), Interface(observation=[], action_low=[0], action_high=[9])
+    for coarse in (as_decisions(episode, 3, interface), resample(episode, np.arange(8.0), 3, interface)):
         assert coarse.observations[:, 0].tolist() == [1, 4, 7]
         assert (coarse.actions[:, 0].tolist(), coarse.rewards.tolist()) == ([2, 5], [6, 15])
 

@@ -16,7 +16,7 @@ from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.formats.topics import read_topics
 from rhoplan_training.episodes.logs.corpus import read_corpus
 from rhoplan_training.episodes.logs.options import LogOptions
-from rhoplan_training.episodes.logs.topics import _mean_held
+from rhoplan_training.episodes.logs.topics import _commands
 
 PX4 = Path(__file__).parents[3] / "shared/data/px4/sample_log_small.ulg"
 
@@ -104,7 +104,7 @@ def test_joints_that_change_places_in_a_topic_are_refused(read):
 def test_a_rows_action_is_the_mean_of_the_command_in_force(changes):
     times, values = np.array(sorted(({0: 3} | changes).items()), float).T
     ticks = values[np.searchsorted(times, np.arange(60), "right") - 1]
-    found = _mean_held(times, values, np.arange(0.0, 61, 6), as_stamped=False)
+    found = _commands(times, values, np.arange(0.0, 61, 6), as_stamped=False, has_levels=False)
     np.testing.assert_allclose(found[:-1], ticks.reshape(10, 6).mean(axis=1), atol=1e-12)
 
 

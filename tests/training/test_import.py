@@ -43,7 +43,7 @@ def test_a_wrong_graph_is_refused_with_the_cause(tmp_path, make, cause):
     ("flags", "cause"),
     [
         ({"observation": "x,x"}, "given twice"),
-        ({"angle": "theta"}, "is not among x, v"),
+        ({"angle": "theta"}, "is not among the observations"),
         ({"action_low": "1,2"}, "one for each of 1"),
         ({"action_low": 3}, "above --action-high"),
         ({"action_high": "inf"}, "finite"),

@@ -38,9 +38,11 @@ STAGES = {
 def stage_command(until: str | None) -> Callable[..., None]:
     """A command that runs every stage up to `until`, reusing those that are done. None is the whole build."""
 
+    @flags.with_log_flags()
     def command(
         sources: Annotated[list[str], typer.Argument(help="dmc:TASK, gym:ID, or log files and folders.")],
         destination: Annotated[Path, typer.Option("--out", help="The bundle's folder, which names the model.")],
+        options: LogOptions,
         profile: Annotated[str, typer.Option(help="compact, paper, paper-v1 or smoke.")] = "compact",
         recipe: Annotated[Path | None, typer.Option(help="A TOML file of settings over the profile's.")] = None,
         seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
@@ -53,38 +55,19 @@ def stage_command(until: str | None) -> Callable[..., None]:
         seeds: Annotated[int | None, typer.Option(min=1, help="Pairs of twins to train. Default: 1.")] = None,
         no_twin: Annotated[bool, typer.Option("--no-twin", help="Skip the K=1 twin, and so the regime.")] = False,
         run_folder: Annotated[Path | None, typer.Option("--run", help="For checkpoints. Default: BUNDLE.run.")] = None,
-        observation: flags.Observation = None,
-        action: flags.Action = None,
-        reward: flags.Reward = None,
-        time: flags.Time = None,
-        episode: flags.Episode = None,
-        angle: flags.Angle = None,
-        time_unit: flags.TimeUnit = None,
-        sample_period: flags.SamplePeriod = None,
-        decision_period: flags.DecisionPeriod = None,
-        action_low: flags.ActionLow = None,
-        action_high: flags.ActionHigh = None,
-        frames: flags.Frames = None,
-        observation_after_action: flags.ObservationAfterAction = None,
-        observation_before_action: flags.ObservationBeforeAction = None,
-        keep_jumps: flags.KeepJumps = None,
-        no_header: flags.NoHeader = None,
-        sheet: flags.Sheet = None,
         invariant: Annotated[
             list[str] | None,
             typer.Option(metavar="A,B", help="Columns that do not affect how the robot moves, such as its position."),
         ] = None,
         as_json: JsonFlag = False,
     ) -> None:
-        given = locals()
-        log_options = flags.log_options(**{name: given[name] for name in LogOptions.model_fields})
         overrides = {"seed": seed, "seeds": seeds, "action_repeat": action_repeat, "twin": False if no_twin else None}
         chosen = [read_toml(recipe) if recipe else {}, overrides, {"search": {"horizon": horizon}}]
         config = make_config(profile, source_defaults(profile, not any(map(is_environment, sources))), *chosen)
         destination = destination.resolve()
         folder = checkpoints_of(destination, run_folder)
         with reserved(destination), locked(folder):
-            source, declared = _open(sources, log_options, flags.listed(invariant or []), goal, config, folder)
+            source, declared = _open(sources, options, flags.listed(invariant or []), goal, config, folder)
             episodes = [*source.dataset.train, *source.dataset.heldout]
             result: dict[str, Any] = {"episodes": len(episodes), "transitions": sum(map(len, episodes))}
             if until != "collect":
@@ -116,7 +99,7 @@ def _open(
         checked = declared(interface_of(make_env(env).spec, 1))
         return Source.collect(env, config, folder), checked
     corpus = read_corpus([Path(source) for source in sources], options, config.action_repeat)
-    corpus.check_order()
+    corpus.check()
     logs = corpus.dataset()
     for warning in logs.warnings:
         err.print(f"warning: {warning}")

@@ -5,11 +5,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.bundle.interface import Entry, Interface
-from rhoplan.bundle.kinds import Kinds
+from rhoplan.bundle.interface import Disturbance, Entry, Interface
 from rhoplan.bundle.store import write_bundle
 from rhoplan.engine.presets import MAX_HORIZON
 from rhoplan.errors import RhoplanError, quote
@@ -24,13 +24,19 @@ _PERIOD_TOLERANCE = 0.02  # Of a log's decisions from the graph's, as a share.
 _TOL = 0.001
 
 
+@flags.with_log_flags(
+    without=("reward", "decision_period", "frames"),
+    required={
+        "observation": "Names for the observations, in order.",
+        "action": "Names for the actions, in order.",
+        "action_low": "Lower bounds, or one for all.",
+        "action_high": "Upper bounds, or one for all.",
+    },
+)
 def import_dynamics(
     graphs: Annotated[list[Path], typer.Argument(metavar="GRAPH...", help="ONNX files. Several: the cheapest first.")],
     destination: Annotated[Path, typer.Option("--out", help="The bundle's folder, which names the model.")],
-    observation: Annotated[list[str], typer.Option(metavar="A,B", help="Names for the observations, in order.")],
-    action: Annotated[list[str], typer.Option(metavar="U,V", help="Names for the actions, in order.")],
-    action_low: Annotated[list[str], typer.Option(metavar="X,Y", help="Lower bounds, or one for all.")],
-    action_high: Annotated[list[str], typer.Option(metavar="X,Y", help="Upper bounds, or one for all.")],
+    options: LogOptions,
     period: Annotated[float, typer.Option(metavar="SECONDS", help="How long one decision lasts.")],
     delta: Annotated[bool, typer.Option("--delta", help="The graphs give the change over a decision.")] = False,
     derivative: Annotated[bool, typer.Option("--derivative", help="The graphs give the change per second.")] = False,
@@ -41,44 +47,18 @@ def import_dynamics(
     output: Annotated[str | None, typer.Option(metavar="NAME", help="The output to use, of several.")] = None,
     trust: Annotated[bool, typer.Option("--trust", help="Take a graph that seems not to predict the plant.")] = False,
     prior: Annotated[Path | None, typer.Option(metavar="GRAPH", help="A policy to start the search from.")] = None,
-    angle: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Observations that wrap, in radians.")] = None,
     invariant: Annotated[
         list[str] | None,
         typer.Option(metavar="A,B", help="Observations that do not affect the motion. They may then be of any size."),
     ] = None,
     horizon: Annotated[int, typer.Option(min=1, max=MAX_HORIZON, help="Decisions in a plan.")] = 20,
     data: Annotated[list[Path] | None, typer.Option(metavar="LOG", help="Logs to diagnose and calibrate on.")] = None,
-    time: flags.Time = None,
-    episode: flags.Episode = None,
-    time_unit: flags.TimeUnit = None,
-    sample_period: flags.SamplePeriod = None,
-    observation_after_action: flags.ObservationAfterAction = None,
-    observation_before_action: flags.ObservationBeforeAction = None,
-    keep_jumps: flags.KeepJumps = None,
-    no_header: flags.NoHeader = None,
-    sheet: flags.Sheet = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Make a bundle from your own ONNX dynamics: (observations, actions) to the next observations, or their rates."""
     from rhoplan_training.models.imported.bundle import Usage, import_graphs
     from rhoplan_training.models.imported.running import plain_errors
 
-    options = flags.log_options(
-        observation=observation,
-        action=action,
-        action_low=action_low,
-        action_high=action_high,
-        angle=angle,
-        time=time,
-        episode=episode,
-        time_unit=time_unit,
-        sample_period=sample_period,
-        observation_after_action=observation_after_action,
-        observation_before_action=observation_before_action,
-        keep_jumps=keep_jumps,
-        no_header=no_header,
-        sheet=sheet,
-    )
     interface, destination = _interface(options, period), destination.resolve()
     if tol is not None and not (derivative and 0 < tol < math.inf):
         raise RhoplanError(f"--tol is {tol:g}; expected a number above 0" if derivative else "--tol needs --derivative")
@@ -86,12 +66,14 @@ def import_dynamics(
     if delta and derivative:
         raise RhoplanError("give --delta for the change over a decision, or --derivative for that per second, not both")
     usage = Usage(delta, _inputs(flags.listed(inputs or []), options), output, trust)
-    columns = _invariant(flags.listed(invariant or []), options)
+    columns = _invariant(flags.listed(invariant or []), interface)
     with reserved(destination), plain_errors("a graph fails at a state that a plan reached"):
-        episodes = _episodes(data, options, period) if data else []
+        interface, episodes = _with_logs(interface, data, options) if data else (interface, [])
         bundle, warnings = import_graphs(
             destination.name, graphs, prior, interface, horizon, episodes, tol, columns, usage
         )
+        if not data and (guessed := [each.name for each in options.discrete if not each.levels]):
+            warnings.append(f"With no --data, the only levels of {', '.join(map(quote, guessed))} are the two bounds.")
         for warning in warnings:
             err.print(f"warning: {warning}")
         if episodes:
@@ -111,51 +93,73 @@ def import_dynamics(
 
 
 def _interface(options: LogOptions, period: float) -> Interface:
+    from rhoplan_training.episodes.logs.declared import discrete_of, find_places, kinds_of
+    from rhoplan_training.episodes.logs.inputs import level_bounds
+
     if not 0 < period < math.inf:
         raise RhoplanError(f"--period is {period:g}; expected a time above 0, in seconds")
     if not options.observation or not options.action:
         raise RhoplanError("--observation and --action each need at least one name")
-    names, size = [*options.observation, *options.action], len(options.action)
+    names, size = [*options.observation, *options.action, *options.disturbance], len(options.action)
     if twice := [name for name in names if names.count(name) > 1]:
         raise RhoplanError(f"the name {quote(twice[0])} is given twice")
-    if unknown := [name for name in options.angle if name not in options.observation]:
-        raise RhoplanError(f"--angle {quote(unknown[0])} is not among {', '.join(options.observation)}")
+    find_places("--plain", options.plain, names, "columns")
     low, high = (bounds * size if len(bounds) == 1 else bounds for bounds in (options.action_low, options.action_high))
     if not len(low) == len(high) == size:
         raise RhoplanError(f"--action-low and --action-high need one number, or one for each of {size} actions")
     if any(least > most for least, most in zip(low, high, strict=True)):
         raise RhoplanError("--action-low is above --action-high")
+    discrete = discrete_of(options, options.action)
+    levels = tuple(discrete[at] or tuple(sorted({low[at], high[at]})) if at in discrete else () for at in range(size))
+    least, most = np.array([low, high])
+    level_bounds(options, options.action, levels, least, most)
     return Interface(
         observation=tuple(Entry(name=name) for name in options.observation),
         action_names=options.action,
-        action_low=low,
-        action_high=high,
+        action_low=least.tolist(),
+        action_high=most.tolist(),
+        action_levels=levels if discrete else (),
+        disturbances=tuple(Disturbance(name=name) for name in options.disturbance),
         period_s=period,
-        kinds=Kinds(angles=tuple(sorted({options.observation.index(name) for name in options.angle}))),
+        kinds=kinds_of(options, options.observation),
     )
 
 
 def _inputs(names: list[str], options: LogOptions) -> tuple[str, ...]:
-    columns = [*options.observation, *options.action]
+    columns = [*options.observation, *options.action, *options.disturbance]
     if names and sorted(names) != sorted(columns):
         raise RhoplanError(f"--inputs must name each of {', '.join(columns)} once")
     return tuple(names)
 
 
-def _invariant(names: list[str], options: LogOptions) -> list[int]:
+def _invariant(names: list[str], interface: Interface) -> list[int]:
+    columns, kinds = interface.columns, interface.kinds
     for name in names:
-        if name not in options.observation:
-            raise RhoplanError(f"--invariant {quote(name)} is not among {', '.join(options.observation)}")
-        if name in options.angle:
-            raise RhoplanError(f"--invariant {quote(name)} is an --angle, which never grows large: leave it out")
-    return sorted({options.observation.index(name) for name in names})
+        if name not in columns:
+            raise RhoplanError(f"--invariant {quote(name)} is not among {', '.join(columns)}")
+        if (at := columns.index(name)) in (*kinds.angles, *kinds.quaternion):
+            kind = "an --angle" if at in kinds.angles else "of a --quaternion"
+            raise RhoplanError(f"--invariant {quote(name)} is {kind}, which never grows large: leave it out")
+    return sorted({*map(columns.index, names), *kinds.position})
 
 
-def _episodes(sources: list[Path], options: LogOptions, period: float) -> list[Episode]:
+def _with_logs(interface: Interface, sources: list[Path], options: LogOptions) -> tuple[Interface, list[Episode]]:
+    """Their episodes, and the interface with the levels and the disturbances' ranges that they show."""
+    period = interface.period_s or 0
     logs = read_logs(sources, options.model_copy(update={"decision_period": period, "frames": 1}))
     for warning in logs.warnings:
         err.print(f"warning: {warning}")
-    found = logs.interface.period_s
-    if found and not math.isclose(found, period, rel_tol=_PERIOD_TOLERANCE):
-        raise RhoplanError(f"the logs' rows make decisions of {found:g} s, and --period is {period:g}")
-    return [*logs.train, *logs.heldout]
+    found = logs.interface
+    if found.period_s and not math.isclose(found.period_s, period, rel_tol=_PERIOD_TOLERANCE):
+        raise RhoplanError(f"the logs' rows make decisions of {found.period_s:g} s, and --period is {period:g}")
+    sizes = [(each.observation_size, each.action_size, len(each.disturbances)) for each in (found, interface)]
+    if sizes[0] != sizes[1]:
+        raise RhoplanError(
+            "the logs have {} observations, {} actions and {} disturbances, and the options name {}, {} and {}".format(
+                *sizes[0], *sizes[1]
+            )
+        )
+    shown = {name: getattr(found, name) for name in ("action_low", "action_high", "action_levels", "kinds")}
+    ranges = zip(found.disturbances, options.disturbance, strict=True)
+    shown["disturbances"] = tuple(each.model_copy(update={"name": name}) for each, name in ranges)
+    return interface.model_copy(update=shown), [*logs.train, *logs.heldout]

@@ -17,8 +17,8 @@ from rhoplan.terminal import JsonFlag, err, out, parse_json, print_json
 from rhoplan_client.envs import is_environment, make_env
 from rhoplan_training.checks.calibration.command import read_world_model
 from rhoplan_training.config import trained_with
-from rhoplan_training.episodes.logs import flags
-from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.flags import with_log_flags
+from rhoplan_training.episodes.logs.options import Declarations, LogOptions
 from rhoplan_training.support.destination import checkpoints_of, locked, reserved
 
 if TYPE_CHECKING:
@@ -27,10 +27,13 @@ if TYPE_CHECKING:
 _ROUNDS, _DECISIONS = 3, 1000
 
 
+# The bundle has the rest. A table may name its disturbances otherwise, as it may its other columns.
+@with_log_flags(without=("action_low", "action_high", "frames", *Declarations.model_fields))
 def improve(
     bundle: Annotated[str, typer.Argument(help="A bundle's folder, or a zoo model's name.")],
     sources: Annotated[list[str], typer.Argument(help="Recorded folders and log files; or dmc:TASK or gym:ID.")],
     destination: Annotated[Path, typer.Option("--out", help="The new bundle's folder. It may be BUNDLE itself.")],
+    options: LogOptions,
     rounds: Annotated[
         int | None, typer.Option(min=1, help=f"In an environment: times to collect and train. Default: {_ROUNDS}.")
     ] = None,
@@ -46,24 +49,9 @@ def improve(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1)] = 0,
     run_folder: Annotated[Path | None, typer.Option("--run", help="For checkpoints. Default: NEW.run.")] = None,
-    observation: flags.Observation = None,
-    action: flags.Action = None,
-    reward: flags.Reward = None,
-    time: flags.Time = None,
-    episode: flags.Episode = None,
-    time_unit: flags.TimeUnit = None,
-    sample_period: flags.SamplePeriod = None,
-    decision_period: flags.DecisionPeriod = None,
-    observation_after_action: flags.ObservationAfterAction = None,
-    observation_before_action: flags.ObservationBeforeAction = None,
-    keep_jumps: flags.KeepJumps = None,
-    no_header: flags.NoHeader = None,
-    sheet: flags.Sheet = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a bundle further, on new episodes. If it gets no better, nothing is written."""
-    given = locals()
-    options = flags.log_options(**{name: given.get(name) for name in LogOptions.model_fields})
     destination = destination.resolve()
     folder = checkpoints_of(destination, run_folder)
     with reserved(destination), locked(folder):

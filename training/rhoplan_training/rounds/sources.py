@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.bundle.interface import Interface
+from rhoplan.bundle.interface import Disturbance, Interface
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.errors import RhoplanError
 from rhoplan.runtime.dynamics import Dynamics
@@ -39,12 +39,11 @@ def environment_of(sources: Sequence[str], options: LogOptions) -> str | None:
 def read_episodes(sources: Sequence[Path], options: LogOptions, dynamics: Dynamics) -> tuple[list[Episode], list[str]]:
     """Episodes of the model's decisions, and warnings. A table's columns have the model's names unless given."""
     model = dynamics.manifest.interface
-    names = options.observation or tuple(entry.name for entry in model.observation)
-    columns = options.observation or model.columns
+    options = options.model_copy(update={"model": model})
     described = {
-        "observation": names,
+        "observation": options.observation or tuple(entry.name for entry in model.observation),
         "action": options.action or model.action_names or ("action",),
-        "angle": tuple(columns[at] for at in model.kinds.angles if at < len(columns)),
+        "disturbance": options.disturbance or tuple(model.disturbance_names),
     }
     warnings: list[str] = []
     logs = read_sources(sources, options, warnings, options.model_copy(update=described))
@@ -57,13 +56,10 @@ def read_episodes(sources: Sequence[Path], options: LogOptions, dynamics: Dynami
         warnings.append(f"These logs have no clock, so each row is taken to last the model's {model.period_s:g} s.")
     # The model's own period where the logs allow it, so that a log is resampled alike whatever is given with it.
     period = max(model.period_s, samples * max(periods)) if model.period_s and periods else None
-    timed = {
-        "angle": tuple(_interface(logs[0]).columns[at] for at in model.kinds.angles),
-        "decision_period": options.decision_period or period,
-    }
+    timed = {"decision_period": options.decision_period or period}
     steps = None if options.decision_period else samples * max(log.action_repeat or 1 for log in logs)
     corpus = merge(logs, options.model_copy(update=timed), steps, warnings)
-    corpus.check_order()
+    corpus.check()
     return _checked(corpus.decisions, model), warnings
 
 
@@ -81,8 +77,14 @@ def check_environment(name: str, spec: EnvSpec, manifest: WorldModelManifest) ->
 
 
 def _interface(log: Log) -> Interface:
-    zeros = (0.0,) * log.episodes[0].actions.shape[1]
-    return Interface(observation=log.observation, action_low=zeros, action_high=zeros, action_names=log.action_names)
+    zeros = (0.0,) * len(log.action_columns)
+    return Interface(
+        observation=log.observation,
+        action_low=zeros,
+        action_high=zeros,
+        action_names=log.action_names,
+        disturbances=tuple(Disturbance(name=name) for name in log.disturbance_names),
+    )
 
 
 def _check_layout(name: str, found: Interface, model: Interface, renamed: LogOptions) -> None:
@@ -112,6 +114,12 @@ def _check_layout(name: str, found: Interface, model: Interface, renamed: LogOpt
         raise RhoplanError(
             f"{name} has the actions {listing(found.action_names)}, but the model has {listing(model.action_names)}"
         )
+    ours, theirs = found.disturbance_names, model.disturbance_names
+    reordered = set(map(name_key, ours)) == set(map(name_key, theirs))
+    if len(ours) != len(theirs) or ((reordered or not renamed.disturbance) and differ(ours, theirs)):
+        raise RhoplanError(
+            f"the disturbances of {name} are {listing(ours) or 'none'}, but the model's are {listing(theirs) or 'none'}"
+        )
 
 
 def _samples_a_decision(log: Log, options: LogOptions, model: Interface) -> int:
@@ -138,7 +146,7 @@ def _samples_a_decision(log: Log, options: LogOptions, model: Interface) -> int:
 def _checked(episodes: list[Episode], model: Interface) -> list[Episode]:
     if not episodes:
         raise RhoplanError("no episode is as long as one of the model's decisions")
-    actions = np.concatenate([episode.actions for episode in episodes])
+    actions = np.concatenate([episode.actions[:, : model.action_size] for episode in episodes])
     least, most, low, high = actions.min(axis=0), actions.max(axis=0), model.action_low, model.action_high
     room = _PAST_BOUNDS * np.subtract(high, low) + 1e-6 * np.abs(high)
     for at in np.flatnonzero((least < low - room) | (most > high + room))[:1]:

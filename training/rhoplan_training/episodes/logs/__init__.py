@@ -16,5 +16,5 @@ def read_logs(sources: Sequence[Path], options: LogOptions, action_repeat: int |
     from rhoplan_training.episodes.logs.corpus import read_corpus
 
     corpus = read_corpus(sources, options, action_repeat)
-    corpus.check_order()
+    corpus.check()
     return corpus.dataset()

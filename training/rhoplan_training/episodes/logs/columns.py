@@ -1,13 +1,17 @@
-"""What the columns' values show: constants, angles that were not declared, and actions that are a row out of step."""
+"""What the columns' values suggest: constants, angles in other units, and actions that are a row out of step."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan.errors import RhoplanError, quote
+from rhoplan_training.episodes.logs.declared import action_columns, plain_places
 from rhoplan_training.episodes.logs.log import Values
+from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.undeclared import has_two_levels, turn_of
 from rhoplan_training.episodes.table import listing
 
 _FEWEST_ROWS, _MOST_ROWS = 200, 6000
@@ -16,37 +20,56 @@ _NEGLIGIBLE = 1e-3  # Of a variance.
 _MOST_CHOICES = 20  # Whole numbers over a wider range are counts of something continuous, such as PWM.
 
 
-def column_warnings(episodes: Sequence[Episode], interface: Interface) -> list[str]:
-    warnings, names = [], interface.columns
-    observations = np.concatenate([episode.observations for episode in episodes])
-    inside = np.ones(len(observations) - 1, bool)
-    inside[np.cumsum([len(episode) + 1 for episode in episodes[:-1]], dtype=np.int64) - 1] = False
-    for at, (name, values) in enumerate(zip(names, observations.T, strict=True)):
-        steps = np.abs(np.diff(values))[inside]
-        if at in interface.kinds.angles and (_wraps(values, steps, 360) or np.quantile(steps, 0.9) > np.pi / 2):
-            raise RhoplanError(
-                f"the angle {quote(name)} moves by up to {steps.max():.3g} in one step. --angle needs "
-                "radians, sampled many times a turn: convert degrees or encoder counts first"
-            )
-        if at not in interface.kinds.angles and _wraps(values, steps, 2 * np.pi):
-            warnings.append(f"{quote(name)} jumps by about 2π. If it is an angle, give it to --angle.")
-    if constant := [name for name, spread in zip(names, np.ptp(observations, axis=0), strict=True) if not spread]:
+def column_warnings(episodes: Sequence[Episode], interface: Interface, options: LogOptions) -> list[str]:
+    warnings, names, kinds = [], interface.columns, interface.kinds
+    observations = np.concatenate([episode.observations for episode in episodes], dtype=np.float64)
+    inside = np.concatenate([np.arange(len(episode) + 1) < len(episode) for episode in episodes])[:-1]
+    for at, turn in zip(kinds.angles, kinds.turns, strict=True):
+        _check_angle(names[at], observations[:, at], inside, turn)
+    still = np.flatnonzero(np.ptp(observations, axis=0) == 0)
+    # Two of a quaternion's numbers stay 0 in a plane.
+    if constant := [names[at] for at in still if at not in kinds.quaternion]:
         warnings.append(f"These observations never change, so nothing is learned of them: {listing(constant)}.")
-    for at, values in enumerate(np.concatenate([episode.actions for episode in episodes]).T):
+    inputs = np.concatenate([episode.actions for episode in episodes], dtype=np.float64).T
+    actions = action_columns(interface.action_names, interface.action_size)
+    settled = {*plain_places(options, actions), *(at for at, levels in enumerate(interface.action_levels) if levels)}
+    for at, (name, values) in enumerate(zip(actions, inputs, strict=False)):
         if not np.ptp(values):
             warnings.append(f"Action {at} never changes, so its effect cannot be learned.")
-        elif np.ptp(values) < _MOST_CHOICES and not (values % 1).any() and len(values) > 2 * np.ptp(values) + 2:
+        elif at not in settled and not options.model and _is_a_choice(values):
             warnings.append(
-                f"Action {at} takes only integer values, from {values.min():g} to {values.max():g}. rhoplan plans "
-                "continuous actions, and will ask for values in between: it cannot plan discrete choices."
+                f"Action {at} takes only integer values, from {values.min():g} to {values.max():g}. Plans will ask "
+                f"for values in between, unless you give --discrete {name}."
+            )
+    for name, values in zip(interface.disturbance_names, inputs[interface.action_size :], strict=True):
+        if not np.ptp(values):
+            warnings.append(f"The disturbance {quote(name)} never changes in these logs, so they show nothing of it.")
+        elif turn_of(values) and not plain_places(options, [name]):
+            warnings.append(
+                f"The disturbance {quote(name)} wraps, as a direction does, and is taken for a plain number. "
+                "Log its sine and cosine instead."
             )
     return warnings
 
 
-def _wraps(values: Values, steps: Values, turn: float) -> bool:
-    """The values span one turn, and move by a little or by nearly all of it."""
-    large = steps[steps > turn / 3]
-    return bool(len(large) and large.min() > 2 * turn / 3 and 0.9 * turn < np.ptp(values) < 1.01 * turn)
+def _is_a_choice(values: Values) -> bool:
+    """Among three or more. Two levels stop a build by themselves."""
+    is_small = np.ptp(values) < _MOST_CHOICES and len(values) > 2 * np.ptp(values) + 2
+    return bool(is_small and not (values % 1).any() and not has_two_levels(values))
+
+
+def _check_angle(name: str, values: Values, inside: NDArray[np.bool_], turn: float) -> None:
+    steps, found = np.abs(np.diff(values))[inside], turn_of(values, inside)
+    if found and found != turn:
+        unit, advice = (
+            ("degrees", f"give --degrees {name}") if found == 360 else ("radians", "leave it out of --degrees")
+        )
+        raise RhoplanError(f"the angle {quote(name)} wraps by {found:.3g}, so it is in {unit}: {advice}")
+    if np.quantile(steps, 0.9) > turn / 4:
+        raise RhoplanError(
+            f"the angle {quote(name)} moves by up to {steps.max():.3g} in one step. An angle is in radians, or with "
+            "--degrees in degrees, and is sampled many times a turn: convert encoder counts first"
+        )
 
 
 def actions_lead(episodes: Sequence[Episode], interface: Interface) -> bool:
@@ -59,9 +82,12 @@ def actions_lead(episodes: Sequence[Episode], interface: Interface) -> bool:
     if len(change) < _FEWEST_ROWS // 4:
         return False
     # Looking back from a row: the observation before, its action, what it became, and the row's own action.
-    frame, action = np.hsplit(now, [interface.frame_size])
-    last_action = _transitions(episodes, interface, action_lag=1)[2][:, interface.frame_size :]
-    before, last_action, change, action, frame = map(_standard, (frame - earlier, last_action, earlier, action, frame))
+    edges = [interface.frame_size, interface.frame_size + interface.action_size]
+    frame, action, felt = np.hsplit(now, edges)
+    _, last_action, last_felt = np.hsplit(_transitions(episodes, interface, action_lag=1)[2], edges)
+    # Disturbances are measured with the observation, so both rows' may explain a change in either order.
+    before, frame = (np.hstack([each, felt, last_felt]) for each in (frame - earlier, frame))
+    before, last_action, change, action, frame = map(_standard, (before, last_action, earlier, action, frame))
     before, frame = (np.hstack([each, _waves(each)]) for each in (before, frame))
     as_logged, shifted, both = (
         _unexplained(np.hstack([before, *taken]), change) + _NEGLIGIBLE
@@ -76,7 +102,7 @@ def actions_lead(episodes: Sequence[Episode], interface: Interface) -> bool:
     )
 
 
-def undeclared_angles(episodes: Sequence[Episode], interface: Interface) -> list[str]:
+def undeclared_angles(episodes: Sequence[Episode], interface: Interface, options: LogOptions) -> list[str]:
     """Columns that span more than a turn, and act on the next change with a period of 2π and not a nearby one."""
     change, _, raw = _transitions(episodes, interface)
     if len(change) < _FEWEST_ROWS:
@@ -95,12 +121,13 @@ def undeclared_angles(episodes: Sequence[Episode], interface: Interface) -> list
         ]
         return bool(gains[0] > max(0.02, 2 * gains[1], 2 * gains[2]))
 
+    settled = {*interface.kinds.declared, *plain_places(options, interface.columns)}
     # A few extremes do not make a turn, and --angle itself refuses steps of over a quarter of one.
     spans = np.ptp(np.quantile(raw, [0.05, 0.95], axis=0), axis=0)
     return [
         name
         for at, name in enumerate(interface.columns)
-        if spans[at] > 2.5 * np.pi and moves[at] < np.pi / 2 and is_periodic(raw[:, at])
+        if at not in settled and spans[at] > 2.5 * np.pi and moves[at] < np.pi / 2 and is_periodic(raw[:, at])
     ]
 
 

@@ -11,9 +11,9 @@ from rich import box
 from rich.table import Table
 
 from rhoplan.errors import RhoplanError
-from rhoplan.terminal import JsonFlag, out, print_json
+from rhoplan.terminal import JsonFlag, duration, out, print_json
 from rhoplan_client.envs import is_environment, make_env
-from rhoplan_training.episodes.logs import flags
+from rhoplan_training.episodes.logs.flags import with_log_flags
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.support.seeds import collection_seed
 
@@ -21,33 +21,17 @@ if TYPE_CHECKING:
     from rhoplan_training.episodes.logs.corpus import Corpus
 
 _RANDOM_EPISODES = 3
+_KINDS = ("angles", "degrees", "quaternion", "position", "velocity")
 
 
+@with_log_flags()
 def inspect(
     sources: Annotated[list[str], typer.Argument(help="Log files or folders, or one dmc:TASK or gym:ID.")],
-    observation: flags.Observation = None,
-    action: flags.Action = None,
-    reward: flags.Reward = None,
-    time: flags.Time = None,
-    episode: flags.Episode = None,
-    angle: flags.Angle = None,
-    time_unit: flags.TimeUnit = None,
-    sample_period: flags.SamplePeriod = None,
-    decision_period: flags.DecisionPeriod = None,
-    action_low: flags.ActionLow = None,
-    action_high: flags.ActionHigh = None,
-    frames: flags.Frames = None,
-    observation_after_action: flags.ObservationAfterAction = None,
-    observation_before_action: flags.ObservationBeforeAction = None,
-    keep_jumps: flags.KeepJumps = None,
-    no_header: flags.NoHeader = None,
-    sheet: flags.Sheet = None,
+    options: LogOptions,
     action_repeat: Annotated[int | None, typer.Option(min=1, help="Samples in one decision.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what is read from logs or an environment. Given a bag, an MCAP file or a ULog alone, list its columns."""
-    given = locals()
-    options = flags.log_options(**{name: given[name] for name in LogOptions.model_fields})
     from rhoplan_training.episodes.logs.corpus import read_corpus
 
     if any(map(is_environment, sources)):
@@ -123,7 +107,7 @@ def _sample(source: str, action_repeat: int) -> "Corpus":
         for number in range(_RANDOM_EPISODES)
     ]
     note = f"These are {_RANDOM_EPISODES} episodes of random actions. `build` collects its own."
-    decisions = [as_decisions(episode, action_repeat) for episode in samples]
+    decisions = [as_decisions(episode, action_repeat, steps) for episode in samples]
     return Corpus(interface_of(env.spec, action_repeat), 0, samples, decisions, [note], env.spec.period_s)
 
 
@@ -140,15 +124,23 @@ def _describe(corpus: "Corpus") -> dict[str, Any]:
         "mean_return": _rounded(np.mean(returns)) if returns else None,
         "observation_names": interface.columns,
         "action_names": interface.action_names or None,
+        "disturbance_names": interface.disturbance_names,
     }
-    for part in ("observation", "action"):
-        values = np.concatenate([getattr(episode, f"{part}s") for episode in episodes], dtype=np.float64)
+    inputs = np.concatenate([episode.actions for episode in episodes], dtype=np.float64)
+    parts = {
+        "observation": np.concatenate([episode.observations for episode in episodes], dtype=np.float64),
+        "action": inputs[:, : interface.action_size],
+        "disturbance": inputs[:, interface.action_size :],
+    }
+    for part, values in parts.items():
         for name in ("mean", "std", "min", "max"):
             result[f"{part}_{name}"] = [_rounded(value) for value in getattr(values, name)(axis=0)]
     return result | {
         "action_low": interface.action_low,
         "action_high": interface.action_high,
-        "angles": [interface.columns[at] for at in interface.kinds.angles],
+        "action_levels": [levels or None for levels in interface.action_levels] or None,
+        **{kind: [interface.columns[at] for at in getattr(interface.kinds, kind)] for kind in _KINDS},
+        "heading": None if interface.kinds.heading is None else interface.columns[interface.kinds.heading],
         "frames": interface.frames,
         "action_repeat": interface.action_repeat,
         "decision_period_s": interface.period_s,
@@ -177,7 +169,7 @@ def _rounded(value: float) -> float:
 
 def _show(result: dict[str, Any]) -> None:
     def lasting(seconds: float | None) -> str:
-        return f"{seconds * 1000:g} ms" if seconds else "unknown (see --sample-period)"
+        return duration(seconds) if seconds else "unknown (see --sample-period)"
 
     reward = "none: plans need a goal" if result["mean_return"] is None else f"{result['mean_return']:.5g}"
     facts = Table.grid(padding=(0, 2))
@@ -196,10 +188,16 @@ def _show(result: dict[str, Any]) -> None:
         columns.add_row(name, *(f"{result[f'{part}_{key}'][at]:.4g}" for key in ("mean", "std", "min", "max")), note)
 
     for at, name in enumerate(result["observation_names"]):
-        add("observation", at, name, "angle" if name in result["angles"] else "")
+        kinds = [kind.replace("angles", "angle") for kind in _KINDS if name in result[kind]]
+        add("observation", at, name, ", ".join([*kinds, *["heading"] * (name == result["heading"])]))
     for at, (low, high) in enumerate(zip(result["action_low"], result["action_high"], strict=True)):
         name = result["action_names"][at] if result["action_names"] else f"action {at}"
-        add("action", at, name, f"bounds {low:.4g} to {high:.4g}")
+        if levels := result["action_levels"] and result["action_levels"][at]:
+            add("action", at, name, f"levels {', '.join(f'{level:.4g}' for level in levels)}")
+        else:
+            add("action", at, name, f"bounds {low:.4g} to {high:.4g}")
+    for at, name in enumerate(result["disturbance_names"]):
+        add("disturbance", at, name, "disturbance")
     out.print(columns)
     for warning in result["warnings"]:
         out.print(f"warning: {warning}", soft_wrap=True)

@@ -9,12 +9,14 @@ import numpy as np
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
-from rhoplan.bundle.kinds import Kinds
 from rhoplan.errors import RhoplanError, quote
+from rhoplan.terminal import duration
 from rhoplan_training.episodes.dataset import Dataset
+from rhoplan_training.episodes.logs import attitudes, inputs
 from rhoplan_training.episodes.logs.columns import actions_lead, column_warnings, undeclared_angles
+from rhoplan_training.episodes.logs.declared import discrete_of, find_places, kinds_of, with_recorded
 from rhoplan_training.episodes.logs.glitches import without_glitches
-from rhoplan_training.episodes.logs.log import Log, Values, pick
+from rhoplan_training.episodes.logs.log import Log
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.episodes.logs.pace import pace_warnings, without_stalls
 from rhoplan_training.episodes.logs.resample import as_decisions, on_grid, resample
@@ -22,6 +24,9 @@ from rhoplan_training.episodes.logs.resets import without_resets
 from rhoplan_training.episodes.logs.sources import read_sources
 from rhoplan_training.episodes.logs.speed import longest_repeat
 from rhoplan_training.episodes.logs.split import PIECES, hold_out
+from rhoplan_training.episodes.logs.undeclared import undeclared_kinds
+from rhoplan_training.episodes.table import listing
+from rhoplan_training.episodes.table_text import name_key
 
 # Over a much shorter step a robot moves less than its sensors' noise, and a plan sees little of the future.
 _DEFAULT_DECISION_S = 0.02
@@ -42,15 +47,16 @@ class Corpus:
     decisions: list[Episode]
     warnings: list[str]
     sample_period_s: float | None
-    out_of_step: bool = False  # Whether each action seems to be a row late, and the user has not said.
+    refusals: tuple[str, ...] = ()  # What the values suggest, and the user must confirm or deny.
 
-    def check_order(self) -> None:
-        """Before a model is trained. Feedback on a noisy sensor can look the same, so the rows are not just shifted."""
-        if self.out_of_step:
-            raise RhoplanError(_OUT_OF_STEP)
+    def check(self) -> None:
+        """Before a model is made. None is acted on unasked: feedback on a noisy sensor looks like a late action too."""
+        if self.refusals:
+            raise RhoplanError(".\nAlso, ".join(self.refusals))
 
     def dataset(self) -> Dataset:
-        if not np.ptp(np.concatenate([episode.actions for episode in self.samples]), axis=0).any():
+        actions = np.concatenate([episode.actions[:, : self.interface.action_size] for episode in self.samples])
+        if not np.ptp(actions, axis=0).any():
             raise RhoplanError("no action ever changes in these logs, so no model can learn what actions do")
         train, heldout = hold_out(self.decisions, self.interface.frames)
         few = f"The logs are short: only {len(heldout)} pieces are held out, so the errors reported are rough."
@@ -65,7 +71,13 @@ def read_corpus(sources: Sequence[Path], options: LogOptions, action_repeat: int
 def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, warnings: list[str]) -> Corpus:
     """`warnings` are those so far, and are added to."""
     _check_alike(logs)
-    logs = without_stalls(without_glitches(logs))
+    if named := _action_names(logs):
+        logs = [replace(log, action_names=named) for log in logs]
+    options, first = with_recorded(options, [log.declared for log in logs]), logs[0]
+    find_places("--plain", options.plain, [*first.columns, *first.action_columns, *first.disturbance_names], "columns")
+    kinds, discrete = kinds_of(options, first.columns), discrete_of(options, first.action_columns)
+    logs = without_stalls(without_glitches(attitudes.without_flips(logs, kinds), discrete))
+    attitudes.check_lengths(logs, kinds)
     warnings += pace_warnings(logs)
     notes = list(dict.fromkeys(warning for log in logs for warning in log.warnings))
     warnings += notes[:_MOST_WARNINGS]
@@ -82,51 +94,59 @@ def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, w
             "errors look better than they are. Is a log there twice?"
         )
     period, repeat, steps = _timing(logs, options, action_repeat)
-    low, high = _bounds(logs, recorded, options, warnings)
+    levels = inputs.levels_of(logs, discrete)
+    low, high = inputs.bounds_of(logs, options, levels, warnings)
     interface = Interface(
         observation=logs[0].observation,
         action_low=low.tolist(),
         action_high=high.tolist(),
-        action_names=_action_names(logs),
+        action_names=named,
+        action_levels=levels,
+        disturbances=inputs.disturbances_of(first.disturbance_names, recorded),
+        kinds=kinds,
         action_repeat=steps,
         frames=options.frames or 1,
         period_s=None if period is None else float(f"{period * repeat:.10g}"),
     )
-    declared = [*options.angle, *(name for log in logs for name in log.angles)]
-    angles = tuple(sorted(set(pick(interface.columns, declared, "for --angle, the observation"))))
-    interface = interface.model_copy(update={"kinds": (kinds := Kinds(angles=angles))})
-    warnings += column_warnings(recorded, interface)
+    logs = [inputs.on_levels(log, interface) for log in logs]
+    warnings += column_warnings(recorded, interface, options)
+    refusals = undeclared_kinds(logs, interface, options)
     if not options.keep_jumps:
         logs = without_resets(logs, warnings)
 
-    samples = _with_usable_rewards(_at_one_period(logs, period, options.sample_period, kinds, warnings), warnings)
+    samples = _with_usable_rewards(_at_one_period(logs, period, options.sample_period, interface, warnings), warnings)
+    samples = [attitudes.canonical(episode, kinds) for episode in samples]
     if samples and period and not (action_repeat or options.decision_period or any(log.action_repeat for log in logs)):
-        repeat = _default_repeat(logs, samples, period, kinds, warnings)
+        repeat = _default_repeat(logs, samples, period, interface, warnings)
         interface = interface.model_copy(update={"action_repeat": repeat, "period_s": float(f"{period * repeat:.10g}")})
-    decisions = [as_decisions(episode, repeat) for episode in samples if len(episode) >= repeat]
+    decisions = [as_decisions(episode, repeat, interface) for episode in samples if len(episode) >= repeat]
     if short := sum(len(log.episodes) for log in logs) - len(decisions):
         warnings.append(f"Episodes shorter than one decision are left out ({short} in all).")
     if not samples:
         raise RhoplanError("no episode is as long as one period of the slowest log")
     if repeat > 1:
+        held = ", or the level that is held longest" * bool(levels)
         warnings.append(
-            f"A decision lasts {repeat} samples, and its action is their mean. "
+            f"A decision lasts {repeat} samples, and its action is their mean{held}. "
             "--decision-period or --action-repeat changes this."
         )
-    for name in undeclared_angles(decisions, interface) if decisions else ():
+    for name in undeclared_angles(decisions, interface, options) if decisions else ():
         warnings.append(f"{quote(name)} acts like an angle that goes round many times. If it is, give it to --angle.")
     stated = options.observation_after_action or options.observation_before_action
     whole = [episode for log in logs for episode in log.episodes if len(episode)]
-    out_of_step = not stated and not all(log.action_repeat for log in logs) and actions_lead(whole, interface)
-    if out_of_step:
-        warnings.append(f"`build` will refuse this: {_OUT_OF_STEP}.")
-    return Corpus(interface, len(logs), samples, decisions, warnings, period, out_of_step)
+    if not stated and not all(log.action_repeat for log in logs) and actions_lead(whole, interface):
+        refusals.append(_OUT_OF_STEP)
+    warnings += [f"`build` will refuse this: {refusal}." for refusal in refusals]
+    return Corpus(interface, len(logs), samples, decisions, warnings, period, tuple(refusals))
 
 
 def _check_alike(logs: Sequence[Log]) -> None:
     def layout(log: Log) -> str:
         entries = ", ".join(f"{entry.name}{list(entry.shape) or ''}" for entry in log.observation)
-        return f"observes {entries} and has {log.episodes[0].actions.shape[1]} actions"
+        return f"observes {entries} and has {len(log.action_columns)} actions"
+
+    def felt(log: Log) -> str:
+        return f"the disturbances {listing(log.disturbance_names)}" if log.disturbance_names else "no disturbances"
 
     def pace(log: Log) -> str:
         return f"decisions of {log.action_repeat} steps in {log.period_s or 'an unknown number of'} s"
@@ -134,6 +154,8 @@ def _check_alike(logs: Sequence[Log]) -> None:
     for log in logs[1:]:
         if layout(log) != layout(logs[0]):
             raise RhoplanError(f"{log.path} {layout(log)}, but {logs[0].path} {layout(logs[0])}")
+        if list(map(name_key, log.disturbance_names)) != list(map(name_key, logs[0].disturbance_names)):
+            raise RhoplanError(f"{log.path} has {felt(log)}, but {logs[0].path} has {felt(logs[0])}")
     recordings = [log for log in logs if log.action_repeat]
     for log in recordings[1:]:
         if pace(log) != pace(recordings[0]):
@@ -182,17 +204,18 @@ def _sampling(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> t
 
 
 def _default_repeat(
-    logs: Sequence[Log], samples: Sequence[Episode], period: float, kinds: Kinds, warnings: list[str]
+    logs: Sequence[Log], samples: Sequence[Episode], period: float, interface: Interface, warnings: list[str]
 ) -> int:
     """The samples in a decision, where the user has not said."""
     usual = max(1, round(_DEFAULT_DECISION_S / period))
     # The logs show nothing of commands that change faster than they were sent.
     commanded = max(1, round(min(log.command_period_s or 0 for log in logs) / period))
-    repeat = max(commanded, longest_repeat(samples, kinds, usual))
+    commands = [replace(episode, actions=episode.actions[:, : interface.action_size]) for episode in samples]
+    repeat = max(commanded, longest_repeat(commands, interface.kinds, usual))
     if repeat < usual:
         warnings.append(
-            f"The plant answers its actions too quickly for decisions of {1000 * period * usual:.3g} ms, so they last "
-            f"{1000 * period * repeat:.3g} ms. A plan must take less than that. --decision-period changes this."
+            f"The plant answers its actions too quickly for decisions of {duration(period * usual, 3)}, so they last "
+            f"{duration(period * repeat, 3)}. A plan must take less than that. --decision-period changes this."
         )
     return repeat
 
@@ -202,34 +225,8 @@ def _restated(log: Log, options: LogOptions) -> bool:
     return bool(log.action_repeat) and math.isclose(log.period_s or 0, options.sample_period or 0, rel_tol=1e-4)
 
 
-def _bounds(
-    logs: Sequence[Log], episodes: Sequence[Episode], options: LogOptions, warnings: list[str]
-) -> tuple[Values, Values]:
-    """As given, else as the files declare, else the range that the actions covered."""
-    actions = np.concatenate([episode.actions for episode in episodes])
-    least, most, size = actions.min(axis=0), actions.max(axis=0), actions.shape[1]
-    low, high = least, most
-    if len(declared := [log.bounds for log in logs if log.bounds]) == len(logs):
-        low, high = np.min(declared, axis=0)[0], np.max(declared, axis=0)[1]
-    for flag, given in (("--action-low", options.action_low), ("--action-high", options.action_high)):
-        if len(given) not in (0, 1, size):
-            raise RhoplanError(f"{flag} has {len(given)} numbers, but there are {size} actions")
-    low, high = (
-        np.broadcast_to(options.action_low or low, size),
-        np.broadcast_to(options.action_high or high, size),
-    )
-    for at in np.flatnonzero(low > high)[:1]:
-        raise RhoplanError(f"action {at} has the lower bound {low[at]:g}, above its upper bound {high[at]:g}")
-    for at in np.flatnonzero((most - least < (high - low) / 2) | (most - least > (high - low) * 1.1)):
-        warnings.append(
-            f"Action {at} is bounded by {low[at]:g} and {high[at]:g}, but the logs cover {least[at]:g} to "
-            f"{most[at]:g}. The model knows only what the logs cover."
-        )
-    return low, high
-
-
 def _at_one_period(
-    logs: Sequence[Log], period: float | None, stated: float | None, kinds: Kinds, warnings: list[str]
+    logs: Sequence[Log], period: float | None, stated: float | None, interface: Interface, warnings: list[str]
 ) -> list[Episode]:
     """`stated` is the period of logs that have no clock."""
     if period is None:
@@ -241,13 +238,15 @@ def _at_one_period(
         for at, episode in enumerate(log.episodes):
             times = log.times[at] if log.times else np.arange(len(episode) + 1, dtype=np.float64) * own
             if len(episode) and not on_grid(times, period):
-                episode, resampled = resample(episode, times, period, kinds), resampled + 1
+                episode, resampled = resample(episode, times, period, interface), resampled + 1
                 if episode.rewards is not None:
                     # A log with more rows a second must not seem to earn more for the same behaviour.
                     episode = replace(episode, rewards=episode.rewards * every / max(rewarded_every))
             episodes.append(episode)
     if resampled:
-        warnings.append(f"Episodes with an uneven or other period are resampled to {period:g} s ({resampled} in all).")
+        warnings.append(
+            f"Episodes with an uneven or other period are resampled to {duration(period)} ({resampled} in all)."
+        )
     return [episode for episode in episodes if len(episode)]
 
 

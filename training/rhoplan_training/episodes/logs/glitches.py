@@ -1,6 +1,6 @@
 """Readings that no plant gave, such as a sensor's 9999 for "missing". One would set a column's scale, and the fit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,18 +18,27 @@ _MOST_GAPS = 8  # Tried in each column.
 Mask = NDArray[np.bool_]
 
 
-def without_glitches(logs: Sequence[Log]) -> list[Log]:
-    """Each episode is cut around its glitches, which a warning names. All the logs have the same columns."""
+def without_glitches(logs: Sequence[Log], levels: Mapping[int, Sequence[float]] | None = None) -> list[Log]:
+    """Each episode is cut around its glitches, which a warning names. All the logs have the same columns.
+
+    `levels` are those that were given for discrete actions, by their places. None of them is a glitch, however rare.
+    """
     episodes = [(log, number, episode) for log in logs for number, episode in enumerate(log.episodes)]
     lengths = np.array([len(episode) for *_, episode in episodes])
     skipped = [np.zeros(length, bool) for length in lengths]
     notes: dict[int, list[str]] = {}
-    for part, names, rows in (("observations", logs[0].columns, lengths + 1), ("actions", _actions(logs[0]), lengths)):
+    actions = logs[0].action_columns
+    inputs = [*actions, *logs[0].disturbance_names]
+    for part, names, rows in (("observations", logs[0].columns, lengths + 1), ("actions", inputs, lengths)):
         table = np.concatenate([getattr(episode, part) for *_, episode in episodes], dtype=np.float64)
         owners, firsts = np.repeat(np.arange(len(rows)), rows), np.cumsum(rows) - rows
-        for name, values in zip(names, table.T, strict=True):
+        for at, (name, values) in enumerate(zip(names, table.T, strict=True)):
             # A pulse is a fair way to excite a plant, so an action's steps say nothing.
-            if not len(wild := np.flatnonzero(find_glitches(values, owners, smooth=part == "observations"))):
+            is_action = part == "actions" and at < len(actions)
+            glitches = find_glitches(values, owners, smooth=not is_action)
+            if is_action and levels and at in levels:
+                glitches &= ~np.isin(values, levels[at])
+            if not len(wild := np.flatnonzero(glitches)):
                 continue
             for owner, row in zip(owners[wild], wild - firsts[owners[wild]], strict=True):
                 skipped[owner][max(0, row - (part == "observations")) : row + 1] = True
@@ -78,7 +87,3 @@ def find_glitches(values: Values, episodes: NDArray[np.intp], *, smooth: bool) -
 def _is_turn(jump: float, step: float) -> bool:
     """An angle that wraps, in radians or degrees."""
     return any(abs(jump - turn) <= 2 * step + 0.01 * turn for turn in (2 * np.pi, 360))
-
-
-def _actions(log: Log) -> Sequence[str]:
-    return log.action_names or [f"action {at}" for at in range(log.episodes[0].actions.shape[1])]

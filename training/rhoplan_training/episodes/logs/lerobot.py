@@ -25,15 +25,15 @@ def read_lerobot(folder: Path, options: LogOptions) -> list[Log]:
     if not files:
         raise RhoplanError(f"{folder} is a LeRobot data set with no Parquet files under data/")
     states = [name for name in ("observation.state", "observation.environment_state") if name in info["features"]]
-    columns = LogOptions(
-        observation=options.observation or tuple(states) or ("observation.state",),
-        action=options.action or ("action",),
-        reward=options.reward,
-        observation_after_action=options.observation_after_action,
-    )
+    states = [name for name in states if name not in options.disturbance]
+    named = {
+        "observation": options.observation or tuple(states) or ("observation.state",),
+        "action": options.action or ("action",),
+    }
+    columns = options.model_copy(update=named)
     logs = []
     for path in files:
-        table = read_table(path, [*columns.observation, *columns.action])
+        table = read_table(path, [*columns.observation, *columns.action, *columns.disturbance])
         episode = filled(table, "episode_index")
         # The `timestamp` column is the same quotient, but rounded to float32.
         times = filled(table, "frame_index") / info["fps"]

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.bundle.interface import Entry, Interface
+from rhoplan.bundle.interface import Entry
 from rhoplan.errors import RhoplanError, quote
+from rhoplan_training.episodes.logs.declared import action_columns, columns_of
+from rhoplan_training.episodes.logs.options import Declarations
 from rhoplan_training.episodes.logs.split import cut
 from rhoplan_training.episodes.table import listing
 from rhoplan_training.episodes.table_text import name_key
@@ -32,14 +34,19 @@ class Log:
     bounds: tuple[Values, Values] | None = None  # Of the actions, if the file declares them.
     warnings: list[str] = field(default_factory=list)
     action_names: tuple[str, ...] = ()
-    angles: tuple[str, ...] = ()  # Columns that the file itself declares to be angles.
+    disturbance_names: tuple[str, ...] = ()  # They follow the actions, in each episode's `actions`.
+    declared: Declarations = field(default_factory=Declarations)  # By the file itself.
     action_repeat: int | None = None  # Set for a controller's recording, whose rows are decisions of so many steps.
     clock: list[Values] | None = None  # When a controller got each observation, in seconds. It may not be the plant's.
     command_period_s: float | None = None  # Between commands, where they came at a steady rate of their own.
 
     @property
     def columns(self) -> list[str]:
-        return Interface(observation=self.observation, action_low=(0,), action_high=(0,)).columns
+        return columns_of(self.observation)
+
+    @property
+    def action_columns(self) -> list[str]:
+        return action_columns(self.action_names, self.episodes[0].actions.shape[1] - len(self.disturbance_names))
 
     def without(self, skipped: Sequence[NDArray[np.bool_]], warnings: Sequence[str]) -> "Log":
         """With each episode cut at the steps that its mask marks. `warnings` are added."""

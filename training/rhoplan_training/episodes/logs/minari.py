@@ -30,7 +30,9 @@ def read_minari(path: Path, file: h5py.File, options: LogOptions) -> Log:
     if not names:
         raise RhoplanError(f"{path} observes only pictures or text; rhoplan needs a state as numbers")
     if options.observation:
-        names = [names[at] for at in pick(names, options.observation, f"the observation in {path}")]
+        names = [
+            names[at] for at in pick(names, [*options.observation, *options.disturbance], f"the observation in {path}")
+        ]
     elif left_out := [name for name in leaves if name not in names]:
         warnings.append(f"Pictures and text are left out of the observation: {listing(left_out)}.")
 

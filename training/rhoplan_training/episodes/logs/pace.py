@@ -15,6 +15,8 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.diagnosis.forecasts import column_errors
 from rhoplan.errors import RhoplanError
 from rhoplan.runtime.dynamics import Dynamics
+from rhoplan.terminal import duration
+from rhoplan_training.episodes.logs.attitudes import without_flips
 from rhoplan_training.episodes.logs.glitches import without_glitches
 from rhoplan_training.episodes.logs.log import Log, Values
 from rhoplan_training.episodes.logs.resample import resample
@@ -99,20 +101,20 @@ def _off_period(logs: Sequence[Log]) -> list[list[Log]]:
 
 def _account(group: Sequence[Log]) -> str:
     period = group[0].period_s or 0
-    low, middle, high = 1000 * period * np.quantile(_steps(group), [0.05, 0.5, 0.95])
+    low, middle, high = (duration(period * share, 3) for share in np.quantile(_steps(group), [0.05, 0.5, 0.95]))
     others = f" and {len(group) - 1} more" * (len(group) > 1)
     return (
-        f"{group[0].path}{others}: the decisions came every {middle:.3g} ms (most from {low:.3g} to {high:.3g}), "
-        f"and the model's period is {1000 * period:g} ms"
+        f"{group[0].path}{others}: the decisions came every {middle} (most from {low} to {high}), "
+        f"and the model's period is {duration(period)}"
     )
 
 
 def _clock_over_rows(group: Sequence[Log], model: Dynamics) -> float:
     """The model's error if the clock is the robot's time, over its error if each row is a period. NaN if unknown."""
-    group = without_glitches(group)
+    group = without_glitches(without_flips(group, model.kinds))
     rows = [episode for log in group for episode in log.episodes]
     timed = [
-        resample(episode, times, log.period_s, model.kinds)
+        resample(episode, times, log.period_s, model.manifest.interface)
         for log in group
         for episode, times in zip(log.episodes, log.clock or (), strict=True)
         if log.period_s and times[-1] - times[0] > log.period_s

@@ -14,6 +14,7 @@ from rhoplan.bundle.record import Record
 from rhoplan.errors import RhoplanError, explain
 from rhoplan_client.recording import FORMAT_VERSION, MARK, as_text, column_names
 from rhoplan_training.episodes.logs.log import Log
+from rhoplan_training.episodes.logs.options import Declarations
 from rhoplan_training.episodes.table_text import name_key
 
 _EDITED = "If it was edited or saved by a spreadsheet, delete that line and name the columns, as for any table"
@@ -68,7 +69,7 @@ def read_recording(path: Path) -> Log:
         about.period_s,
         bounds=(np.array(about.action_low), np.array(about.action_high)),
         action_names=about.action_names or (),
-        angles=about.angles or (),
+        declared=Declarations(angle=about.angles or ()),
         action_repeat=about.action_repeat,
         clock=[arrivals[:, 0]] if timed else None,
     )

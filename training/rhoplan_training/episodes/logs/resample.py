@@ -1,17 +1,22 @@
-"""Episodes at another period: observations are interpolated, actions averaged, and rewards added up."""
+"""Episodes at another period. Observations are interpolated, actions averaged, and rewards added up.
+
+A discrete action takes the level that it held longest. A disturbance takes its value at the start, which is what a
+request gives as the present one.
+"""
 
 import numpy as np
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.bundle.kinds import Kinds
+from rhoplan.bundle.interface import Interface
 from rhoplan_training.episodes.logs.log import Values
 
 _JITTER = 0.1  # Of a period. Within it, rows are kept as they are, so that no action is mixed with the next.
 _DRIFT = 0.01
 
 
-def wrap(angles: Values) -> Values:
-    return (angles + np.pi) % (2 * np.pi) - np.pi
+def wrap(changes: Values, turn: float = 2 * np.pi) -> Values:
+    """The short way round. A turn of 0 is that of a column which is no angle."""
+    return (changes + turn / 2) % turn - turn / 2 if turn else changes
 
 
 def on_grid(times: Values, period: float) -> bool:
@@ -19,11 +24,25 @@ def on_grid(times: Values, period: float) -> bool:
     return bool(np.abs(error).max() <= _JITTER and abs(error.mean()) <= max(_DRIFT, _JITTER / len(error)))
 
 
-def resample(episode: Episode, times: Values, period: float, kinds: Kinds) -> Episode:
+def longest_held(levels: Values, times: Values, edges: Values) -> Values:
+    """The level that held longest between each two `edges`, and of equals the one that held first.
+
+    Each of `levels` holds from its own time to the next, so there is one more time than levels.
+    """
+    first = levels[np.clip(np.searchsorted(times, edges[:-1], "right") - 1, 0, len(levels) - 1)]
+    best, longest, steps = first.astype(np.float64), np.zeros(len(first)), np.diff(times)
+    for level in np.unique(levels[np.isfinite(levels)]):
+        held = np.diff(np.interp(edges, times, np.append(0, np.cumsum(steps * (levels == level)))))
+        held = held * np.where(first == level, 1 + 1e-4, 1)
+        best[held > longest], longest = level, np.maximum(held, longest)
+    return best
+
+
+def resample(episode: Episode, times: Values, period: float, interface: Interface) -> Episode:
     """What does not fill a period is cut from the end, or from the start if the end is a termination."""
     times = times - times[0]
     count = int(times[-1] / period + _DRIFT)
-    grid = np.arange(count + 1) * period
+    grid = np.arange(count + 1, dtype=np.float64) * period
     grid = np.clip(grid + (times[-1] - grid[-1] if episode.terminated else 0), 0, times[-1])
     row = np.minimum(np.searchsorted(times, grid + 1e-6 * period, side="right") - 1, len(times) - 2)
     steps = np.diff(times)
@@ -33,28 +52,40 @@ def resample(episode: Episode, times: Values, period: float, kinds: Kinds) -> Ep
         """Amounts that accrue evenly over each old step, added up over each new one."""
         return np.diff(np.cumsum(amounts, axis=0)[row] - (1 - share) * amounts[row], axis=0)
 
-    change = kinds.difference(episode.observations[row + 1], episode.observations[row])
+    change = interface.kinds.difference(episode.observations[row + 1], episode.observations[row])
     # Relative to the first action, so that a constant one stays exactly constant.
     first = episode.actions[0]
-    actions = first + totals((episode.actions - first) * steps[:, None]) / np.diff(grid)[:, None]
+    means = first + totals((episode.actions - first) * steps[:, None]) / np.diff(grid)[:, None]
+    means = np.clip(means, episode.actions.min(axis=0), episode.actions.max(axis=0))
     return Episode(
-        kinds.moved(episode.observations[row], share * change),
-        np.clip(actions, episode.actions.min(axis=0), episode.actions.max(axis=0)),
+        interface.kinds.moved(episode.observations[row], share * change),
+        _inputs(episode, means, times, grid, interface),
         None if episode.rewards is None else totals(episode.rewards[:, None].astype(np.float64))[:, 0],
         episode.terminated,
     )
 
 
-def as_decisions(episode: Episode, repeat: int) -> Episode:
+def as_decisions(episode: Episode, repeat: int, interface: Interface) -> Episode:
     """Every `repeat` steps as one, cut as `resample` cuts."""
     if repeat == 1:
         return episode
     count, spare = divmod(len(episode), repeat)
     start = spare if episode.terminated else 0
-    steps = slice(start, start + count * repeat)
+    steps, times = slice(start, start + count * repeat), np.arange(len(episode) + 1, dtype=np.float64)
+    means = episode.actions[steps].reshape(count, repeat, episode.actions.shape[1]).mean(axis=1)
     return Episode(
         episode.observations[start::repeat],
-        episode.actions[steps].reshape(count, repeat, episode.actions.shape[1]).mean(axis=1),
+        _inputs(episode, means, times, times[start::repeat], interface),
         None if episode.rewards is None else episode.rewards[steps].reshape(count, repeat).sum(axis=1),
         episode.terminated,
     )
+
+
+def _inputs(episode: Episode, means: Values, times: Values, edges: Values, interface: Interface) -> Values:
+    """`means`, with the inputs that are not averaged put right."""
+    for at, levels in enumerate(interface.action_levels):
+        if levels:
+            means[:, at] = longest_held(episode.actions[:, at].astype(np.float64), times, edges)
+    for at in range(interface.action_size, interface.input_size):
+        means[:, at] = np.interp(edges[:-1], times[:-1], episode.actions[:, at])
+    return means

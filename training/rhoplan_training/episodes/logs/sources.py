@@ -8,13 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import h5py
+import numpy as np
 import polars as pl
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.errors import RhoplanError
+from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.episodes.formats.kinds import TOPICS, first_bytes, is_bag_folder, kind_of
 from rhoplan_training.episodes.limits import check_logs
 from rhoplan_training.episodes.logs import d4rl, imitation, lerobot, minari
+from rhoplan_training.episodes.logs.declared import columns_of, places_of
 from rhoplan_training.episodes.logs.log import Log
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.episodes.logs.recording import is_recording, read_recording
@@ -41,7 +43,7 @@ def read_sources(
 ) -> list[Log]:
     """`for_tables` takes the place of `options` for tables, which alone cannot say what their columns are."""
     paths, named = find_logs(sources, warnings), for_tables or options
-    check_logs(paths, [*named.observation, *named.action])
+    check_logs(paths, [*named.observation, *named.action, *named.disturbance])
     logs = [log for path in paths for log in _read(path, options, named)]
     for log in logs:
         log.check()
@@ -93,7 +95,7 @@ def _read(path: Path, options: LogOptions, for_tables: LogOptions) -> list[Log]:
         return [read_table_log(path, for_tables)]
     try:
         if path.is_dir():
-            return lerobot.read_lerobot(path, options)
+            return lerobot.read_lerobot(path, options.model_copy(update={"disturbance": for_tables.disturbance}))
         log = read_recording(path) if recorded else _read_arrays(path, suffix, options)
     except _DAMAGE as error:
         raise RhoplanError(f"{path} is damaged, or is not laid out as its format is: {error}") from error
@@ -107,7 +109,32 @@ def _read(path: Path, options: LogOptions, for_tables: LogOptions) -> list[Log]:
         log.warnings.append("--observation-after-action does not apply to a recording, whose rows are in order.")
     elif options.observation_after_action:
         log = replace(log, episodes=[_shifted(episode) for episode in log.episodes if len(episode)])
-    return [log]
+    return [log if log.disturbance_names else _with_disturbances(log, for_tables.disturbance)]
+
+
+def _with_disturbances(log: Log, names: Sequence[str]) -> Log:
+    """For a format that has only observations and actions: these entries of the observation become inputs."""
+    if not names or not log.episodes:
+        return log
+    keys = {name_key(entry.name): entry for entry in log.observation}
+    for name in names:
+        if name_key(name) not in keys or len(keys) <= len(names):
+            raise RhoplanError(
+                f"{log.path} observes {listing([entry.name for entry in log.observation])}. A disturbance must be one "
+                f"of several such entries, and {quote(name)} is not: export the log as a table"
+            )
+    felt = [keys.pop(name_key(name)) for name in dict.fromkeys(names)]
+    moved = [at for entry in felt for at in places_of(entry.name, log.columns)]
+    log.check()
+    episodes = [
+        replace(
+            each,
+            observations=np.delete(each.observations, moved, axis=1),
+            actions=np.hstack([each.actions, each.observations[:-1, moved]]),
+        )
+        for each in log.episodes
+    ]
+    return replace(log, observation=tuple(keys.values()), episodes=episodes, disturbance_names=tuple(columns_of(felt)))
 
 
 def _shifted(episode: Episode) -> Episode:

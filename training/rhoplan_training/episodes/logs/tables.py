@@ -4,27 +4,62 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry
+from rhoplan.bundle.kinds import Kinds
 from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.episodes.formats.tables import read_table
 from rhoplan_training.episodes.logs.clock import find_clock, period_of, seconds
+from rhoplan_training.episodes.logs.declared import columns_of, kinds_of, plain_places
 from rhoplan_training.episodes.logs.log import Log, Values, spans
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.episodes.logs.timeline import Timeline
+from rhoplan_training.episodes.logs.undeclared import turn_of
 from rhoplan_training.episodes.table import BadCell, Table, listing
 from rhoplan_training.episodes.table_text import name_key
 
 _EPISODE_NAME = re.compile(r"episode([\s_]?(id|index))?", re.IGNORECASE)
 
 
+class Roles(NamedTuple):
+    """A table's columns, as the options name them."""
+
+    entries: tuple[Entry, ...]  # These names are spelled as the user asked for them.
+    action_names: tuple[str, ...]
+    disturbance_names: tuple[str, ...]
+    observed: list[str]  # And these as the table has them.
+    actions: list[str]
+    disturbances: list[str]
+    kinds: Kinds
+    plain: set[int]  # Places in the observation.
+
+    @classmethod
+    def of(cls, table: Table, options: LogOptions) -> "Roles":
+        groups = (options.observation, options.action, options.disturbance)
+        found = [[_columns(table, name) for name in names] for names in groups]
+        entries, acting, felt = (tuple(entry for entry, _ in each) for each in found)
+        observed, actions, disturbances = ([column for _, columns in each for column in columns] for each in found)
+        names = columns_of(entries)
+        spelled = tuple(columns_of(acting)), tuple(columns_of(felt))
+        return cls(
+            entries, *spelled, observed, actions, disturbances, kinds_of(options, names), plain_places(options, names)
+        )
+
+    def turn(self, at: int, values: Values) -> float:
+        """Of an observed column, or 0. Interpolation must not hide the wraps of one that was not declared."""
+        if at in self.kinds.angles:
+            return self.kinds.turns[self.kinds.angles.index(at)]
+        return 0 if at in self.plain or at in self.kinds.declared else turn_of(values[np.isfinite(values)])
+
+
 def read_table_log(path: Path, options: LogOptions) -> Log:
     roles = [name for name in (options.reward, options.time, options.episode) if name]
-    named = [*options.observation, *options.action, *roles]
+    named = [*options.observation, *options.action, *options.disturbance, *roles]
     table = read_table(path, named, sheet=options.sheet, header=not options.no_header)
     if not options.observation or not options.action:
         raise RhoplanError(
@@ -81,9 +116,8 @@ def _unplaced(times: Values, starts: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 def log_of(table: Table, options: LogOptions, starts: NDArray[np.bool_], clock: tuple[str, Values] | None) -> Log:
     """`starts` marks each episode's first row. `clock` is the time column's name, and its seconds."""
-    entries = [_columns(table, name) for name in options.observation]
-    seen = [column for _, columns in entries for column in columns]
-    taken = [column for name in options.action for column in _columns(table, name)[1]]
+    roles = Roles.of(table, options)
+    seen, taken = roles.observed, roles.actions
     earned = [options.reward] if options.reward else []
     warnings: list[str] = []
     times, period_s, after = None, None, options.observation_after_action
@@ -95,11 +129,12 @@ def log_of(table: Table, options: LogOptions, starts: NDArray[np.bool_], clock: 
             np.roll(_stack([filled(table, name, unused) for name in names]), -after, axis=0)
             for names in (taken, earned)
         )
+        last = np.append(starts[1:], True)
+        actions = _stack([*actions.T, *(filled(table, name, last) for name in roles.disturbances)])
     else:
-        timeline = Timeline(table, *clock, starts, seen, warnings, after)
-        angles = {name_key(name) for name in options.angle}
-        observations = _stack([timeline.interpolated(name, name_key(name) in angles) for name in seen])
-        actions = _stack([timeline.held(name) for name in taken])
+        timeline = Timeline(table, *clock, starts, seen, warnings, after, roles.disturbances)
+        observations = _observations(table, timeline, roles)
+        actions = _stack([*map(timeline.held, taken), *map(timeline.interpolated, roles.disturbances)])
         rewards = _stack([timeline.summed(name) for name in earned])
         keep, starts = timeline.usable(observations, actions)
         observations, actions, rewards = (
@@ -121,10 +156,28 @@ def log_of(table: Table, options: LogOptions, starts: NDArray[np.bool_], clock: 
         for start, stop in rows
     ]
     clocks = None if times is None else [times[start:stop] for start, stop in rows]
-    # Spelled as the user asked for them, like the observations.
-    names = tuple(column for name in options.action for column in _spelled(_columns(table, name)[0]))
-    layout = tuple(entry for entry, _ in entries)
-    return Log(table.path, layout, episodes, period_s, clocks, warnings=warnings, action_names=names)
+    return Log(
+        table.path,
+        roles.entries,
+        episodes,
+        period_s,
+        clocks,
+        warnings=warnings,
+        action_names=roles.action_names,
+        disturbance_names=roles.disturbance_names,
+    )
+
+
+def _observations(table: Table, timeline: Timeline, roles: Roles) -> Values:
+    names, quaternion = roles.observed, roles.kinds.quaternion
+    observations = np.empty((len(table), len(names)))
+    for at in (at for at in range(len(names)) if at not in quaternion):
+        values = table.numbers(names[at])
+        gaps = np.isnan(values).any()
+        observations[:, at] = timeline.interpolated(names[at], roles.turn(at, values)) if gaps else values
+    if quaternion:
+        observations[:, quaternion] = timeline.attitudes([names[at] for at in quaternion])
+    return observations
 
 
 def filled(table: Table, name: str, may_be_empty: NDArray[np.bool_] | None = None) -> Values:
@@ -145,10 +198,6 @@ def _columns(table: Table, name: str) -> tuple[Entry, list[str]]:
     while not table.like(name) and table.like(part := f"{name}[{len(parts)}]"):
         parts.append(table.find(part))
     return Entry(name=name, shape=(len(parts),) if parts else ()), parts or [table.find(name)]
-
-
-def _spelled(entry: Entry) -> list[str]:
-    return [f"{entry.name}[{at}]" for at in range(entry.size)] if entry.shape else [entry.name]
 
 
 def episode_starts(table: Table, name: str) -> NDArray[np.bool_]:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhoplan.errors import RhoplanError
+from rhoplan_training.episodes.logs.attitudes import continuous
 from rhoplan_training.episodes.logs.clock import period_of
 from rhoplan_training.episodes.logs.log import Values
 from rhoplan_training.episodes.logs.resample import wrap
@@ -32,6 +33,7 @@ class Timeline:
         observed: Sequence[str],
         warnings: list[str],
         after_action: bool = False,
+        disturbances: Sequence[str] = (),
     ) -> None:
         self._shift = int(after_action)
         self._fills: list[tuple[Mask, str, str, int]] = []  # Told of once it is known which rows are kept.
@@ -42,16 +44,25 @@ class Timeline:
             raise RhoplanError(f"{table.place(int(back.argmax()), name)}: time runs backwards. Sort the rows")
         self._note(back, name, "steps back in time start a new episode")
         self._stretch = np.cumsum(starts | back)
-        self._periods = {column: self._period(column) for column in observed}
-        self.period_s = min(self._periods.values())
+        self._periods = {column: self._period(column) for column in (*observed, *disturbances)}
+        self.period_s = min(self._periods[column] for column in observed)
         gaps = (steps > GAP_PERIODS * self.period_s) & ~starts
         self._note(gaps, name, "gaps in time start a new episode")
         self._stretch = np.cumsum(starts | back | gaps)
         self._last = np.diff(self._stretch, append=-1) != 0
 
-    def interpolated(self, name: str, is_angle: bool) -> Values:
-        """NaN where the column has no sample close enough on both sides."""
-        values = self._table.numbers(name)
+    def interpolated(self, name: str, turn: float = 0) -> Values:
+        """NaN where the column has no sample close enough on both sides. `turn` is an angle's."""
+        return self._interpolated(name, self._samples(name), turn)
+
+    def attitudes(self, names: Sequence[str]) -> Values:
+        """(rows, 4): a quaternion's columns, interpolated between samples of like sign."""
+        logged = np.column_stack([self._samples(name) for name in names])
+        if not np.nan_to_num(logged).any():  # Left to be refused for its length.
+            return logged
+        return np.column_stack(list(map(self._interpolated, names, continuous(logged).T)))
+
+    def _interpolated(self, name: str, values: Values, turn: float = 0) -> Values:
         empty = np.isnan(values)
         if not empty.any():
             return values
@@ -60,7 +71,7 @@ class Timeline:
         span, change = self._times[after] - self._times[before], values[after] - values[before]
         share = np.divide(self._times - self._times[before], span, out=np.zeros(len(span)), where=span > 0)
         near = (self._stretch[before] == self._stretch[after]) & (span <= GAP_PERIODS * self._periods[name])
-        return np.where(near, values[before] + share * (wrap(change) if is_angle else change), np.nan)
+        return np.where(near, values[before] + share * wrap(change, turn), np.nan)
 
     def held(self, name: str) -> Values:
         """A command stays in force until the next. NaN before an episode's first."""

@@ -10,12 +10,16 @@ import polars as pl
 from rhoplan.errors import RhoplanError, quote
 from rhoplan_training.episodes.formats.topic import Topic, is_asked
 from rhoplan_training.episodes.formats.topics import read_topics
+from rhoplan_training.episodes.logs.attitudes import continuous
 from rhoplan_training.episodes.logs.clock import period_of
+from rhoplan_training.episodes.logs.declared import discrete_of, plain_places
+from rhoplan_training.episodes.logs.inputs import distinct_levels
 from rhoplan_training.episodes.logs.log import Log, Values
 from rhoplan_training.episodes.logs.options import LogOptions
-from rhoplan_training.episodes.logs.resample import wrap
-from rhoplan_training.episodes.logs.tables import check_roles, episode_starts, log_of
+from rhoplan_training.episodes.logs.resample import longest_held, wrap
+from rhoplan_training.episodes.logs.tables import Roles, check_roles, episode_starts, log_of
 from rhoplan_training.episodes.logs.timeline import GAP_PERIODS
+from rhoplan_training.episodes.logs.undeclared import has_two_levels
 from rhoplan_training.episodes.table import Frame, listing
 
 _CLOCK = "time"
@@ -43,7 +47,8 @@ def read_topic_log(path: Path, options: LogOptions) -> Log:
     if options.time or options.sample_period:
         raise RhoplanError(f"{path} stamps each of its messages, so --time and --sample-period do not apply to it")
     warnings: list[str] = []
-    named = [*options.observation, *options.action, *filter(None, (options.reward, options.episode))]
+    named = [*options.observation, *options.action, *options.disturbance]
+    named += filter(None, (options.reward, options.episode))
     topics = [topic for topic in read_topics(path, named, warnings) if topic.values]
     _check_found(path, named, topics)
     observed = [topic for topic in topics if any(is_asked(column, options.observation) for column in topic.values)]
@@ -51,30 +56,41 @@ def read_topic_log(path: Path, options: LogOptions) -> Log:
     clocks = _clocks(path, topics, base, warnings)
     rows = np.unique(clocks[base.name])
     columns, known, paces = [pl.Series(_CLOCK, rows)], np.ones(len(rows), bool), []
-    for topic in topics:
-        for column, values in topic.values.items():
-            times, values = _in_order(clocks[topic.name], values)
-            if is_asked(column, options.observation):
-                joined = _interpolated(times, values, rows, is_asked(column, options.angle))
-            elif is_asked(column, options.action):
-                joined = _mean_held(times, values, rows, options.observation_after_action)
-                paces.append(_steady_period(times))
-            elif is_asked(column, [options.reward or ""]):
-                joined = np.zeros(len(rows))
-                row = np.searchsorted(rows, times, "right") - 1
-                np.add.at(joined, row[row >= 0], np.nan_to_num(values[row >= 0]))
-            else:
-                joined = np.append(np.nan, values)[np.searchsorted(times, rows, "right")]
-            if (missing := np.isnan(joined)).all():
-                raise RhoplanError(f"{path}: {quote(column)} has no value while {quote(base.name)} is published")
-            # Topics never start and stop at quite the same moment, so the ends are not worth a word.
-            if len(inner := np.flatnonzero(missing & (rows > times[0]) & (rows < times[-1]))) or missing.mean() > 0.1:
-                warnings.append(
-                    f"{path}, at {rows[inner[0] if len(inner) else missing.argmax()]:.3f} s: {quote(column)} has no "
-                    f"value, so rows are left out ({missing.sum()} in all)."
-                )
-            known &= ~missing
-            columns.append(pl.Series(column, joined))
+    sent = {column: _in_order(clocks[each.name], values) for each in topics for column, values in each.values.items()}
+    roles = Roles.of(_Joined(path, [pl.Series(column, [0.0]) for column in sent]), options)
+    sent |= _without_flips(
+        path, {column: sent[column] for column in (roles.observed[at] for at in roles.kinds.quaternion)}
+    )
+    discrete, plain = discrete_of(options, roles.action_names), plain_places(options, roles.action_names)
+    for column, (times, values) in sent.items():
+        if column in roles.observed:
+            joined = _interpolated(times, values, rows, roles.turn(roles.observed.index(column), values))
+        elif column in roles.disturbances:
+            joined = _interpolated(times, values, rows, 0)
+        elif column in roles.actions:
+            # Averaging must not hide the two levels of one that was not declared.
+            at = roles.actions.index(column)
+            has_levels = at in discrete or (not options.model and at not in plain and has_two_levels(values))
+            if has_levels:
+                distinct_levels(values, column)  # Refuses too many to try in turn.
+            joined = _commands(times, values, rows, options.observation_after_action, has_levels)
+            paces.append(_steady_period(times))
+        elif is_asked(column, [options.reward or ""]):
+            joined = np.zeros(len(rows))
+            row = np.searchsorted(rows, times, "right") - 1
+            np.add.at(joined, row[row >= 0], np.nan_to_num(values[row >= 0]))
+        else:
+            joined = np.append(np.nan, values)[np.searchsorted(times, rows, "right")]
+        if (missing := np.isnan(joined)).all():
+            raise RhoplanError(f"{path}: {quote(column)} has no value while {quote(base.name)} is published")
+        # Topics never start and stop at quite the same moment, so the ends are not worth a word.
+        if len(inner := np.flatnonzero(missing & (rows > times[0]) & (rows < times[-1]))) or missing.mean() > 0.1:
+            warnings.append(
+                f"{path}, at {rows[inner[0] if len(inner) else missing.argmax()]:.3f} s: {quote(column)} has no "
+                f"value, so rows are left out ({missing.sum()} in all)."
+            )
+        known &= ~missing
+        columns.append(pl.Series(column, joined))
     if known.sum() < 2:
         raise RhoplanError(f"{path}: {listing([topic.name for topic in topics])} never have values at the same time")
     for topic in observed:
@@ -133,6 +149,18 @@ def _in_order(times: Values, values: Values) -> tuple[Values, Values]:
     return distinct, np.where(np.isfinite(values), values, np.nan)[::-1][last]
 
 
+def _without_flips(path: Path, sent: dict[str, tuple[Values, Values]]) -> dict[str, tuple[Values, Values]]:
+    """A quaternion's four columns, each as times and values; or none."""
+    if not sent:
+        return sent
+    clocks, columns = zip(*sent.values(), strict=True)
+    if not all(np.array_equal(times, clocks[0]) for times in clocks):
+        raise RhoplanError(f"{path}: a quaternion is in one message, and {listing(list(sent))} are not")
+    return {
+        name: (clocks[0], values) for name, values in zip(sent, continuous(np.column_stack(columns)).T, strict=True)
+    }
+
+
 def _period(times: Values) -> float:
     steps = np.diff(times)
     return period_of(steps[steps > 0]) if steps.any() else np.inf
@@ -144,18 +172,18 @@ def _steady_period(times: Values) -> float:
     return period if len(times) > 10 and (np.abs(np.diff(times) / period - 1) < 0.5).mean() >= _STEADY else np.inf
 
 
-def _interpolated(times: Values, values: Values, rows: Values, is_angle: bool) -> Values:
+def _interpolated(times: Values, values: Values, rows: Values, turn: float) -> Values:
     """NaN where there is no message close enough on both sides."""
     before = np.maximum(np.searchsorted(times, rows, "right") - 1, 0)
     after = np.minimum(np.searchsorted(times, rows), len(times) - 1)
     span, change = times[after] - times[before], values[after] - values[before]
     share = np.divide(rows - times[before], span, out=np.zeros(len(rows)), where=span > 0)
     near = (rows >= times[0]) & (rows <= times[-1]) & (span <= GAP_PERIODS * _period(times))
-    return np.where(near, values[before] + share * (wrap(change) if is_angle else change), np.nan)
+    return np.where(near, values[before] + share * wrap(change, turn), np.nan)
 
 
-def _mean_held(times: Values, values: Values, rows: Values, as_stamped: bool) -> Values:
-    """The mean command from each row to the next, or with `as_stamped` the one in force at the row.
+def _commands(times: Values, values: Values, rows: Values, as_stamped: bool, has_levels: bool) -> Values:
+    """From each row to the next, their mean or the level held longest. With `as_stamped`, the one in force at the row.
 
     NaN before the first. So it is where a periodic command falls silent, since many robots then stop by themselves.
     """
@@ -163,6 +191,9 @@ def _mean_held(times: Values, values: Values, rows: Values, as_stamped: bool) ->
     held = np.where((last >= 0) & (rows - times[last] <= GAP_PERIODS * _steady_period(times)), values[last], np.nan)
     if as_stamped:
         return held
+    if has_levels:
+        longest = longest_held(values, np.append(times, max(times[-1], rows[-1]) + 1), rows)
+        return np.where(np.isnan(held), np.nan, np.append(longest, held[-1]))
     # Each command that comes between two rows adds its change, for the share of that step which is left.
     row = np.searchsorted(rows, times[1:])
     between = np.flatnonzero((row > 0) & (row < len(rows)))
