@@ -34,11 +34,15 @@ class Calls(ABC):
         *,
         horizon: int | None = None,
         space: str | None = None,
-        episodes: Sequence[tuple[ArrayLike, ArrayLike] | Mapping[str, ArrayLike]] | None = None,
+        episodes: Sequence[tuple[ArrayLike, ...] | Mapping[str, ArrayLike]] | None = None,
     ) -> Diagnosis:
-        """ρ and the regime. With `episodes`, each `(observations, actions)`, ρ is measured on those."""
+        """ρ and the regime. With `episodes`, ρ is measured on those.
+
+        Each is `(observations, actions)`, and then `disturbances`, a row for each action, if the model has any.
+        """
+        parts = ("observations", "actions", "disturbances")
         keyed = episodes and [
-            each if isinstance(each, Mapping) else {"observations": each[0], "actions": each[1]} for each in episodes
+            each if isinstance(each, Mapping) else dict(zip(parts, each, strict=False)) for each in episodes
         ]
         return _read(Diagnosis, self._diagnose(_body(model=model, horizon=horizon, space=space, episodes=keyed)))
 

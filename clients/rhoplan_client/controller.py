@@ -17,6 +17,8 @@ from rhoplan_client.asking import Asker, Planner
 from rhoplan_client.doubts import DOUBTS, describe, why_infeasible
 from rhoplan_client.errors import BadSetting, Doubtful, Infeasible, PlanExhausted, RequestError, Unavailable
 from rhoplan_client.following import LONGEST_HORIZON, Course
+from rhoplan_client.forecasts import Forecast, standing
+from rhoplan_client.levels import Levels
 from rhoplan_client.limits import Limits, as_action
 from rhoplan_client.past import LONGEST_HISTORY, Decision, Observation, Past
 from rhoplan_client.plain import Rows, has_gap, is_finite, plain
@@ -27,25 +29,26 @@ Status = Literal["planned", "doubtful", "infeasible", "replayed", "fallback", "l
 Response = Literal["play", "fallback", "raise"]
 
 _TARGETS = ("goal", "reference")
-_START = ("history", "past_actions", "adaptation")  # Given to the constructor, they are true of one moment only.
+# Given to the constructor, these are true of one moment only.
+_START = ("history", "past_actions", "past_disturbances", "adaptation")
 
 _log = logging.getLogger("rhoplan_client")
 
 
 class Controller:
-    """Call `act` once a decision. It sends the warm start, history, past actions and adaptation for you.
+    """Call `act` once a decision. It sends the warm start, adaptation and past, disturbances included, for you.
 
     In an outage it plays the rest of its last plan. When that runs out it returns `fallback`. With none, it plays a
     reply that came, or else raises PlanExhausted. An outage is a reply that fails, takes more than `timeout_s` or
-    holds no searched plan; a reading that is not finite or has frozen; or a model that has gone away or can score
-    no plan. Any other refusal raises.
+    holds no searched plan; a reading or a present disturbance that is not finite; a reading that has frozen; or a
+    model that has gone away or can score no plan. Any other refusal raises.
 
     `idle` is what the robot runs until the first planned action starts, so `max_action_change` counts from it.
     `delay` is how many decisions pass between an `act` and the start of the action that it returned. The actions
     in between are sent as `pending_actions`. `on_infeasible` is what to do with a plan that breaks a constraint, or
     that nothing checked, and `on_doubt` with one whose model cannot be trusted. `record` is a folder for episodes.
     Other keywords, such as `preset` and `max_action_change`, go into every request. With a `seed`, the n-th
-    decision since `reset` has `seed + n`.
+    decision since `reset` has `seed + n`. A forecast in `disturbances` starts at `reset`, and moves on by itself.
 
     After each `act`, `status` says where the action came from; `last_plan` is the latest reply, and `last_error`
     is why this decision had none.
@@ -80,6 +83,8 @@ class Controller:
         self._idle = None if idle is None else as_action(idle, "idle")
         self._on_infeasible, self._on_doubt = on_infeasible, on_doubt
         self._fields = _given({**fields, "timeout_s": timeout_s})
+        if "disturbances" in fields:
+            self._fields = _given({**self._fields, "disturbances": plain(fields["disturbances"])})
         # What replies have shown of the server and its model. It outlasts an episode.
         self._history_rows, self._answered = LONGEST_HISTORY, False
         self._horizons: dict[tuple[str, str, bool], int] = {}
@@ -101,6 +106,7 @@ class Controller:
         self._adaptation: Any = None
         self._reward = math.nan
         self._warned: Iterable[str] = ()  # The codes of the latest reply.
+        self._bridged: list[str] = []  # The disturbances whose latest forecasts had gaps.
         if self._recorder:
             self._recorder.flush()
 
@@ -129,23 +135,25 @@ class Controller:
         once = _given(fields) if fields else fields
         if goal is not None:
             once["goal"] = goal
-        whole, decided, self.last_error = not has_gap(reading), None, None
+        present = self._forecast(once) if "disturbances" in once or "disturbances" in self._fields else None
+        gap = "the observation" if has_gap(reading) else "a disturbance" if present and has_gap(present) else None
+        decided, self.last_error = None, None
         try:
             if "previous_action" in once:
                 self._past.correct(as_action(once["previous_action"], "previous_action"))
-            self._record(reading)
+            self._record(reading, present)
             request, plan = self._request(once), None
-            if whole:
-                plan = self._ask(reading, request, once, started)
+            if gap:
+                self.last_error = Unavailable(f"{gap} holds a value that is missing or not finite")
             else:
-                self.last_error = Unavailable("the observation holds a value that is missing or not finite")
+                plan = self._ask(reading, request, once, started)
             decided = self._decide(plan, request)
             return np.array(decided.action)
         finally:
             if decided is None:
                 # The robot has left the plan, so the rest of it must never be replayed.
                 self._rest, self.status = [], None
-            self._past.add(reading if whole else None, decided)
+            self._past.add(None if gap else reading, decided, present)
 
     def earned(self, reward: float) -> None:
         """For the recording: the reward since the last `act`."""
@@ -153,12 +161,24 @@ class Controller:
 
     def finish(self, observation: Observation, *, terminated: bool = False) -> None:
         """Record an episode's last observation, and `reset`. `terminated` means that nothing can follow it."""
-        self._record(plain(observation), bool(terminated))
+        self._record(plain(observation), None, bool(terminated))
         self.reset()
 
-    def _record(self, reading: Observation, terminated: bool = False) -> None:
+    def _forecast(self, once: dict[str, Any]) -> dict[str, Any] | None:
+        """Puts this decision's forecast in `once`, and gives the disturbances' present values."""
+        given = once.get("disturbances")
+        if given is None:
+            given = standing(self._fields["disturbances"], self._past.decisions, self._delay + LONGEST_HORIZON)
+        once["disturbances"], present, bridged = Forecast.of(given)
+        if bridged and bridged != self._bridged:  # Once for each spell.
+            _log.warning("the forecast of %s has gaps, in which the value before holds", ", ".join(map(str, bridged)))
+        self._bridged = bridged
+        return present
+
+    def _record(self, reading: Observation, disturbances: dict[str, Any] | None, terminated: bool = False) -> None:
         if self._recorder:
-            self._recorder.add(Arrival(time.perf_counter(), reading, self._past.running, self._reward, terminated))
+            cause = self._past.running
+            self._recorder.add(Arrival(time.perf_counter(), reading, cause, self._reward, terminated, disturbances))
         self._reward = math.nan
 
     def _request(self, once: dict[str, Any]) -> dict[str, Any]:
@@ -171,6 +191,8 @@ class Controller:
             request["warm_start"] = Rows(self._rest)
         if past.running and "history" not in once:
             request["history"], request["past_actions"] = past.latest(self._history_rows)
+            if "disturbances" in once and (felt := past.disturbances(len(request["history"]))):
+                request["past_disturbances"] = felt
         if past.newest and (past.decisions or not past.pending):
             request["previous_action"] = Rows(past.newest.action)
         if past.pending:
@@ -205,11 +227,12 @@ class Controller:
 
     def _accept(self, plan: Plan, request: Mapping[str, Any]) -> Plan:
         """Check a reply against the controller's own actions, and learn from it."""
-        size = len(plan.action)
+        size, fault = len(plan.action), Unavailable if self._answered else BadSetting
         for name, action in (("fallback", self._fallback), ("idle", self._idle)):
             if action is not None and len(action) != size:
-                fault = Unavailable if self._answered else BadSetting
                 raise fault(f"{name} has {len(action)} numbers, but the actions of {plan.model} have {size}")
+            if action and plan.action_levels and (at := Levels(plan.action_levels).missed(action)) is not None:
+                raise fault(f"{name}[{at}] is {action[at]:g}, and that action's levels are {plan.action_levels[at]}")
         if self._past.newest and len(self._past.newest.action) != size:
             raise Unavailable(f"the reply's actions have {size} numbers, unlike those before")
         self.last_plan, self._answered, self._adaptation = plan, True, plan.adaptation
@@ -232,8 +255,12 @@ class Controller:
         reason = f"no new plan: {self.last_error or 'the deadline passed before the search had one'}"
         if self._rest and self._past.newest:
             # This decision's limits may be tighter than those under which the plan was made.
-            before = self._past.newest.action
-            action = Limits.of(request, len(before)).enforce(self._rest[0], before)
+            before, levels = self._past.newest.action, self._asker.levels
+            limits = Limits.of(request, len(before))
+            if levels and len(levels.levels) == len(before):
+                action = levels.enforce(self._rest[0], self._past.actions(), limits, request.get("min_hold"))
+            else:
+                action = limits.enforce(self._rest[0], before)
             return self._play("replayed", [action, *self._rest[1:]], reason)
         if self._fallback:
             return self._play("fallback", [self._fallback], reason)

@@ -75,7 +75,7 @@ def run_episode(
 
     `reference` is a whole trajectory, to follow from the episode's start. `options` are the controller's.
     """
-    idle = (np.array(env.spec.action_low) + np.array(env.spec.action_high)) / 2
+    idle = env.spec.on_levels(np.add(env.spec.action_low, env.spec.action_high) / 2)
     on_the_way, run = deque([idle] * delay), Run(seed)
     # The controller always knows of the delay, so that what it records is what ran.
     hidden: dict[str, Any] = {} if plan_for_delay else {"pending_actions": []}

@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rhoplan_client.errors import RhoplanError
+from rhoplan_client.levels import Levels
 
 _INSTALL_HINT = "install the `sim` extra, for example with: pip install '.[sim]'"
+_MOST_LEVELS = 64  # A model has no more for one action.
 _SUITE_STEPS = 1000  # The length of every episode of dm_control's suite, but for lqr's.
 
 
@@ -25,6 +27,12 @@ class EnvSpec:
     action_low: tuple[float, ...]
     action_high: tuple[float, ...]
     period_s: float | None
+    action_levels: tuple[tuple[float, ...], ...] = ()  # Empty, or for each action its levels: none if it is continuous.
+
+    def on_levels(self, action: ArrayLike) -> NDArray[np.float64]:
+        """A copy, with each discrete action at its nearest level."""
+        values = np.array(action, dtype=np.float64, ndmin=1)
+        return np.array(Levels(self.action_levels).nearest(values.ravel().tolist())) if self.action_levels else values
 
     def check(self, name: str, observation_size: int, action_size: int) -> None:
         """Refuse an environment that is not the shape of a model's."""
@@ -157,31 +165,31 @@ class _Gymnasium:
         except (gymnasium.error.Error, ImportError) as error:
             raise RhoplanError(f"cannot open gym:{name}: {error}") from error
         action, space = env.action_space, env.observation_space
-        if not isinstance(action, Box) or not action.is_bounded():
-            raise RhoplanError(f"gym:{name} has actions {action}; rhoplan plans in a bounded Box")
+        low, high = _bounds(name, action)
         parts = dict(space.spaces) if isinstance(space, Dict) else {"observation": space}
         if not all(isinstance(part, Box) for part in parts.values()):
             raise RhoplanError(f"gym:{name} has observations {space}; expected a Box, or a Dict of them")
         if env.spec is None or env.spec.max_episode_steps is None:
             # Without a limit, a planner that never fails would never finish an episode.
             env = gymnasium.wrappers.TimeLimit(env, 1000)
-        self._env, self._action = env, action
+        self._env, self._action, self._whole = env, action, np.dtype(action.dtype).kind != "f"
         period = getattr(env.unwrapped, "dt", None)
         self.spec = EnvSpec(
             observation={key: tuple(part.shape or ()) for key, part in parts.items()},
-            action_low=tuple(action.low.ravel().tolist()),
-            action_high=tuple(action.high.ravel().tolist()),
+            action_low=low,
+            action_high=high,
             period_s=None if period is None else float(period),
+            action_levels=_whole_numbers(low, high) if self._whole else (),
         )
 
     def reset(self, seed: int) -> NDArray[np.float64]:
         return self._flatten(self._env.reset(seed=seed)[0])
 
     def step(self, action: ArrayLike) -> Step:
-        if self._action.dtype.kind != "f":  # A cast alone would run 0.99 as 0, and wrap what lies out of range.
+        if self._whole:  # A cast alone would run 0.99 as 0, and wrap what lies out of range.
             action = np.clip(np.rint(np.ravel(action)), self.spec.action_low, self.spec.action_high)
-        shaped = np.asarray(action, dtype=self._action.dtype).reshape(self._action.shape)
-        observation, reward, terminated, truncated, _ = self._env.step(shaped)
+        shaped = np.asarray(action, dtype=self._action.dtype).reshape(self._action.shape or ())
+        observation, reward, terminated, truncated, _ = self._env.step(shaped[()] if self._whole else shaped)
         return Step(self._flatten(observation), float(reward), bool(terminated), bool(truncated))
 
     def render(self, size: int, *, plain: bool = False) -> NDArray[np.uint8]:
@@ -194,3 +202,30 @@ class _Gymnasium:
     def _flatten(self, observation: Any) -> NDArray[np.float64]:
         parts = observation if isinstance(observation, dict) else {"observation": observation}
         return np.concatenate([np.ravel(parts[key]) for key in self.spec.observation], dtype=np.float64)
+
+
+def _bounds(name: str, space: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Of a Gymnasium action space."""
+    from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+
+    if isinstance(space, Box) and space.is_bounded():
+        low, high = space.low, space.high
+    elif isinstance(space, MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
+    elif isinstance(space, (Discrete, MultiDiscrete)):
+        counts = np.asarray(space.n if isinstance(space, Discrete) else space.nvec)
+        if counts.max() > _MOST_LEVELS:
+            raise RhoplanError(f"gym:{name} has actions {space}; an action can have at most {_MOST_LEVELS} levels")
+        low, high = np.asarray(space.start), space.start + counts - 1
+    else:
+        raise RhoplanError(
+            f"gym:{name} has actions {space}; expected a bounded Box, Discrete, MultiDiscrete or MultiBinary"
+        )
+    return tuple(map(float, np.ravel(low))), tuple(map(float, np.ravel(high)))
+
+
+def _whole_numbers(low: tuple[float, ...], high: tuple[float, ...]) -> tuple[tuple[float, ...], ...]:
+    """As levels. An action with too many counts something continuous, and is rounded as it runs."""
+    spans = (range(int(least), int(most) + 1) for least, most in zip(low, high, strict=True))
+    levels = tuple(tuple(map(float, span)) if span.stop - span.start <= _MOST_LEVELS else () for span in spans)
+    return levels if any(levels) else ()

@@ -41,8 +41,8 @@ class Playing:
         return self._observations[-1]
 
     def advance(self, action: ArrayLike, action_repeat: int) -> Step:
-        """Run one decision."""
-        self._actions.append(np.array(action, dtype=np.float64, ndmin=1))
+        """Run one decision. A discrete action runs at its nearest level, and is kept as that."""
+        self._actions.append(self._env.spec.on_levels(action))
         step = hold(self._env, self._actions[-1], action_repeat)
         if not (np.isfinite(step.observation).all() and math.isfinite(step.reward)):
             raise RhoplanError(f"the environment gave a non-finite observation or reward with seed {self._seed}")

@@ -31,10 +31,11 @@ class Past:
         self.running: Decision | None = None  # What has run since the last row, if that is known.
         self.decisions = 0  # One that raised counts too: its time has passed.
         self._readings: list[Any] = []
-        self._actions: list[list[float]] = []
+        self._actions: list[list[float]] = []  # These outlast a break, since `min_hold` counts through it.
+        self._disturbances: list[dict[str, Any]] = []
 
-    def add(self, reading: Any, decided: Decision | None) -> None:
-        """`reading` is a plain observation, or None if it had a gap.
+    def add(self, reading: Any, decided: Decision | None, disturbances: dict[str, Any] | None = None) -> None:
+        """`reading` is a plain observation, or None if it or the present `disturbances` had a gap.
 
         `decided` is None if the controller gave no action. The best guess is then that the robot holds its last.
         """
@@ -44,14 +45,18 @@ class Past:
             return
         self.pending.append(self.newest)
         starting = self.pending.popleft()
+        self._actions.append(starting.action)
+        if len(self._actions) > LONGEST_HISTORY:
+            del self._actions[0]
         if starting.status == "unknown" or reading is None:
             self.forget()
             return
         self.running = starting
         self._readings.append(reading)
-        self._actions.append(starting.action)
         if len(self._readings) > LONGEST_HISTORY:
-            del self._readings[0], self._actions[0]
+            del self._readings[0]
+        if disturbances or self._disturbances:
+            self._disturbances = [*self._disturbances[1 - LONGEST_HISTORY :], disturbances] if disturbances else []
 
     def correct(self, action: list[float]) -> None:
         """The caller says that this ran since the last observation, whatever the controller had decided."""
@@ -59,15 +64,29 @@ class Past:
             return
         given = Decision(action, "given")
         if self.running and action != self.running.action:
-            self.running, self._actions[-1] = given, action
+            self.running = given
+        if self._actions:
+            self._actions[-1] = action
         if not self.pending and action != self.newest.action:  # Those on their way are still to run as they are.
             self.newest = given
 
     def forget(self, *, actions_too: bool = False) -> None:
-        self._readings, self._actions, self.running = [], [], None
+        self._readings, self._disturbances, self.running = [], [], None
+        if actions_too:
+            self._actions = []
         if actions_too and not self.pending:
             self.newest = None
 
     def latest(self, count: int) -> tuple[Rows, Rows]:
         """Up to `count` observations, which is 1 or more, oldest first, and the action that ran from each."""
-        return Rows(self._readings[-count:]), Rows(self._actions[-count:])
+        readings = Rows(self._readings[-count:])
+        return readings, Rows(self._actions[-len(readings) :])
+
+    def disturbances(self, count: int) -> Rows | None:
+        """Those of the last `count` rows, if each had them."""
+        return Rows(self._disturbances[-count:]) if len(self._disturbances) >= count else None
+
+    def actions(self) -> list[list[float]]:
+        """All that the next one follows, oldest first, with those on their way."""
+        known = [*self._actions, *(each.action for each in self.pending)]
+        return known or ([self.newest.action] if self.newest else [])

@@ -34,9 +34,14 @@ from rhoplan_client.past import Decision, Observation
 from rhoplan_client.plain import is_finite
 from rhoplan_client.results import ModelInfo
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MARK = "# rhoplan episode "
 
+# Of a model's description, on each file's first line.
+_DESCRIBED = (
+    *("observation", "action_names", "action_low", "action_high", "action_repeat", "period_s", "angles"),
+    *("degrees", "heading", "quaternion", "position", "velocity", "disturbance_names", "action_levels"),
+)
 _WRITE_EVERY_S = 0.2
 _RETRY_AFTER_S = 5.0  # Of a failed write.
 _FLUSH_WAIT_S = 5.0
@@ -55,6 +60,7 @@ class Arrival(NamedTuple):
     cause: Decision | None
     reward: float = math.nan
     terminated: bool = False
+    disturbances: Mapping[str, Any] | None = None  # Their values at this observation.
 
 
 class Recorder:
@@ -126,11 +132,12 @@ class _Files:
             raise ValueError("it is not a world model")
         self._folder, self._head = folder, _head(info, info.observation, len(info.action_low))
         self._sizes = {name: math.prod(shape) for name, shape in info.observation.items()}
-        self._action_size = len(info.action_low)
+        self._action_size, self._disturbances = len(info.action_low), info.disturbance_names or []
         # The names sort by time, and several robots can share a folder.
         self._stem = f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%f}-{secrets.token_hex(3)}"
         self._episodes = 0
         self._last: str | None = None  # The cells of the observation that the next arrival follows.
+        self._felt = ""  # And of its disturbances, which are written after the action.
         self._last_s = self._start_s = 0.0  # When that came, and when its episode began.
         self._path: Path | None = None  # The file that ends with those cells, once there is one.
         self._failed_at: float | None = None
@@ -159,10 +166,16 @@ class _Files:
                     self._path = self._folder / f"{self._stem}-{self._episodes:06}.csv"
                     additions[self._path] = [self._head, "0.0,", self._last]
                     self._start_s = self._last_s
-                rest = f"{_joined(cause.action)}{arrival.reward!r},{arrival.terminated:d},{cause.status}\n"
+                rest = f"{_joined(cause.action)}{self._felt}{arrival.reward!r},{arrival.terminated:d},{cause.status}\n"
                 additions.setdefault(self._path, []).append(f"{rest}{arrival.time_s - self._start_s:.9f},{seen}")
-            self._last, self._last_s = seen, arrival.time_s
+            felt = self._present(arrival.disturbances or {})
+            self._last, self._felt, self._last_s = None if felt is None else seen, felt or "", arrival.time_s
         return additions
+
+    def _present(self, disturbances: Mapping[str, Any]) -> str | None:
+        """Their cells, or None if one is missing."""
+        values: list[Any] = [disturbances.get(name) for name in self._disturbances]
+        return _joined(values) if is_finite(values) and np.ndim(values) == 1 else None
 
     def _cells(self, observation: Observation) -> str | None:
         """None for an observation that the server would refuse."""
@@ -212,19 +225,25 @@ def as_text(name: str) -> str:
 
 
 def column_names(
-    observation: Mapping[str, Sequence[int]], action_names: Sequence[str] | None, action_size: int
+    observation: Mapping[str, Sequence[int]],
+    action_names: Sequence[str] | None,
+    action_size: int,
+    disturbance_names: Sequence[str] | None,
 ) -> list[str]:
     seen = [f"{name}[{at}]" if shape else name for name, shape in observation.items() for at in range(math.prod(shape))]
     taken = action_names or [f"action[{at}]" for at in range(action_size)]
-    return ["time_s", *seen, *taken, "reward", "terminated", "status"]
+    return ["time_s", *seen, *taken, *(disturbance_names or ()), "reward", "terminated", "status"]
 
 
 def _head(info: ModelInfo, observation: Mapping[str, list[int]], action_size: int) -> str:
-    copied = ("observation", "action_names", "action_low", "action_high", "action_repeat", "period_s", "angles")
-    description = {"format_version": FORMAT_VERSION, "model": info.name, **{key: info.raw.get(key) for key in copied}}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "model": info.name,
+        **{key: info.raw.get(key) for key in _DESCRIBED},
+    }
     names = io.StringIO()
     csv.writer(names, lineterminator="\n").writerow(
-        map(as_text, column_names(observation, info.action_names, action_size))
+        map(as_text, column_names(observation, info.action_names, action_size, info.disturbance_names))
     )
     about = re.sub(r'"(?:[^"\\]|\\.)*"', lambda text: _escaped(text[0]), json.dumps(description))
     return f"{MARK}{about}\n{names.getvalue()}"

@@ -97,6 +97,8 @@ class Plan(Reply):
     unfamiliar: list[str] | None = None
     surprise: float | None = None
     adaptation: Any = None  # Opaque.
+    action_levels: list[list[float] | None] | None = None  # These two come only from a model with discrete actions.
+    action_names: list[str] | None = None
 
     @property
     def late(self) -> bool:
@@ -120,6 +122,11 @@ class Plan(Reply):
                 raise ValueError("horizon, action_repeat or history is not a count")
         if not isinstance(raw["source"], str) or not isinstance(raw.get("feasible"), (bool, type(None))):
             raise ValueError("source is not text, or feasible is not true, false or null")
+        if (levels := raw.get("action_levels")) and (
+            not len(levels) == len(raw["action_names"]) == len(first)
+            or not math.isfinite(sum(chain.from_iterable(filter(None, levels))))
+        ):
+            raise ValueError("action_levels is not a list of numbers, or null, for each action")
         warnings = raw.get("warnings")
         return {
             "compute": Compute.from_json(raw["compute"]),
@@ -215,6 +222,13 @@ class ModelInfo(Reply):
     action_names: list[str] | None = None
     horizon: int | None = None
     angles: list[str] | None = None
+    degrees: list[str] | None = None
+    heading: str | None = None
+    quaternion: list[str] | None = None  # x, y, z and w.
+    position: list[str] | None = None
+    velocity: list[str] | None = None
+    disturbance_names: list[str] | None = None
+    action_levels: list[list[float] | None] | None = None  # None for an action that is continuous, or if all are.
 
 
 @cache

@@ -65,3 +65,27 @@ def test_an_integer_action_is_the_nearest_one(dtype, ran):
     env = make_env(f"gym:Stepper_{dtype}-v0")
     env.reset(0)
     assert [env.step([action]).observation[0] for action in (0.99, -0.99, 0.4, 2.6)] == ran
+
+
+class Chooser(Stepper):
+    def __init__(self, space):
+        self.action_space = space
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return np.array([np.sum(action)], np.float64), 0.0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("space", "levels", "ran"),
+    [
+        (gymnasium.spaces.Discrete(3, start=-1), ((-1, 0, 1),), [1]),
+        (gymnasium.spaces.MultiDiscrete([2, 3], start=[0, 2]), ((0, 1), (2, 3, 4)), [1, 2]),
+        (gymnasium.spaces.MultiBinary(2), ((0, 1), (0, 1)), [1, 1]),
+    ],
+)
+def test_an_episode_holds_the_level_that_ran(space, levels, ran):
+    gymnasium.register(name := f"{type(space).__name__}-v0", Chooser, kwargs={"space": space})
+    env = make_env(f"gym:{name}")
+    episode = play(env, lambda _: [0.7] * len(ran), seed=0, max_decisions=1)
+    assert (env.spec.action_levels, episode.actions.tolist(), episode.observations[1, 0]) == (levels, [ran], sum(ran))

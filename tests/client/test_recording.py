@@ -128,10 +128,10 @@ def test_what_cannot_be_recorded_is_said(tmp_path, caplog):
 
 
 def test_recordings_must_agree_and_be_of_a_known_version(tmp_path):
-    with pytest.raises(RhoplanError, match=r"4 steps in 0\.02 s, but .* 4 steps in 0\.008 s"):
+    with pytest.raises(RhoplanError, match=r"4 steps in 20 ms, but .* 4 steps in 8 ms"):
         read(FIXTURE, record_two_episodes(tmp_path / "slow", ARM | {"period_s": 0.02}))
-    (tmp_path / "new.csv").write_text(min(FIXTURE.iterdir()).read_text().replace('version": 1', 'version": 3'))
-    with pytest.raises(RhoplanError, match="format_version 3; this release reads up to 2"):
+    (tmp_path / "new.csv").write_text(min(FIXTURE.iterdir()).read_text().replace('version": 1', 'version": 4'))
+    with pytest.raises(RhoplanError, match="format_version 4; this release reads up to 3"):
         read(tmp_path / "new.csv")
 
 

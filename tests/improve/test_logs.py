@@ -160,8 +160,8 @@ def record(model, folder, episode):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"period_s": 0.05}, "a period of 0.05 s, but the model's decisions last 0.1 s"),
-        ({"period_s": 0.2}, "a period of 0.2 s, but the model's decisions last 0.1 s"),
+        ({"period_s": 0.05}, "a period of 50 ms, but the model's decisions last 100 ms"),
+        ({"period_s": 0.2}, "a period of 200 ms, but the model's decisions last 100 ms"),
         ({"observation": {"v": [], "z": []}}, "observes v, z (2 numbers), but the model observes z, v"),
         ({"observation": {"x": [], "v": []}}, "observes x, v (2 numbers), but the model observes z, v"),
         ({"action_names": ["torque"]}, "has the actions torque, but the model has force"),

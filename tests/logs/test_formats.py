@@ -76,11 +76,15 @@ def test_minari_sorts_numerically_and_accepts_a_missing_last_observation(tmp_pat
     assert "1 episodes lack a last observation" in corpus.warnings[0]
 
 
-def test_discrete_actions_are_refused(tmp_path):
-    shutil.copy(FIXTURES / "minari/box-v0/data/main_data.hdf5", tmp_path)
+def test_a_discrete_space_gives_the_levels_that_were_taken(tmp_path):
+    observations, actions = np.arange(6.0)[:, None], np.array([0, 2, 2, 1, 0])
+    np.savez(tmp_path / "imitation.npz", obs=observations, acts=actions, indices=np.array([], int))
+    with h5py.File(tmp_path / "minari.hdf5", "w") as file:
+        parts = {"observations": observations, "actions": actions, "rewards": np.ones(5), "terminations": np.zeros(5)}
+        file.create_group("episode_0").update(parts)
     (tmp_path / "metadata.json").write_text(json.dumps({"action_space": '{"type": "Discrete"}'}))
-    with pytest.raises(RhoplanError, match="Discrete actions"):
-        read(tmp_path)
+    for name in ("imitation.npz", "minari.hdf5"):
+        assert read(tmp_path / name).interface.action_levels == ((0, 1, 2),)
 
 
 def test_d4rl_keeps_time_limits_apart_and_finds_unflagged_resets(tmp_path):
@@ -146,7 +150,6 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, name, kept):
         ({"obs": np.zeros((3, 1))}, "3 observations and 3 actions"),
         ({"obs": np.array([[0], [1], [np.nan], [3]])}, "episode 0, step 2: the observation holds nan"),
         ({"rews": np.ones(2)}, "2 rewards do not fit 3 actions"),
-        ({"acts": np.ones(3, int)}, "discrete actions"),
     ],
 )
 def test_arrays_that_do_not_fit_are_refused(tmp_path, changes, message):

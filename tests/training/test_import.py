@@ -92,7 +92,7 @@ def test_with_data_its_levels_are_diagnosed_and_calibrated(tmp_path):
     assert found.healthy and found.rho > 10 and found.best_depth == 2 and found.calibration
     assert model.plan([50, 0], goal=[0, 0]).raw["unfamiliar"] == ["x"]
     wrong = import_arguments(tmp_path / "other", *graphs, data=tmp_path / "log.csv", period=0.1)
-    assert "0.1 s" in refusal("rhoplan-train", *wrong)
+    assert "100 ms" in refusal("rhoplan-train", *wrong)
 
 
 def warnings_of(tmp_path, graph, **flags):
@@ -117,7 +117,7 @@ def test_a_graph_too_slow_for_its_period_is_named(tmp_path):
     graph = linear_graph(tmp_path / "g.onnx")
     assert warnings_of(tmp_path, graph, period=1e6) == []
     (warning,) = warnings_of(tmp_path, graph, period=1e-9)
-    assert "too slow for a --period of 1e-06 ms" in warning
+    assert "too slow for a --period of 0.001 µs" in warning
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ def interface_of(spec: EnvSpec, action_repeat: int) -> Interface:
         observation=tuple(Entry(name=name, shape=shape) for name, shape in spec.observation.items()),
         action_low=spec.action_low,
         action_high=spec.action_high,
+        action_levels=spec.action_levels,
         action_repeat=action_repeat,
         period_s=None if spec.period_s is None else spec.period_s * action_repeat,
     )

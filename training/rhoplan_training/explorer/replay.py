@@ -45,6 +45,8 @@ class Replay:
         self._observations = _Table(interface.observation_size)
         self._places = _Table(2, torch.int64)  # Where each decision's observation is, and its later one.
         self._outcomes = _Table(interface.action_size + 2)  # Its action, return and bootstrap.
+        # How far from each discrete action's level the explorer's own choice may lie. A simulator's are evenly spaced.
+        self._rounding = torch.tensor([1 / (len(own) - 1) if own[1:] else 0.0 for own in interface.action_levels])
 
     @property
     def size(self) -> int:
@@ -67,6 +69,10 @@ class Replay:
         (now, later), outcomes = self._places.rows[chosen].unbind(-1), self._outcomes.rows[chosen]
         seen = self._observations.rows
         actions, returns, bootstrap = outcomes[..., :-2], outcomes[..., -2], outcomes[..., -1]
+        if len(self._rounding):
+            # Any choice that rounds to the level that ran. Else the actor would climb where no critic has been taught.
+            low, high = ((actions + sign * self._rounding).clamp(-1, 1) for sign in (-1, 1))
+            actions = torch.lerp(low, high, torch.rand_like(actions))
         return ReplayBatch(seen[now], actions, returns, seen[later], bootstrap, seen[now + 1])
 
     def normalisation(self) -> Normalisation:

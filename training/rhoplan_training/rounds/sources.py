@@ -11,6 +11,7 @@ from rhoplan.bundle.interface import Disturbance, Interface
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.errors import RhoplanError
 from rhoplan.runtime.dynamics import Dynamics
+from rhoplan.terminal import duration
 from rhoplan_client.envs import EnvSpec, is_environment
 from rhoplan_training.episodes.collect import interface_of
 from rhoplan_training.episodes.logs.corpus import merge
@@ -53,7 +54,9 @@ def read_episodes(sources: Sequence[Path], options: LogOptions, dynamics: Dynami
     logs = at_true_pace(logs, dynamics)
     periods = [period for log in logs if (period := log.period_s or options.sample_period)]
     if model.period_s and not periods:
-        warnings.append(f"These logs have no clock, so each row is taken to last the model's {model.period_s:g} s.")
+        warnings.append(
+            f"These logs have no clock, so each row is taken to last the model's {duration(model.period_s)}."
+        )
     # The model's own period where the logs allow it, so that a log is resampled alike whatever is given with it.
     period = max(model.period_s, samples * max(periods)) if model.period_s and periods else None
     timed = {"decision_period": options.decision_period or period}
@@ -68,7 +71,8 @@ def check_environment(name: str, spec: EnvSpec, manifest: WorldModelManifest) ->
     found = interface_of(spec, model.action_repeat)
     _check_layout(name, found, model, LogOptions())
     if found.period_s and model.period_s and not math.isclose(found.period_s, model.period_s, rel_tol=_SAME_PERIOD):
-        raise RhoplanError(f"a decision lasts {found.period_s:g} s in {name}, and {model.period_s:g} s in the model")
+        here, there = duration(found.period_s), duration(model.period_s)
+        raise RhoplanError(f"a decision lasts {here} in {name}, and {there} in the model")
     if manifest.goal is None and "reward" not in manifest.heads:
         raise RhoplanError(
             f"this model has no reward or default goal, so its planner has nothing to pursue in {name}: "
@@ -140,7 +144,9 @@ def _samples_a_decision(log: Log, options: LogOptions, model: Interface) -> int:
         if math.isclose(samples * period, wanted, rel_tol=_SAME_PERIOD):
             return samples
     hint = f". To resample it, give --decision-period {wanted:g}" * (period < wanted and not log.action_repeat)
-    raise RhoplanError(f"{log.path} has a period of {period:g} s, but the model's decisions last {wanted:g} s{hint}")
+    raise RhoplanError(
+        f"{log.path} has a period of {duration(period)}, but the model's decisions last {duration(wanted)}{hint}"
+    )
 
 
 def _checked(episodes: list[Episode], model: Interface) -> list[Episode]:

@@ -13,6 +13,7 @@ from rhoplan.errors import RhoplanError, quote
 from rhoplan.terminal import duration
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs import attitudes, inputs
+from rhoplan_training.episodes.logs.axes import check_axes
 from rhoplan_training.episodes.logs.columns import actions_lead, column_warnings, undeclared_angles
 from rhoplan_training.episodes.logs.declared import discrete_of, find_places, kinds_of, with_recorded
 from rhoplan_training.episodes.logs.glitches import without_glitches
@@ -112,7 +113,7 @@ def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, w
     warnings += column_warnings(recorded, interface, options)
     refusals = undeclared_kinds(logs, interface, options)
     if not options.keep_jumps:
-        logs = without_resets(logs, warnings)
+        logs = without_resets(logs, kinds, warnings)
 
     samples = _with_usable_rewards(_at_one_period(logs, period, options.sample_period, interface, warnings), warnings)
     samples = [attitudes.canonical(episode, kinds) for episode in samples]
@@ -132,6 +133,8 @@ def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, w
         )
     for name in undeclared_angles(decisions, interface, options) if decisions else ():
         warnings.append(f"{quote(name)} acts like an angle that goes round many times. If it is, give it to --angle.")
+    if not options.model:
+        check_axes(decisions, interface)
     stated = options.observation_after_action or options.observation_before_action
     whole = [episode for log in logs for episode in log.episodes if len(episode)]
     if not stated and not all(log.action_repeat for log in logs) and actions_lead(whole, interface):
@@ -149,7 +152,9 @@ def _check_alike(logs: Sequence[Log]) -> None:
         return f"the disturbances {listing(log.disturbance_names)}" if log.disturbance_names else "no disturbances"
 
     def pace(log: Log) -> str:
-        return f"decisions of {log.action_repeat} steps in {log.period_s or 'an unknown number of'} s"
+        return (
+            f"decisions of {log.action_repeat} steps in {duration(log.period_s) if log.period_s else 'an unknown time'}"
+        )
 
     for log in logs[1:]:
         if layout(log) != layout(logs[0]):
@@ -199,7 +204,9 @@ def _sampling(logs: Sequence[Log], options: LogOptions, repeat: int | None) -> t
         return slowest, repeat or 1
     repeat = repeat or max(1, int(options.decision_period / slowest + 0.01))
     if options.decision_period / repeat < 0.99 * slowest:
-        raise RhoplanError(f"a decision of {options.decision_period:g} s cannot hold {repeat} samples of {slowest:g} s")
+        raise RhoplanError(
+            f"a decision of {duration(options.decision_period)} cannot hold {repeat} samples of {duration(slowest)}"
+        )
     return options.decision_period / repeat, repeat
 
 

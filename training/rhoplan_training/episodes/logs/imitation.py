@@ -10,6 +10,7 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry
 from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.logs.log import Log, flat, real_ends, require
+from rhoplan_training.episodes.logs.options import Declarations, Discrete
 
 _KIND = "a file of imitation trajectories"
 
@@ -55,8 +56,7 @@ def _log(
 ) -> Log:
     if not actions:
         raise RhoplanError(f"{path} has no rows")
-    if actions[0].ndim == 1 and actions[0].dtype.kind in "iub":
-        raise RhoplanError(f"{path} has discrete actions; rhoplan plans continuous ones")
+    is_discrete = actions[0].ndim == 1 and actions[0].dtype.kind in "iub"  # As a Discrete space's actions are saved.
     warnings: list[str] = []
     ends = real_ends([len(taken) for taken in actions], terminal, warnings)
     episodes = [
@@ -64,4 +64,6 @@ def _log(
         for at, (seen, taken, end) in enumerate(zip(observations, actions, ends, strict=True))
         if len(taken)
     ]
-    return Log(path, (Entry(name="observation", shape=observations[0].shape[1:]),), episodes, warnings=warnings)
+    entry = Entry(name="observation", shape=observations[0].shape[1:])
+    declared = Declarations(discrete=(Discrete(name="action"),) if is_discrete else ())
+    return Log(path, (entry,), episodes, warnings=warnings, declared=declared)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -12,7 +13,7 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry
 from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.logs.log import Log, Values, flat, pick, require
-from rhoplan_training.episodes.logs.options import LogOptions
+from rhoplan_training.episodes.logs.options import Declarations, Discrete, LogOptions
 from rhoplan_training.episodes.table import listing
 
 
@@ -22,7 +23,7 @@ def episode_groups(file: h5py.File) -> list[str]:
 
 
 def read_minari(path: Path, file: h5py.File, options: LogOptions) -> Log:
-    bounds, warnings, groups = _bounds(path, file), [], episode_groups(file)
+    space, warnings, groups = _action_space(path, file), [], episode_groups(file)
     require(path, file[groups[0]], ["observations", "actions", "rewards", "terminations"], "a Minari file")
     leaves = dict(_leaves(file[groups[0]]["observations"]))
     # Pictures are stored as bytes, whether raw or as JPEG.
@@ -50,7 +51,7 @@ def read_minari(path: Path, file: h5py.File, options: LogOptions) -> Log:
     if unfinished:
         warnings.append(f"{unfinished} episodes lack a last observation, so their last action is left out.")
     entries = tuple(Entry(name=name, shape=leaves[name].shape[1:]) for name in names)
-    return Log(path, entries, episodes, bounds=bounds, warnings=warnings)
+    return Log(path, entries, episodes, bounds=_bounds(space), warnings=warnings, declared=_declared(space))
 
 
 def _leaves(node: h5py.Group | h5py.Dataset, name: str = "") -> Iterator[tuple[str, h5py.Dataset]]:
@@ -62,12 +63,22 @@ def _leaves(node: h5py.Group | h5py.Dataset, name: str = "") -> Iterator[tuple[s
         yield from _leaves(node[key], f"{name}.{key.removeprefix('_index_')}".removeprefix("."))
 
 
-def _bounds(path: Path, file: h5py.File) -> tuple[Values, Values] | None:
+def _action_space(path: Path, file: h5py.File) -> dict[str, Any]:
     beside = path.with_name("metadata.json")
     metadata = json.loads(beside.read_bytes()) if beside.exists() else file.attrs  # As before Minari 0.5.
     space = json.loads(metadata.get("action_space", "{}"))
-    if space.get("type") in ("Discrete", "MultiDiscrete", "MultiBinary", "Text"):
-        raise RhoplanError(f"{path} has {space['type']} actions; rhoplan plans continuous ones")
+    if space.get("type") == "Text":
+        raise RhoplanError(f"{path} has Text actions; rhoplan needs numbers")
+    return space
+
+
+def _declared(space: dict[str, Any]) -> Declarations:
+    """A discrete space's levels are those that the episodes took, since a model knows nothing of any others."""
+    is_discrete = space.get("type") in ("Discrete", "MultiDiscrete", "MultiBinary")
+    return Declarations(discrete=(Discrete(name="action"),) if is_discrete else ())
+
+
+def _bounds(space: dict[str, Any]) -> tuple[Values, Values] | None:
     if space.get("type") != "Box":
         return None
     low, high = flat([space["low"], space["high"]])

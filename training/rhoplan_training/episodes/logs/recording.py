@@ -13,8 +13,9 @@ from rhoplan.bundle.interface import Entry
 from rhoplan.bundle.record import Record
 from rhoplan.errors import RhoplanError, explain
 from rhoplan_client.recording import FORMAT_VERSION, MARK, as_text, column_names
+from rhoplan_training.episodes.logs.declared import action_columns
 from rhoplan_training.episodes.logs.log import Log
-from rhoplan_training.episodes.logs.options import Declarations
+from rhoplan_training.episodes.logs.options import Declarations, Discrete
 from rhoplan_training.episodes.table_text import name_key
 
 _EDITED = "If it was edited or saved by a spreadsheet, delete that line and name the columns, as for any table"
@@ -30,6 +31,25 @@ class _Description(Record):
     action_repeat: PositiveInt
     period_s: PositiveFloat | None
     angles: tuple[str, ...] | None
+    # The rest are from format 3 on.
+    degrees: tuple[str, ...] | None = None
+    heading: str | None = None
+    quaternion: tuple[str, ...] | None = None
+    position: tuple[str, ...] | None = None
+    velocity: tuple[str, ...] | None = None
+    disturbance_names: tuple[str, ...] | None = None
+    action_levels: tuple[tuple[float, ...] | None, ...] | None = None
+
+    def declarations(self) -> Declarations:
+        actions = zip(
+            action_columns(self.action_names or (), len(self.action_low)), self.action_levels or (), strict=False
+        )
+        return Declarations(
+            angle=self.angles or (),
+            heading=self.heading,
+            discrete=tuple(Discrete(name=name, levels=levels) for name, levels in actions if levels),
+            **{kind: getattr(self, kind) or () for kind in ("degrees", "quaternion", "position", "velocity")},
+        )
 
 
 def is_recording(start: bytes) -> bool:
@@ -43,8 +63,9 @@ def read_recording(path: Path) -> Log:
         entries = tuple(Entry(name=name, shape=shape) for name, shape in about.observation.items())
         timed = about.format_version >= 2  # Then each row starts with its time.
         seen = timed + sum(entry.size for entry in entries)
-        taken = seen + len(about.action_low)
-        expected = column_names(about.observation, about.action_names, len(about.action_low))[not timed :]
+        felt = about.disturbance_names or ()
+        taken = seen + len(about.action_low) + len(felt)
+        expected = column_names(about.observation, about.action_names, len(about.action_low), felt)[not timed :]
         found = next((row for row in csv.reader(file) if any(row)), [])
         if _keys(filter(None, found)) != _keys(expected):
             raise RhoplanError(f"{path} is a recording whose columns are not those of its first line. {_EDITED}")
@@ -69,7 +90,8 @@ def read_recording(path: Path) -> Log:
         about.period_s,
         bounds=(np.array(about.action_low), np.array(about.action_high)),
         action_names=about.action_names or (),
-        declared=Declarations(angle=about.angles or ()),
+        disturbance_names=felt,
+        declared=about.declarations(),
         action_repeat=about.action_repeat,
         clock=[arrivals[:, 0]] if timed else None,
     )

@@ -51,10 +51,11 @@ class Roles(NamedTuple):
         )
 
     def turn(self, at: int, values: Values) -> float:
-        """Of an observed column, or 0. Interpolation must not hide the wraps of one that was not declared."""
-        if at in self.kinds.angles:
-            return self.kinds.turns[self.kinds.angles.index(at)]
-        return 0 if at in self.plain or at in self.kinds.declared else turn_of(values[np.isfinite(values)])
+        """Of an observed column, or 0. Interpolation must not hide wraps that were not declared, or in another unit."""
+        declared = dict(zip(self.kinds.angles, self.kinds.turns, strict=True)).get(at, 0)
+        if at in self.plain or (at in self.kinds.declared and not declared):
+            return 0
+        return turn_of(values[np.isfinite(values)]) or declared
 
 
 def read_table_log(path: Path, options: LogOptions) -> Log:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rhoplan.bundle import rotations
 from rhoplan.bundle.episodes import Episode, Floats, save_episodes
 from rhoplan.bundle.extent import Extent, goal_units
 from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan.bundle.manifest import Provenance
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import HELDOUT_FILE, Search, WorldModelManifest, exit_graph
-from rhoplan.engine.inputs import Reader
 from rhoplan.engine.local import Local
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.world_model import WorldModelEngine
@@ -25,7 +25,14 @@ from rhoplan.runtime.sessions import Sessions
 from rhoplan_training.models.imported import probes
 from rhoplan_training.models.imported.graphs import CheckedGraph, check_graph
 from rhoplan_training.models.imported.pace import too_slow
-from rhoplan_training.models.imported.plausibility import FEWEST_ROUNDINGS, Decisions, Fit, Meaning, implausible
+from rhoplan_training.models.imported.plausibility import (
+    FEWEST_ROUNDINGS,
+    Decisions,
+    Fit,
+    Meaning,
+    implausible,
+    input_columns,
+)
 from rhoplan_training.models.imported.signature import Contract
 from rhoplan_training.models.imported.smoothing import default_smoothing
 from rhoplan_training.support.provenance import current_commit
@@ -72,7 +79,8 @@ def import_graphs(
     trial, columns = (observations, actions), tuple(interface.columns)
     action_names = interface.action_names or tuple(f"action[{at}]" for at in range(interface.action_size))
     meaning: Meaning = "derivative" if tol else "delta" if usage.delta else "next"
-    contract = Contract(columns, action_names, _GIVES[meaning], columns, usage.inputs, usage.output, usage.delta)
+    felt = tuple(interface.disturbance_names)
+    contract = Contract(columns, action_names, _GIVES[meaning], columns, usage.inputs, usage.output, usage.delta, felt)
     exits = [check_graph(path, contract, trial) for path in paths]
     graphs = {exit_graph(depth): checked for depth, checked in enumerate(exits, start=1)}
     if prior:
@@ -86,7 +94,7 @@ def import_graphs(
             warnings.append(f"{fault} some made-up states. A plan that reaches such a state ranks last.")
         warnings += checked.warnings + _probe(checked, interface, observations, is_prior=graph == "prior")
     for checked in exits if not episodes else ():
-        warnings += _object(checked, implausible(_own_output(checked, usage), meaning, *trial), usage)
+        warnings += _object(checked, implausible(_own_output(checked, usage), meaning, interface.kinds, *trial), usage)
         if not tol and (usage.delta or checked.is_float64):
             warnings += _fine_steps(checked, interface, horizon, invariant)
 
@@ -122,7 +130,9 @@ def import_graphs(
     )
     bundle = seal(name, manifest, files)
     if episodes:
-        warnings += _check_on_logs(bundle, exits, Decisions.of(_kept(episodes), invariant), meaning, usage)
+        warnings += _check_on_logs(
+            bundle, exits, Decisions.of(_kept(episodes), interface.kinds, invariant), meaning, usage
+        )
     for graph, checked in graphs.items():  # After the fit, since a change that is read as a state fails this too.
         for column in invariant:
             kind = "prior" if graph == "prior" else "derivative" if tol else "graph"
@@ -130,7 +140,7 @@ def import_graphs(
     engine = WorldModelEngine(bundle, RuntimeOptions(), Limits())
     if slow := too_slow(engine, observations):
         warnings.append(slow)
-    smoothing = default_smoothing(Local(engine), observations, units)
+    smoothing = default_smoothing(Local(engine), interface, observations, units)
     manifest = manifest.model_copy(update={"search": manifest.search.model_copy(update={"smoothing": smoothing})})
     return Imported(seal(name, manifest, files), warnings)
 
@@ -167,7 +177,7 @@ def _fine_steps(checked: CheckedGraph, interface: Interface, horizon: int, invar
         f"{checked.path} moves {quote(name)} by so little that float32 loses its steps beyond ±{level:.2g}. Import it "
         f"with --invariant {name} if the motion is the same at any level, or else keep the origin near."
         for at, (name, level) in enumerate(zip(interface.columns, levels, strict=True))
-        if 0 < level < _GUARDED_LEVEL and at not in (*invariant, *interface.kinds.angles)
+        if 0 < level < _GUARDED_LEVEL and at not in (*invariant, *interface.kinds.angles, *interface.kinds.quaternion)
     ]
 
 
@@ -188,8 +198,9 @@ def _check_invariant(
     if found := probes.dependence(run, states, actions, column, shifts, carries=kind == "graph"):
         name, (output, value) = interface.columns[column], found
         changed = (interface.action_names if kind == "prior" else interface.columns)[output]
+        flag = "a --position, which must not matter" if column in interface.kinds.position else "--invariant"
         raise RhoplanError(
-            f"{checked.path} depends on {quote(name)}, so that is not --invariant: "
+            f"{checked.path} depends on {quote(name)}, so that is not {flag}: "
             f"{quote(changed)} moves otherwise at {name} = {value:.6g} than at 0"
         )
 
@@ -199,7 +210,7 @@ def _check_on_logs(
 ) -> list[str]:
     interface, states = bundle.manifest.interface, logged.states.astype(np.float32)
     fit, warnings = Fit(logged, interface, bundle.manifest.goal_units), []
-    order = usage.inputs or (*interface.columns, *interface.action_names)
+    order = usage.inputs or input_columns(interface)
     for depth, checked in enumerate(exits, start=1):
         if meaning == "derivative":
             predicted = _integrated(bundle, depth, checked.path, states, logged.actions)
@@ -227,7 +238,7 @@ def _in_pieces(run: probes.Run) -> probes.Run:
 @np.errstate(all="ignore")
 def _integrated(bundle: Bundle[WorldModelManifest], depth: int, path: Path, states: Floats, taken: Floats) -> Floats:
     """The model's usual errors are measured on the logs' decisions, so each of those must meet the tolerance."""
-    actions = Reader(bundle.manifest.interface).unit_actions(taken.astype(np.float64), len(taken))
+    actions = bundle.manifest.interface.bounded_inputs(taken)
     model, pieces = DerivativeModel(Sessions(bundle, RuntimeOptions())), []
     for first in range(0, len(states), _PIECE):
         pieces.append(model.step(states[first : first + _PIECE], actions[first : first + _PIECE], depth))
@@ -241,13 +252,21 @@ def _integrated(bundle: Bundle[WorldModelManifest], depth: int, path: Path, stat
 def _trial_rows(interface: Interface, episodes: Sequence[Episode]) -> tuple[Floats, Floats]:
     """From the logs. Without any, half are near 0, and half from 0.01 to 1,000, as levels and kelvins are."""
     rng, shape = np.random.default_rng(0), (_TRIAL_ROWS // 2, interface.observation_size)
+    sizes, quaternion = np.geomspace(0.01, 1000, shape[0])[:, None], list(interface.kinds.quaternion)
     if episodes:
         observations = rng.choice(np.concatenate([each.observations for each in episodes]), _TRIAL_ROWS)
     else:
-        sizes = np.geomspace(0.01, 1000, shape[0])[:, None]
         observations = np.concatenate([rng.normal(0, 0.5, shape), sizes * rng.uniform(0.5, 1, shape)])
     actions = rng.uniform(interface.action_low, interface.action_high, (_TRIAL_ROWS, interface.action_size))
-    return observations.astype(np.float32), actions.astype(np.float32)
+    if episodes:
+        felt = rng.choice(np.concatenate([each.actions[:, interface.action_size :] for each in episodes]), _TRIAL_ROWS)
+    else:
+        felt = np.concatenate([np.ones_like(sizes), sizes]) * rng.uniform(
+            0, 1, (_TRIAL_ROWS, len(interface.disturbances))
+        )
+    if quaternion and not episodes:
+        observations[:, quaternion] = rotations.canonical(rng.normal(0, 0.2, (_TRIAL_ROWS, 4)) + np.eye(4)[3])
+    return observations.astype(np.float32), np.hstack([interface.on_levels(actions), felt]).astype(np.float32)
 
 
 def _kept(episodes: Sequence[Episode]) -> list[Episode]:

@@ -2,12 +2,12 @@
 
 import time
 
-import numpy as np
-
 from rhoplan.bundle.episodes import Floats
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.errors import RhoplanError
+from rhoplan.terminal import duration
+from rhoplan_training.models.imported.probes import usual_fields, usual_inputs
 
 _TRIES = 3
 _PATIENCE_S = 1.0  # For each. Beyond it, the planner's own prediction stands in.
@@ -19,10 +19,12 @@ def too_slow(engine: WorldModelEngine, observations: Floats) -> str | None:
     interface, period_s = manifest.interface, manifest.interface.period_s
     if not period_s:
         return None
-    middle = (np.add(interface.action_low, interface.action_high) / 2).tolist()
+    middle = usual_inputs(interface)[1][: interface.action_size].tolist()
     times = []
     for start, goal in zip(observations[:_TRIES].tolist(), observations[1:].tolist(), strict=False):
-        request = PlanRequest(observation=start, goal=goal, warm_start=[middle], depth=1, seed=0)
+        request = PlanRequest(
+            observation=start, goal=goal, warm_start=[middle], depth=1, seed=0, **usual_fields(interface)
+        )
         try:
             times.append(_plan_s(engine, request))
         except RhoplanError:  # The dynamics may not hold at a made-up state.
@@ -32,8 +34,8 @@ def too_slow(engine: WorldModelEngine, observations: Floats) -> str | None:
     if not times:
         return None
     return (
-        f"A plan takes about {1000 * min(times):.3g} ms on this machine, which is too slow for a --period of "
-        f"{1000 * period_s:g} ms. Shorten --horizon from {manifest.search.horizon}, lengthen the decisions, or make "
+        f"A plan takes about {duration(min(times), 3)} on this machine, which is too slow for a --period of "
+        f"{duration(period_s)}. Shorten --horizon from {manifest.search.horizon}, lengthen the decisions, or make "
         "the graph cheaper."
     )
 

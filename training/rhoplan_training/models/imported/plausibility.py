@@ -8,6 +8,7 @@ import numpy as np
 
 from rhoplan.bundle.episodes import Episode, Floats
 from rhoplan.bundle.interface import Interface
+from rhoplan.bundle.kinds import Kinds
 from rhoplan.errors import quote
 from rhoplan.runtime.dynamics import Reals
 from rhoplan_training.models.imported.probes import Run
@@ -29,8 +30,21 @@ _MOST_SWAPPED = 12  # Columns, as each pair is tried.
 FEWEST_ROUNDINGS = 20  # In a usual step.
 
 
+def input_columns(interface: Interface) -> list[str]:
+    return [*interface.columns, *interface.action_names, *interface.disturbance_names]
+
+
+def column_units(interface: Interface, units: Sequence[float]) -> Reals:
+    """A manifest's `goal_units`, which measure an angle by its sine, for differences of the columns themselves."""
+    own = np.array(units[: interface.observation_size])
+    own[list(interface.kinds.degrees)] *= 180 / np.pi
+    # Those of the matrix's entries say nothing of the columns that they replace.
+    own[list(interface.kinds.quaternion)] = 0.5
+    return own
+
+
 @np.errstate(all="ignore")
-def implausible(run: Run, meaning: Meaning, states: Floats, actions: Floats) -> str | None:
+def implausible(run: Run, meaning: Meaning, kinds: Kinds, states: Floats, actions: Floats) -> str | None:
     """Without logs. `run` gives the graph's own output, and the first half of `states` are near 0.
 
     A next observation follows the present one with a slope near 1. A change or a rate does not.
@@ -41,6 +55,8 @@ def implausible(run: Run, meaning: Meaning, states: Floats, actions: Floats) -> 
         slopes = _slopes(run, states[half:], actions)
     if slopes is None:
         return None
+    if len(slopes) > len(kinds.quaternion):  # A graph may scale a quaternion to unit length, which flattens its slopes.
+        slopes = np.delete(slopes, kinds.quaternion)
     if meaning != "next":
         is_next = (np.abs(slopes - 1) < _KEEPS).mean() > 0.5 and slopes.max() < 1 + _KEEPS
         return f"its output follows the observation one for one. {_ADVICE['next']}" if is_next else None
@@ -79,14 +95,14 @@ class Decisions(NamedTuple):
     """Logged ones, a row each."""
 
     states: Reals  # With invariant columns at 0, as a plan gives them.
-    actions: Floats
+    actions: Floats  # With any disturbances after them.
     changes: Reals
 
     @classmethod
-    def of(cls, episodes: Sequence[Episode], invariant: Sequence[int]) -> "Decisions":
+    def of(cls, episodes: Sequence[Episode], kinds: Kinds, invariant: Sequence[int]) -> "Decisions":
         states = np.concatenate([each.observations[: len(each)] for each in episodes], dtype=np.float64)
         after = np.concatenate([each.observations[1 : len(each) + 1] for each in episodes], dtype=np.float64)
-        changes = after - states
+        changes = kinds.difference(after, states)
         states[:, list(invariant)] = 0
         return cls(states, np.concatenate([each.actions for each in episodes], dtype=np.float32), changes)
 
@@ -96,7 +112,7 @@ class Fit:
 
     def __init__(self, logged: Decisions, interface: Interface, units: Sequence[float]) -> None:
         self._logged, self._interface = logged, interface
-        self._states, self._units = logged.states.astype(np.float32), np.array(units[: interface.observation_size])
+        self._states, self._units = logged.states.astype(np.float32), column_units(interface, units)
         self._still = self._errors(np.zeros_like(logged.changes))
 
     @np.errstate(all="ignore")
@@ -104,7 +120,7 @@ class Fit:
         """`predicted` are the next observations, and `run` gives the graph's own output, from columns in `order`."""
         if lost := self.rounding(fewest=1):
             return lost
-        changes = predicted - self._logged.states
+        changes = self._interface.kinds.difference(predicted, self._logged.states)
         ratio = self._ratio(changes)
         if not self._still.any() or ratio < _FAR_BETTER:
             return None
@@ -153,7 +169,8 @@ class Fit:
         """The changes that the graph would predict but for one usual mistake, and what to do about that."""
         interface, actions, size = self._interface, self._logged.actions, self._interface.observation_size
         period_s = interface.period_s or 1.0
-        joined, names = np.hstack([self._states, actions]), [*interface.columns, *interface.action_names]
+        joined, names = np.hstack([self._states, actions]), input_columns(interface)
+        acted = size + interface.action_size
 
         def read(rows: Floats, meaning: Meaning = meaning, columns: Sequence[int] = range(size)) -> Reals:
             output = run(rows[:, :size].copy(), rows[:, size:].copy()).astype(np.float64)[:, columns]
@@ -165,10 +182,19 @@ class Fit:
             if other != meaning:
                 yield read(joined, other), advice
         if interface.action_names:
-            turned = [*order[size:], *order[:size]]
+            turned = [*order[size:acted], *order[:size], *order[acted:]]
             sources = [names.index(turned[order.index(name)]) for name in names]
             yield read(joined[:, sources]), f"It seems to take the actions first: add --inputs {','.join(turned)}"
-        for flag, group in (("--observation", range(size)), ("--action", range(size, len(names)))):
+        if interface.disturbances and list(order) == names:
+            turned = [*names[:size], *names[acted:], *names[size:acted]]
+            advice = f"It seems to take the disturbances before the actions: add --inputs {','.join(turned)}"
+            yield read(joined[:, [names.index(name) for name in turned]]), advice
+        groups = {
+            "--observation": range(size),
+            "--action": range(size, acted),
+            "--disturbance": range(acted, len(names)),
+        }
+        for flag, group in groups.items():
             for first, second in combinations(group, 2) if len(group) <= _MOST_SWAPPED else ():
                 swapped = list(range(joined.shape[1]))
                 swapped[first], swapped[second] = second, first

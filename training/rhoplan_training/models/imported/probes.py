@@ -1,6 +1,7 @@
 """What a graph does where random rows never go: at rest, at the actions' bounds, and far along an invariant column."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from rhoplan.bundle.episodes import Floats
 from rhoplan.bundle.interface import Interface
 from rhoplan.errors import quote
 
-Run = Callable[[Floats, Floats], Floats]  # A graph, on observations and actions.
+Run = Callable[[Floats, Floats], Floats]  # A graph, on observations and inputs: the actions, and then any disturbances.
 
 SHIFTS = (1.0, -1.0, 10.0, -10.0, 100.0, -100.0)  # For a column of which no log says where it goes.
 _PLAINLY = 0.1  # Of an output's usual change. A network that was shown the column follows it a little.
@@ -17,17 +18,37 @@ _ROUNDING = 8 * float(np.finfo(np.float32).eps)
 _STATES = 8
 
 
+def usual_inputs(interface: Interface) -> tuple[NDArray[np.float64], ...]:
+    """Inputs with the actions at their lower bounds, midway, and at their upper ones. The disturbances stay midway."""
+    felt = [(each.low + each.high) / 2 for each in interface.disturbances]
+    low, high = np.array([[*interface.action_low, *felt], [*interface.action_high, *felt]])
+    return low, interface.on_levels((low + high) / 2), high
+
+
+def usual_fields(interface: Interface) -> dict[str, Any]:
+    """What a request needs to say of the disturbances."""
+    felt = usual_inputs(interface)[1][interface.action_size :].tolist()
+    return {"disturbances": dict(zip(interface.disturbance_names, felt, strict=True))} if felt else {}
+
+
+def at_rest(interface: Interface, rows: int) -> Floats:
+    """Observations that are all 0, but for a quaternion's w."""
+    states = np.zeros((rows, interface.observation_size), np.float32)
+    states[:, list(interface.kinds.quaternion[3:])] = 1
+    return states
+
+
 def not_finite_at(run: Run, interface: Interface, states: Floats, outputs: Sequence[str]) -> list[str]:
     """Which outputs are NaN or infinite at rest, and at a bound. `states` are some at which the graph works."""
-    low, high = np.array([interface.action_low, interface.action_high], np.float32)
-    idle, middle = np.zeros_like(low).clip(low, high), (low + high) / 2
+    low, middle, high = np.array(usual_inputs(interface), np.float32)
+    idle = interface.on_levels(np.zeros_like(low).clip(low, high)).astype(np.float32)
     faults = []
 
     def note(results: Floats, place: str) -> None:
         if names := [quote(outputs[at]) for at in np.flatnonzero(~np.isfinite(results).all(axis=0)).tolist()]:
             faults.append(f"for {', '.join(names[:8])} {place}")
 
-    rest = np.zeros((2, interface.observation_size), np.float32)
+    rest = at_rest(interface, 2)
     note(run(rest, np.stack([idle, middle])), "at rest, where every observation is 0")
     states = np.concatenate([rest[:1], states[:_STATES]])
     states = states[np.isfinite(run(states, np.tile(middle, (len(states), 1)))).all(axis=1)]
@@ -44,8 +65,7 @@ def not_finite_at(run: Run, interface: Interface, states: Floats, outputs: Seque
 @np.errstate(all="ignore")
 def quickest_steps(run: Run, interface: Interface, horizon: int) -> Floats:
     """Of each column, from rest, with the actions held at their bounds. `run` gives the next observations."""
-    actions = np.array([interface.action_low, interface.action_high], np.float32)
-    states = [np.zeros((2, interface.observation_size), np.float32)]
+    actions, states = np.array(usual_inputs(interface)[::2], np.float32), [at_rest(interface, 2)]
     for _ in range(horizon):
         if not np.isfinite(states[-1]).all():
             break

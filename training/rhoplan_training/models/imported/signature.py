@@ -16,8 +16,10 @@ RECURRENT = 'See "Recurrent models" in docs/import.md'
 
 _OBSERVATION_WORDS = {"obs", "observation", "state"}
 _ACTION_WORDS = {"act", "action", "control", "ctrl", "command", "cmd"}
+_DISTURBANCE_WORDS = {"disturbance", "dist", "exogenous", "exog", "tvp", "weather", "forecast"}
 # A letter says which is which only beside its partner: `a, b` are any two inputs.
 _OBSERVATION_LETTERS, _ACTION_LETTERS = {"x", "s", "y"}, {"u", "a"}
+_DISTURBANCE_LETTERS = {"d", "w"}
 _ANSWER_WORDS = {"next", "mean", "mu", "pred", "prediction", "delta", "rate", "derivative"}
 _SPREAD_WORDS = {"var", "variance", "logvar", "std", "stddev", "logstd", "sigma", "scale", "cov", "uncertainty"}
 _OTHER_WORDS = _SPREAD_WORDS | {"reward", "cost", "value", "done", "prob", "logprob"}
@@ -33,10 +35,11 @@ class Contract(NamedTuple):
     inputs: tuple[str, ...] = ()  # The columns in the graph's own order, if the user gave that.
     output: str | None = None
     delta: bool = False
+    disturbances: tuple[str, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.observations + self.actions
+        return self.observations + self.actions + self.disturbances
 
 
 class Port(NamedTuple):
@@ -46,7 +49,7 @@ class Port(NamedTuple):
     shape: tuple[int, ...]  # Of one row, so without the batch's axis.
     batch_axis: int | None  # None if rows follow each other in a flat array, or there is only one.
     kind: int = onnx.TensorProto.FLOAT
-    columns: tuple[int, ...] = ()  # Of the observations and then the actions; or, for an output, of the results.
+    columns: tuple[int, ...] = ()  # Of `Contract.columns`; or, for an output, of the results.
 
     @property
     def width(self) -> int:
@@ -63,8 +66,9 @@ def bind_inputs(model: onnx.ModelProto, contract: Contract) -> Inputs:
     declared = [each for each in model.graph.input if each.name not in weights]
     nodes = model_nodes(model)
     read = {name for node in nodes for name in node.input} | {each.name for each in model.graph.output}
-    if len(declared) > 1 + bool(contract.actions):  # Such as the time in f(t, x, u).
-        declared = [each for each in declared if each.name in read or each.name in contract.columns or _role(each.name)]
+    if len(declared) > 1 + bool(contract.actions) + bool(contract.disturbances):  # Such as the time in f(t, x, u).
+        named = {*contract.columns, *(each.name for each in declared if _role(each.name) or _is_felt(each.name))}
+        declared = [each for each in declared if each.name in read or each.name in named]
     for each in declared:
         if (kind := each.type.tensor_type.elem_type) not in REALS:
             raise RhoplanError(
@@ -96,7 +100,8 @@ def bind_inputs(model: onnx.ModelProto, contract: Contract) -> Inputs:
     )
     wanted = f"observations (rows, {len(contract.observations)})"
     if contract.actions:
-        wanted += f" and actions (rows, {len(contract.actions)}), apart or joined"
+        felt = f" and disturbances (rows, {len(contract.disturbances)})" * bool(contract.disturbances)
+        wanted += f" and actions (rows, {len(contract.actions)}){felt}, apart or joined"
     if contract.actions and sum(port.width for port in layouts[0].ports) == len(contract.columns):
         wanted += ". Check --observation and --action, or list the columns in the graph's own order with --inputs"
     raise RhoplanError(f"it takes {found or 'no input'}, and must take {wanted}")
@@ -119,6 +124,8 @@ def _port(value: onnx.ValueInfoProto, batch: int | None) -> Port:
 
 def _bind(ports: list[Port], contract: Contract) -> list[Port] | None:
     """By the user's order, or else by names, by widths, and last by position."""
+    if contract.disturbances:
+        return _bind_disturbances(ports, contract)
     size, total = len(contract.observations), len(contract.columns)
     acting = _acting(ports, contract)
     if len(ports) <= 2:
@@ -142,6 +149,48 @@ def _bind(ports: list[Port], contract: Contract) -> list[Port] | None:
             bound.append(port._replace(columns=tuple(left[acts][: port.width])))
             del left[acts][: port.width]
     return None if any(left) else bound
+
+
+def _bind_disturbances(ports: list[Port], contract: Contract) -> list[Port] | None:
+    """They have inputs of their own, or else follow the actions."""
+    without = contract._replace(disturbances=())
+    first, count = len(without.columns), len(contract.disturbances)
+    felt = _felt(ports, contract)
+    if len(felt) == 1 and felt[0].width < 0:
+        ports = [port._replace(shape=(count,)) if port is felt[0] else port for port in ports]
+        felt = _felt(ports, contract)
+    rest = [port for port in ports if port not in felt]
+    if contract.inputs or sum(port.width for port in felt) != count or not rest:
+        return _bind(ports, without._replace(actions=contract.actions + contract.disturbances))
+    if not (bound := _bind(rest, without)):
+        return None
+    named = [_column(port, contract) for port in felt]
+    left = [at for at in range(first, first + count) if at not in named]
+    for port, column in zip(felt, named, strict=True):
+        columns = (column,) if column is not None else tuple(left.pop(0) for _ in range(port.width))
+        bound.append(port._replace(columns=columns))
+    return sorted(bound, key=lambda each: [port.name for port in ports].index(each.name))
+
+
+def _felt(ports: list[Port], contract: Contract) -> list[Port]:
+    """The inputs that take only disturbances: by their names, or else the last of three or more."""
+    own = [port for port in ports if port.name in contract.disturbances and abs(port.width) == 1]
+    unknown = [port for port in ports if port.name not in contract.columns and not _role(port.name)]
+    if named := own + [port for port in unknown if _is_felt(port.name)]:
+        return named
+    if len(ports) < 3:
+        return []
+    if letters := [port for port in unknown if _words(port.name) & _DISTURBANCE_LETTERS]:
+        return letters[-1:]
+    unknown = [port for port in unknown if not _words(port.name) & (_OBSERVATION_LETTERS | _ACTION_LETTERS)] or unknown
+    count = len(contract.disturbances)
+    if fitting := [port for port in unknown if port.width in (count, -1)]:
+        return fitting[-1:]
+    return unknown[-count:] if all(port.width == 1 for port in ports) else []
+
+
+def _is_felt(name: str) -> bool:
+    return bool(_words(name) & _DISTURBANCE_WORDS)
 
 
 def _column(port: Port, contract: Contract) -> int | None:
@@ -184,7 +233,8 @@ def _words(name: str) -> set[str]:
 
 def _refuse_hidden_state(ports: list[Port], contract: Contract) -> None:
     """If some of the inputs take every column, the rest are a state. The options that make it columns are named."""
-    for some in (*combinations(ports, 2), *combinations(ports, 1)):
+    sizes = (3, 2, 1) if contract.disturbances else (2, 1)
+    for some in (each for size in sizes for each in combinations(ports, size)):
         if len(some) == len(ports) or not (bound := _bind(list(some), contract)):
             continue
         names = {port.name: [contract.columns[at] for at in port.columns] for port in bound}

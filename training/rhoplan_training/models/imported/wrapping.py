@@ -38,7 +38,8 @@ class _Nodes:
 class Wrapper:
     def __init__(self, model: onnx.ModelProto, contract: Contract, inputs: Inputs) -> None:
         self._model, self._contract, self._inputs = model, contract, inputs
-        sizes = {"rhoplan/observations": len(contract.observations), "rhoplan/actions": len(contract.actions)}
+        driving = len(contract.actions) + len(contract.disturbances)
+        sizes = {"rhoplan/observations": len(contract.observations), "rhoplan/actions": driving}
         self._sizes = {name: size for name, size in sizes.items() if size}
 
     def bare(self, output: str) -> bytes:
