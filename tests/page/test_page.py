@@ -1,35 +1,24 @@
-"""The page at /, in headless Chromium."""
+"""The page as a whole: its key, its tabs, its live figures, and a server that goes away."""
 
-import re
+import json
 import shlex
 import signal
-from urllib.parse import urlencode
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from servers import Scrape, connect
-
-expect = pytest.importorskip("playwright.sync_api").expect
-
-COLOURS = """canvas => new Set(new Uint32Array(
-    canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.buffer)).size"""
-
-
-def type_key(page, key):
-    page.get_by_label("API key").fill(key)
-    page.get_by_role("button", name="Connect").click()
-
-
-def cells(page, selector):
-    return page.locator(selector).locator("td").all_inner_texts()
+from page.browsing import PHONE, choose, expect, in_view, settle, strength, type_key
+from page.proxy import proxy
+from servers import HANGING, Scrape, connect, until
 
 
 @pytest.fixture(scope="module")
 def page(open_page, site):
     page = open_page("/#" + urlencode({"world": site.world}))
     expect(page.locator("#flow canvas")).to_have_count(2)
-    yield page
-    page.close()
+    return page
 
 
 def test_a_key_is_asked_for_and_markup_stays_text_even_without_the_content_security_policy(open_page, site):
@@ -55,53 +44,29 @@ def test_a_key_is_asked_for_and_markup_stays_text_even_without_the_content_secur
     page.close()
 
 
-def test_a_world_model_shows_its_diagnosis_and_presets(page, site):
-    found = site.client.diagnose(site.world)
-    expect(page.locator("#world .headline strong")).to_have_text(f"ρ {found.rho:.2f}")
-    expect(page.locator("#world .badge")).to_have_text(found.regime)
-    curve, returns = page.locator("#world .chart").all()
-    tips = [f"depth {depth}: {ratio:.2f}×" for depth, ratio in found.curve.items()]
-    assert curve.locator(".dot title").all_text_contents() == tips
-    assert returns.locator("text.strong").all_text_contents() == ["full", "router", "auto"]
-
-
-def test_the_chart_and_the_table_rank_the_presets_by_one_figure(page):
-    rows = [row.locator("td").all_inner_texts() for row in page.locator("#world .panel > .scroll tbody tr").all()]
-    # auto's row is its check on fresh seeds, not the trials that chose it.
-    assert [(row[0], row[2]) for row in rows] == [
-        ("full", "100%"),
-        ("router", "90%"),
-        ("auto", "80%"),
-        ("policy", "50%"),
-    ]
-    full, router, auto = (float(ring.get_attribute("cy")) for ring in page.locator("#world .ring").all())
-    assert auto - router == pytest.approx(router - full) and auto > full
-    assert page.locator("#world .chart").last.locator(".dot").count() == 3
-
-
-def test_the_terms_and_every_preset_are_explained(page, site):
-    for words in ("ρ (rho) is", "The regime says", "A block is", "Kept is"):
-        expect(page.locator("#world .panel")).to_contain_text(words)
-    presets = next(model.presets for model in site.client.models() if model.name == site.world)
-    assert page.locator("#world .words dt").all_inner_texts() == list(presets)
-    assert all(text.endswith(".") for text in page.locator("#world .words dd").all_inner_texts())
-
-
-def test_a_model_calibrated_on_goals_shows_errors_with_every_preset_on_the_same_seeds(page):
-    page.get_by_role("button", name="tracker").click()
-    expect(page.locator("#world .panel")).to_contain_text("Error is a planner's distance")
-    rows = [row.locator("td").all_inner_texts() for row in page.locator("#world .panel > .scroll tbody tr").all()]
-    assert [(row[0], *row[2:4]) for row in rows] == [(name, "1.20×", "2.40×") for name in ("full", "router", "auto")]
-    tips = page.locator("#world .chart").last.locator(".dot title").all_text_contents()
-    assert len(tips) == 3 and all("1.20× full's error" in tip for tip in tips)  # As in the table.
-
-
-def test_a_model_that_does_not_control_is_marked_and_a_refused_bundle_is_shown(page):
+def test_a_refused_bundle_is_shown(page):
     expect(page.locator("#refused")).to_contain_text("manifest.json: No such file")
-    expect(page.locator("#world .heading button", has_text="does not control")).to_have_text(re.compile("^useless"))
-    expect(page.locator("#plan")).not_to_contain_text("does not control")
-    page.get_by_role("button", name="useless").click()
-    expect(page.locator("#plan .warning")).to_contain_text("does not control its task")
+
+
+def test_each_model_is_said_to_control_or_not_or_to_be_untested(page, site):
+    states = {site.world: "controls", "mass": "not tested in closed loop", "useless": "does not control"}
+    for name, state in states.items():
+        tab = page.locator("#world .heading button", has=page.get_by_text(name, exact=True))
+        assert tab.locator("small").all_inner_texts()[-1:] == [state]
+        tab.click()
+        expect(page.locator("#plan").get_by_text("This model")).to_contain_text(state)
+    expect(page.locator("#world .panel")).to_contain_text("No planner was shown to beat not planning.")
+
+
+def test_an_unknown_model_in_the_address_is_named_and_no_other_is_opened(open_page, site):
+    page = open_page("/#world=<b>mas&flow=moon")
+    expect(page.locator("#world [role=alert]")).to_contain_text("“<b>mas”")
+    expect(page.locator("#flow [role=alert]")).to_contain_text("“moon”")
+    expect(page.locator("[aria-pressed=true], #plan:visible, #flow .panel:visible")).to_have_count(0)
+    page.get_by_role("button", name="mass").click()
+    expect(page.locator(".arena")).to_be_visible()
+    expect(page.locator("#world [role=alert]:visible")).to_have_count(0)
+    page.close()
 
 
 def test_a_tab_opens_another_model_and_the_address_remembers_it(page, site):
@@ -119,6 +84,7 @@ def test_live_figures_are_each_over_the_plans_that_they_name(page, site):
 
     plan(preset="auto"), plan(preset="router"), plan(preset="full")
     assert plan(preset="router", deadline_ms=1e-6).stopped == "deadline"
+    assert "broken" in plan(constraints={"far": "position[0] > 9"}).raw["warnings"]
     surprise = plan(history=[[0, -1, 0, 0, 0]], past_actions=[[0.05]]).raw["surprise"]
     with connect(site, headers={"Authorization": f"Bearer {site.key}"}) as http:
         scrape = Scrape(http)
@@ -130,17 +96,21 @@ def test_live_figures_are_each_over_the_plans_that_they_name(page, site):
 
     plans, row = scrape("rhoplan_request_blocks_count", model=site.world), page.locator("#by-model tbody tr").first
     expect(row.locator("td").nth(2)).to_have_text(f"{plans:.0f}")
-    name, _, _, blocks, of_full, missed, _, _, median = row.locator("td").all_text_contents()
-    assert (name, missed) == (site.world, "1")
+    name, _, _, blocks, of_full, missed, infeasible, warnings, median = row.locator("td").all_text_contents()
+    assert name == site.world
+    assert int(missed) == scrape("rhoplan_deadline_misses_total", model=site.world) > 0
+    assert int(infeasible) == scrape("rhoplan_infeasible_total", model=site.world) > 0
+    assert f"{scrape('rhoplan_warnings_total', model=site.world, code='broken'):.0f} broken" in warnings
     assert abs(int(blocks.replace(",", "")) - scrape("rhoplan_blocks_total", model=site.world) / plans) <= 0.5
-    assert of_full == f"{round(100 * share(['auto', 'router', 'full'], model=site.world), 1):g}%"
+    assert of_full == f"{round(100 * share(['auto', 'router', 'full', 'paper', 'policy'], model=site.world), 1):g}%"
     assert float(median) == pytest.approx(surprise, rel=0.5, abs=0.13)  # To within a bucket.
     saved = 1 - share(["auto", "router"], stopped="done")
     assert page.locator("#saved strong").inner_text() == f"{round(100 * saved, 1):g}%"
 
 
 def test_on_a_phone_polling_keeps_the_scroll_and_the_selection_and_names_stay_in_view(page, site):
-    page.set_viewport_size({"width": 390, "height": 800})
+    usual = page.viewport_size
+    page.set_viewport_size(PHONE)
     page.evaluate("for (const box of document.querySelectorAll('.scroll')) box.scrollLeft = 150")
     page.evaluate("getSelection().selectAllChildren(document.querySelector('#saved .note'))")
     selected, count = page.evaluate("String(getSelection())"), page.locator("#by-model td").nth(2)
@@ -152,49 +122,7 @@ def test_on_a_phone_polling_keeps_the_scroll_and_the_selection_and_names_stay_in
     for name in page.locator("#world .preset, #world text.strong, #world .words dt").all():
         assert 0 <= (box := name.bounding_box())["x"] < box["x"] + box["width"] <= 390
     assert page.evaluate("document.documentElement.scrollWidth") == 390
-    page.set_viewport_size({"width": 1280, "height": 720})
-
-
-def test_the_dial_redraws_the_maps_at_a_new_cost(page):
-    def forces():
-        return float(cells(page, "#flow tbody tr:first-child")[1])
-
-    def effort():
-        return page.get_by_label("Effort map").evaluate("canvas => canvas.toDataURL()")
-
-    before, picture = forces(), effort()
-    page.locator("#tolerance").fill("1")
-    expect(page.locator("#flow .headline")).to_have_text("tol 1")
-    expect(page.locator("#flow .columns")).to_have_attribute("aria-busy", "false")
-    assert forces() < before / 2
-    assert effort() != picture
-    assert float(cells(page, "#flow tbody tr:nth-child(2)")[1]) == pytest.approx(forces(), abs=0.55)
-
-
-def test_a_click_on_the_chosen_plane_traces_that_input(page, site):
-    page.get_by_label("Across").select_option("x")
-    page.get_by_label("Up", exact=True).select_option("y")
-    expect(page.locator("#flow .columns")).to_have_attribute("aria-busy", "false")
-    assert page.get_by_label("Decision map").evaluate(COLOURS) > 2
-    side = page.get_by_label("Decision map").bounding_box()["width"]
-    # The top of the upper moon is at (0, 1), and the bottom of the lower one at (1, -0.5).
-    for right, down, label in ((0.36, 0.11, site.markup), (0.66, 0.93, "plain")):
-        page.get_by_label("Decision map").click(position={"x": right * side, "y": down * side})
-        expect(page.locator("#flow .columns")).to_have_attribute("aria-busy", "false")
-        expect(page.locator("#flow figure").last).to_contain_text(f"Label {label} after")
-
-
-def test_the_arrow_keys_move_the_ring(page):
-    def place():
-        expect(page.locator("#flow .columns")).to_have_attribute("aria-busy", "false")
-        return page.locator(".probe").first.evaluate("ring => [ring.style.left, ring.style.top].map(parseFloat)")
-
-    left, top = place()
-    page.get_by_label("Effort map").focus()
-    for key in ("ArrowLeft", "ArrowUp", "ArrowUp"):
-        page.keyboard.press(key)
-        moved = place()  # Each redraws the map, which must keep the focus.
-    assert moved == pytest.approx([left - 4, top - 8])
+    page.set_viewport_size(usual)
 
 
 def test_a_stopped_server_is_said_to_be_and_the_page_mends_itself_when_it_returns(page):
@@ -211,13 +139,74 @@ def test_a_stopped_server_is_said_to_be_and_the_page_mends_itself_when_it_return
     expect(page.locator("#outage")).to_be_hidden()
 
 
-def test_a_hung_server_does_not_look_live(page, site):
+def test_a_frozen_server_does_not_look_live_and_old_figures_are_faint_under_a_new_choice(page, site):
+    settle(page)
+    figures = [
+        page.locator(each).first for each in (".path", "[data-group='Action to take now']", "[data-group=Costs]")
+    ]
+    assert [strength(each) for each in figures] == [1, 1, 1]
     site.process.send_signal(signal.SIGSTOP)
     try:
+        page.get_by_label("Preset").select_option("paper")
         expect(page.locator("#status")).to_have_text("not updating", timeout=20_000)  # Work may take 30 s.
+        assert max(strength(each) for each in figures) < 0.5
+        until(lambda: strength(page.locator("#by-model")) < 0.5)
+        expect(page.get_by_text("Planning…")).to_be_visible()
     finally:
         site.process.send_signal(signal.SIGCONT)
     expect(page.locator("#status")).to_have_text(f"{len(site.client.models())} models")
+    settle(page)
+    assert [strength(each) for each in figures] == [1, 1, 1]
+
+
+def test_a_503_from_diagnose_is_shown_leaves_planning_alone_and_can_be_retried(page, site):
+    episode = {"observations": [HANGING] * 1000, "actions": [[0]] * 999}
+    slow = json.dumps({"episodes": [episode], "horizon": 50})
+    key = {"Authorization": f"Bearer {site.key}"}
+
+    def behind_a_full_queue(route):
+        with ExitStack() as clients, connect(site, headers=key) as http:
+            for _ in range(4):
+                client = clients.enter_context(closing(HTTPConnection(urlsplit(site.url).netloc)))
+                client.request("POST", "/diagnose", slow, key)
+            until(lambda: Scrape(http)("rhoplan_queue_depth", queue="diagnose") == 3)
+            route.fulfill(response=route.fetch())
+
+    page.route("**/diagnose?*", behind_a_full_queue, times=1)
+    choose(page, "uncalibrated")
+    expect(page.locator("#world .panel .problem")).to_contain_text("the diagnose queue is full")
+    expect(page.locator(".path")).to_have_count(6)
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator("#world .badge")).to_have_text("undetermined")
+
+
+def test_under_a_proxys_prefix_everything_loads_and_the_copied_request_has_it(open_model, server):
+    with proxy(server.url) as front:
+        page = open_model("cartpole-swingup", url=front.url, key=None)  # Any request outside the prefix is a fault.
+        expect(page.locator("#world .chart svg")).to_have_count(2)
+        expect(page.locator("#by-model")).to_contain_text("cartpole-swingup")
+        assert shlex.split(page.get_by_label("The request").text_content())[1] == f"{front.url}/plan"
+        page.get_by_role("link", name="API").click()
+        expect(page.locator(".opblock-summary-path[data-path='/plan']")).to_be_visible()
+        page.close()
+
+
+def test_a_server_that_comes_back_with_a_new_key_asks_in_view_and_polling_goes_on(open_model, site, server):
+    with proxy(server.url) as front:
+        page = open_model("cartpole-swingup", url=front.url, key=None)
+        page.locator("#by-model").scroll_into_view_if_needed()
+        front.upstream = site.url
+        expect(page.locator("#status")).to_have_text("locked")
+        assert in_view(page.get_by_label("API key")) and page.evaluate("scrollY") > 500
+
+        front.upstream = server.url
+        expect(page.locator("#status")).to_contain_text("models")
+        expect(page.get_by_label("API key")).to_be_hidden()
+
+        front.upstream = site.url
+        type_key(page, site.key)
+        expect(page.locator("#status")).to_have_text(f"{len(site.client.models())} models")
+        page.close()
 
 
 @pytest.mark.parametrize("keyed", [False, True])
@@ -235,11 +224,3 @@ def test_the_api_viewer_sends_a_plan_with_no_internet(open_page, site, server, k
     page.get_by_role("button", name="Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text('"action"')
     page.close()
-
-
-def test_a_refusal_is_shown_and_can_be_retried(page):
-    page.route("**/diagnose?*", lambda route: route.fulfill(status=503, json={"detail": "the queue is full"}), times=1)
-    page.get_by_role("button", name="uncalibrated").click()
-    expect(page.locator("#world .problem")).to_have_text("the queue is full")
-    page.get_by_role("button", name="Try again").click()
-    expect(page.locator("#world .badge")).to_have_text("undetermined")

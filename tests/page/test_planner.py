@@ -1,83 +1,22 @@
-"""The page's planning panel, in headless Chromium."""
+"""The planning panel: its form, its answer, and the request to copy."""
 
 import json
-import math
 import os
 import shlex
 import subprocess
 import sys
-from urllib.parse import urlencode
 
 import pytest
 
-expect = pytest.importorskip("playwright.sync_api").expect
+from page.browsing import PHONE, choose, expect, field, in_view, press, replan, settle, shown
 
 
 @pytest.fixture(scope="module")
-def page(open_page):
-    page = open_page(viewport={"width": 1280, "height": 1000})
-    expect(page.locator("#flow canvas")).to_have_count(2)
-    yield page
-    page.close()
+def page(open_model, site):
+    return open_model(site.world)
 
 
-def replan(page):
-    """The request that the button sends, and its reply, once they are shown."""
-    expect(page.locator("#plan .figures")).to_have_attribute("aria-busy", "false")
-    with page.expect_response("**/plan") as sent:
-        page.get_by_role("button", name="Plan", exact=True).dispatch_event("click")
-    expect(page.locator("#plan .figures")).to_have_attribute("aria-busy", "false")
-    assert "x-rhoplan-trial" in sent.value.request.headers
-    return sent.value.request.post_data_json, sent.value.json()
-
-
-def shown(page, group):
-    box = page.locator(f"[data-group='{group}']")
-    return dict(zip(box.locator("dt").all_text_contents(), box.locator("dd").all_text_contents(), strict=True))
-
-
-def drag(page, name, right_m, up_m):
-    metre = page.locator(".arena").bounding_box()["width"] / 7.2
-    box = page.locator(f".{name} circle").first.bounding_box()
-    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    page.mouse.move(x, y)
-    page.mouse.down()
-    page.mouse.move(x + right_m * metre, y - up_m * metre, steps=3)
-    page.mouse.up()
-
-
-def test_an_imported_drone_flies_round_a_dragged_mast_to_a_dragged_goal(page):
-    expect(page.locator("#world .heading [aria-pressed=true]")).to_have_text("mass")
-    expect(page.locator("#world .panel")).to_contain_text("This model has one depth.")
-    assert page.locator("#preset option").all_inner_texts() == ["auto", "full", "paper"]
-    drag(page, "goal", -0.7, -0.4)
-    drag(page, "mast", 0.6, 0)
-    page.get_by_label("Move the goal").press("ArrowUp")
-    # Dragging has set it off. From the start again, the flight does not depend on how quick the drags were.
-    page.get_by_role("button", name="Pause").click()
-    page.get_by_role("button", name="Restart").click()
-    expect(page.locator("#plan .figures")).to_have_attribute("aria-busy", "false")
-    expect(page.get_by_label("x now", exact=True)).to_have_value("-2.2")
-    sent = []
-    page.on("request", record := lambda request: request.url.endswith("/plan") and sent.append(request.post_data_json))
-    page.get_by_role("button", name="Fly").click()
-    arrived = "([x, z]) => Math.hypot(x.value - 1.5, z.value - 1.9) < 0.1"
-    page.wait_for_function(
-        arrived, arg=[page.get_by_label(f"{name} now", exact=True).element_handle() for name in "xz"]
-    )
-    page.get_by_role("button", name="Pause").click()
-    page.remove_listener("request", record)
-
-    assert sent[-1]["goal"] == pytest.approx({"x": 1.5, "z": 1.9}, abs=0.02)
-    mast = sent[-1]["parameters"]
-    assert (mast["mx"], mast["mz"]) == pytest.approx((0, 1.8), abs=0.02)
-    places = [(each["observation"]["x"], each["observation"]["z"]) for each in sent]
-    beside = [place for place in places if abs(place[0]) < 0.6]
-    assert beside and min(math.dist(place, (mast["mx"], mast["mz"])) for place in beside) > 0.59
-
-
-def test_a_typed_task_is_sent_and_its_reply_is_shown(page, site):
-    page.evaluate("hash => location.hash = hash", urlencode({"world": site.world}))
+def test_a_typed_task_is_sent_and_its_reply_is_shown(page):
     page.get_by_label("position[0] now").fill("0.25")
     page.get_by_label("velocity[1] goal").fill("-1")
     page.get_by_label("Costs").fill("<img src=x>: k * action[0]**2\n\n")
@@ -96,7 +35,7 @@ def test_a_typed_task_is_sent_and_its_reply_is_shown(page, site):
     expect(page.locator("#plan .cautions")).to_contain_text("No plan was found that keeps action[0] > 2.")
     first = page.locator(".path").first
     assert first.locator("b").inner_text() == "velocity[1]"
-    assert len(first.locator("polyline").get_attribute("points").split()) == 5
+    assert first.locator(".ct-line").get_attribute("d").count("L") == 4
 
 
 def test_the_copied_requests_are_the_one_that_was_sent(page, site):
@@ -112,22 +51,106 @@ def test_the_copied_requests_are_the_one_that_was_sent(page, site):
     assert done.stdout.endswith(f"{sorted(request['constraints'])}\n"), done.stderr
 
 
+def test_a_replys_warnings_are_shown_with_their_names(page):
+    field(page, "position[0] now").fill("70")
+    warnings = replan(page)[1]["warnings"]
+    assert {"unfamiliar", "broken"} <= set(warnings)
+    for code, names in warnings.items():
+        said = page.locator("#plan .cautions .warning", has_text=code).all_inner_texts()
+        assert len(said) == 1 and all(name in said[0] for name in names)
+    field(page, "position[0] now").fill("0.25")
+
+
+def test_a_typed_task_outlives_a_change_of_model_and_back_until_it_is_reset(page, site):
+    typed, _ = replan(page)
+    choose(page, "useless")
+    assert "constraints" not in replan(page)[0]
+    choose(page, site.world)
+    assert replan(page)[0] == typed
+
+    field(page, "Costs").fill("half: k * act")
+    page.goto(f"{site.url}/healthz")
+    page.go_back()
+    expect(field(page, "Costs")).to_have_value("half: k * act")
+    expect(field(page, "velocity[1] goal")).to_have_value("-1")
+
+    press(page, "Reset")
+    page.reload()
+    assert set(replan(page)[0]) == {"model", "observation", "preset", "predict"}
+
+
 @pytest.mark.parametrize(
-    ("field", "text", "cause"),
+    ("label", "text", "cause"),
     [
         ("Costs", "speed**2", "there is no name 'speed'"),
         ("Costs", "a: 1\na: 2", "Two costs are named “a”"),
         ("Parameters", "k = 0,5", "should be like"),
+        ("Parameters", "k = 1, , 2", "should be like"),
+        ("Parameters", "k = 1\nk: 2", "Two parameters are named “k”"),
         ("position[0] now", "", "position[0] now needs a number"),
+        ("position[0] now", "1,5", "needs a number like 1.5, and has “1,5”"),
+        ("velocity[1] goal", "1e39", "beyond float32's range"),
+        ("Decisions ahead", "2.5", "horizon"),
+        ("Decisions ahead", "500", "the limit is 200"),
     ],
+    ids=str,
 )
-def test_a_mistake_is_named_and_takes_the_old_plan_away(page, field, text, cause):
-    before = page.get_by_label(field).input_value()
-    page.get_by_label(field).fill(text)
-    page.get_by_role("button", name="Plan", exact=True).click()
-    expect(page.locator("#plan .trouble")).to_contain_text(cause)
-    expect(page.locator(".path")).to_have_count(0)
-    page.get_by_label(field).fill(before)
-    page.get_by_role("button", name="Plan", exact=True).click()
+def test_a_mistake_is_named_and_marked_and_takes_the_old_plan_away(page, label, text, cause):
+    before = field(page, label).input_value()
+    try:
+        field(page, label).clear()
+        field(page, label).press_sequentially(text)
+        press(page, "Plan")
+        expect(page.locator("#plan .trouble")).to_contain_text(cause)
+        expect(page.locator(".path, [data-group]")).to_have_count(0)
+        expect(page.locator("#plan [aria-invalid=true]")).to_have_count(1)
+        expect(field(page, label)).to_have_attribute("aria-invalid", "true")
+    finally:
+        field(page, label).fill(before)
+    replan(page)
     expect(page.locator(".path")).to_have_count(6)
-    expect(page.locator("#plan .trouble")).to_be_empty()
+    expect(page.locator("#plan .trouble *, #plan [aria-invalid=true]")).to_have_count(0)
+
+
+def test_a_form_that_cannot_be_read_has_no_request_to_copy(page):
+    field(page, "Parameters").fill("k")
+    page.get_by_role("button", name="Copy as curl").click(force=True)
+    try:
+        expect(page.locator("#plan .trouble")).to_contain_text("should be like")
+        assert "Copied" not in page.locator(".snippets").inner_text()
+        assert "observation" not in page.get_by_label("The request").inner_text()
+        expect(page.get_by_role("button", name="Copy as Python")).to_be_disabled()
+    finally:
+        field(page, "Parameters").clear()
+
+
+def test_decisions_ahead_is_what_the_preset_and_the_task_come_to(page):
+    horizons = []
+    for preset, goal in (("full", ""), ("paper", ""), ("policy", ""), ("full", "0")):
+        field(page, "Preset").select_option(preset)
+        field(page, "position[0] goal").fill(goal)
+        horizons.append(len(replan(page)[1]["actions"]))
+        assert field(page, "Decisions ahead").get_attribute("placeholder") == str(horizons[-1])
+    assert len(set(horizons)) == 4
+
+
+@pytest.mark.parametrize("screen", [{}, {"viewport": PHONE}], ids=["laptop", "phone"])
+def test_the_action_or_the_error_and_its_field_are_in_view(open_model, server, screen):
+    page = open_model("drone", url=server.url, key=None, **screen)
+    action = page.locator("[data-group='Action to take now'] dd").first
+    assert in_view(action)
+    choose(page, "humanoid-walk")
+    for label, text in (("velocity[26] now", "x"), ("joint_angles[0] now", ""), ("Constraints", "speed < 1")):
+        before = field(page, label).input_value()
+        field(page, label).clear()
+        field(page, label).press_sequentially(text)
+        field(page, "Decisions ahead").focus()
+        settle(page)
+        press(page, "Plan")
+        settle(page)
+        assert in_view(page.locator("#plan .problem")) and in_view(field(page, label))
+        field(page, label).fill(before)
+        press(page, "Plan")
+        settle(page)
+        assert in_view(action)
+    page.close()

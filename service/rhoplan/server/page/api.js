@@ -11,6 +11,14 @@ export class KeyNeeded extends Error {}
 /** No answer came, so the same request may work later. */
 export class Unreachable extends Error {}
 
+/** The server, or the form, will not take a request. `pointers` are to its fields at fault, as in "/goal/x". */
+export class Refused extends Error {
+  constructor(message, pointers = []) {
+    super(message);
+    this.pointers = pointers;
+  }
+}
+
 export const storedKey = () => sessionStorage.getItem(KEY_ITEM);
 
 export const hasKey = () => storedKey() !== null;
@@ -41,7 +49,15 @@ async function send(path, timeoutMs, fields) {
   if (!response.headers.get("Content-Type")?.includes("json")) {
     throw new Unreachable(`The server does not answer (status ${response.status}).`);
   }
-  throw new (response.status === 401 ? KeyNeeded : Error)(JSON.parse(text).detail);
+  const { detail, errors = [] } = JSON.parse(text);
+  if (response.status === 401) throw new KeyNeeded(detail);
+  throw Object.assign(
+    new Refused(
+      detail,
+      errors.map(({ pointer }) => pointer),
+    ),
+    { status: response.status },
+  );
 }
 
 export const listing = async () => JSON.parse(await send("models", STATUS_MS));

@@ -1,111 +1,149 @@
-// A side view of a drone, with a goal and a mast that can be dragged. Its units are metres, with z up.
+// A side view of a drone, its goal and what its constraints forbid. Places are [x, z], in metres.
 
+import { contour } from "./contour.js";
 import { clamp, onArrows, svg } from "./dom.js";
+import { View } from "./view.js";
 
-const [LEFT, RIGHT, BOTTOM, TOP] = [-3.6, 3.6, 0.4, 3.8];
-const KEY_STEP = 0.1;
+const KEY_STEP = 0.1; // Of a square.
 const TRAIL = 80; // Decisions.
+const BODY = "M-.24 0H.24M-.24 0V-.07M.24 0V-.07M-.35-.07H-.13M.13-.07H.35M-.05 0V.05H.05V0"; // Metres.
+const LEAST_SCALE = 40; // Pixels a metre, at which the drone is drawn however wide the view.
 
-export const SCENE = { start: { x: -2.2, z: 1.8 }, goal: { x: 2.2, z: 2.2 }, mx: -0.6, mz: 1.8, radius: 0.6 };
-export const MAST = "mast: hypot(x - mx, z - mz) >= radius";
-
-export const canFly = ({ observation, period_s }) =>
-  Boolean(period_s) && ["x", "z", "pitch"].every((name) => observation[name]?.length === 0);
-
-const polyline = (points) =>
-  points
-    .filter((point) => point.every(Number.isFinite))
-    .map(([x, z]) => `${x},${-z}`)
-    .join(" ");
+const isPlace = (place) => place?.every(Number.isFinite);
 
 export class Arena {
+  #scene = { goal: [], path: [], regions: [] };
   #trail = [];
-  #places = new Map(); // Of the handles.
+  #view = null;
+  #dragging = false;
+  #shapes = new Map(); // Of the regions, by name. One that is being dragged must stay the same element.
 
-  /** `moveGoal` and `moveMast` are called with a new x and z. */
-  constructor(moveGoal, moveMast) {
+  /** `moveGoal` is given a new x and z, `moveRegion` its parameters and a new place, and `showSquare` the grid's. */
+  constructor(moveGoal, moveRegion, showSquare) {
+    Object.assign(this, { moveRegion, showSquare });
+    this.grid = svg("path", { class: "grid" });
+    this.regions = svg("g");
     this.flown = svg("polyline", { class: "line flown" });
     this.predicted = svg("polyline", { class: "line accent predicted" });
-    this.disc = svg("circle");
-    this.mast = this.#handle("mast", moveMast, this.disc);
-    const target = [svg("circle", { r: 0.3, class: "reach" }), svg("circle", { r: 0.11 }), svg("circle", { r: 0.02 })];
-    this.goal = this.#handle("goal", moveGoal, target);
-    const body = "M-.24 0H.24M-.24 0V-.07M.24 0V-.07M-.35-.07H-.13M.13-.07H.35M-.05 0V.05H.05V0";
-    this.drone = svg("path", { class: "drone", d: body });
-    const metres = (from, to) => Array.from({ length: to - from + 1 }, (_, index) => from + index);
-    const grid = [
-      ...metres(Math.ceil(LEFT), Math.floor(RIGHT)).map((x) => `M${x} ${-TOP}V${-BOTTOM}`),
-      ...metres(Math.ceil(BOTTOM), Math.floor(TOP)).map((z) => `M${LEFT} ${-z}H${RIGHT}`),
-    ];
-    this.node = svg(
-      "svg",
-      { class: "arena", viewBox: `${LEFT} ${-TOP} ${RIGHT - LEFT} ${TOP - BOTTOM}`, role: "group" },
-      svg("path", { class: "grid", d: grid.join("") }),
-      [this.mast, this.flown, this.predicted, this.goal, this.drone],
+    this.aim = svg("path", { class: "level" }); // A goal in x or z alone.
+    const target = [svg("circle", { r: 24, class: "reach" }), svg("circle", { r: 10 }), svg("circle", { r: 2 })];
+    const grip = this.#grip(
+      "goal",
+      () => this.#scene.goal,
+      (place) => moveGoal(...place),
     );
+    this.goal = svg(
+      "g",
+      { class: "handle goal", visibility: "hidden", ...grip },
+      target,
+      svg("text", { y: 25 }, "goal"),
+    );
+    this.drone = svg("path", { class: "drone", d: BODY, transform: "scale(0)" });
+    const parts = [this.grid, this.regions, this.aim, this.flown, this.predicted, this.goal, this.drone];
+    this.node = svg("svg", { class: "arena", role: "group" }, parts);
+    new ResizeObserver(() => this.#draw()).observe(this.node);
   }
 
-  #handle(name, move, shape) {
-    const moveTo = (x, z) => {
-      const place = [clamp(x, LEFT + 0.3, RIGHT - 0.3), clamp(z, BOTTOM + 0.2, TOP - 0.2)];
-      const tidy = place.map((value) => Math.round(100 * value) / 100);
-      this.#put(handle, tidy);
-      move(...tidy);
-    };
-    const pointer = ({ clientX, clientY }) => {
-      const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(this.node.getScreenCTM().inverse());
-      return [x, -y];
-    };
-    let grip = [0, 0]; // From the pointer to the handle's middle.
-    const events = {
-      pointerdown: (event) => {
-        handle.setPointerCapture(event.pointerId);
-        grip = pointer(event).map((value, axis) => this.#places.get(handle)[axis] - value);
-      },
-      pointermove: (event) => {
-        if (!handle.hasPointerCapture(event.pointerId)) return;
-        moveTo(...pointer(event).map((value, axis) => value + grip[axis]));
-      },
-      touchstart: (event) => event.preventDefault(), // Or a finger would scroll the page.
-      keydown: onArrows((right, down) => {
-        const [x, z] = this.#places.get(handle);
-        moveTo(x + KEY_STEP * right, z - KEY_STEP * down);
-      }),
-    };
-    const label = svg("text", { transform: `translate(0 ${name === "goal" ? -0.2 : 0.04}) scale(0.01)` }, name);
-    const about = { role: "button", tabindex: 0, "aria-label": `Move the ${name}` };
-    const handle = svg("g", { class: `handle ${name}`, ...about, ...events }, shape, label);
-    return handle;
-  }
-
-  #put(handle, [x, z]) {
-    const placed = Number.isFinite(x) && Number.isFinite(z);
-    handle.setAttribute("visibility", placed ? "visible" : "hidden");
-    if (!placed) return;
-    this.#places.set(handle, [x, z]);
-    handle.setAttribute("transform", `translate(${x} ${-z})`);
-  }
-
-  showTask(goal, { mx, mz, radius } = {}) {
-    this.#put(this.goal, goal);
-    this.#put(this.mast, radius > 0 ? [mx, mz] : []);
-    this.disc.setAttribute("r", radius > 0 ? radius : 0);
-  }
-
-  /** `path` is the predicted (x, z) after each decision. */
-  showPlan([x, z], pitch, path, feasible) {
-    this.#trail = [...this.#trail, [x, z]].slice(-TRAIL);
-    this.flown.setAttribute("points", polyline(this.#trail));
-    this.predicted.setAttribute("points", polyline([[x, z], ...path]));
-    this.predicted.classList.toggle("broken", feasible === false);
-    this.drone.setAttribute("transform", `translate(${x} ${-z}) rotate(${(180 * pitch) / Math.PI})`);
-  }
-
-  clearPlan() {
-    this.predicted.setAttribute("points", "");
+  /** Change some of `drone`, `pitch`, `goal`, `path`, `feasible` and `regions`. */
+  show(changes) {
+    Object.assign(this.#scene, changes);
+    const { drone } = this.#scene;
+    if (String(this.#trail.at(-1)) !== String(drone)) this.#trail = [...this.#trail, drone].slice(-TRAIL);
+    this.#draw();
   }
 
   clearTrail() {
     this.#trail = [];
+    this.#scene.path = [];
+  }
+
+  /** The attributes with which an element can be dragged, or moved by the arrow keys. */
+  #grip(name, placeOf, move) {
+    const moveTo = (place) => move(this.#view.nearest(place).map((value) => Math.round(100 * value) / 100));
+    const pointer = ({ clientX, clientY }) => {
+      const { left, top } = this.node.getBoundingClientRect();
+      return this.#view.metres(clientX - left, clientY - top);
+    };
+    let offset = [0, 0]; // From the pointer to the place.
+    return {
+      role: "button",
+      tabindex: 0,
+      "aria-label": `Move the ${name}`,
+      pointerdown: (event) => {
+        event.currentTarget.setPointerCapture(event.pointerId);
+        this.#dragging = true;
+        offset = pointer(event).map((value, axis) => placeOf()[axis] - value);
+      },
+      pointermove: (event) => {
+        if (!event.currentTarget.hasPointerCapture(event.pointerId)) return;
+        moveTo(pointer(event).map((value, axis) => value + offset[axis]));
+      },
+      lostpointercapture: () => (this.#dragging = false),
+      touchstart: (event) => event.preventDefault(), // Or a finger would scroll the page.
+      keydown: onArrows((right, down) => {
+        const [[x, z], step] = [placeOf(), KEY_STEP * this.#view.square];
+        moveTo([x + step * right, z - step * down]);
+      }),
+    };
+  }
+
+  #draw() {
+    const { width, height } = this.node.getBoundingClientRect();
+    const { drone, pitch, goal, path, feasible } = this.#scene;
+    if (!width || !drone) return;
+    const aim = drone.map((value, axis) => goal[axis] ?? value);
+    // The ground must not move under a pointer that is dragging.
+    if (!this.#dragging) this.#view = View.holding(width, height, [drone, aim, ...path.filter(isPlace)], this.#view);
+    const view = this.#view;
+    const points = (places) => places.filter(isPlace).map(view.pixels).join(" ");
+
+    this.grid.setAttribute("d", view.grid);
+    this.showSquare(view.square);
+    this.#drawRegions();
+    this.flown.setAttribute("points", points(this.#trail));
+    this.predicted.setAttribute("points", points(path));
+    this.predicted.classList.toggle("broken", feasible === false);
+    const [right, down] = view.pixels(aim);
+    const lines = [`M${right} 0V${height}`, `M0 ${down}H${width}`].filter((_, axis) => goal[axis] !== null);
+    this.aim.setAttribute("d", lines.length === 1 ? lines[0] : "");
+    this.goal.setAttribute("visibility", isPlace(goal) ? "visible" : "hidden");
+    this.goal.setAttribute("transform", `translate(${right} ${down})`);
+    const [turn, size] = [(180 * pitch) / Math.PI, Math.max(view.scale, LEAST_SCALE)];
+    this.drone.setAttribute("transform", `translate(${view.pixels(drone)}) rotate(${turn}) scale(${size})`);
+  }
+
+  #drawRegions() {
+    const [view, { regions }] = [this.#view, this.#scene];
+    const identity = ({ name, parameters }) => JSON.stringify([name, parameters]);
+    for (const [id, { node }] of this.#shapes) {
+      if (regions.some((region) => identity(region) === id)) continue;
+      if (node.matches(":active")) this.#dragging = false; // A removed element hears of no lost capture.
+      node.remove();
+      this.#shapes.delete(id);
+    }
+    for (const region of regions) {
+      if (!this.#shapes.has(identity(region))) this.#shapes.set(identity(region), this.#shape(region));
+      const shape = Object.assign(this.#shapes.get(identity(region)), { place: region.place });
+      const key = [region.key, view.middle, view.scale, view.width, view.height].join();
+      if (shape.key === key) continue;
+      shape.key = key;
+      const { area, edge, middle } = contour((...at) => region.slack(view.metres(...at)), view.width, view.height);
+      shape.area.setAttribute("d", area);
+      shape.edge.setAttribute("d", edge);
+      shape.label.setAttribute("visibility", middle ? "visible" : "hidden");
+      const half = shape.label.getComputedTextLength() / 2;
+      shape.label.setAttribute("x", clamp(middle?.x ?? 0, half, view.width - half));
+      shape.label.setAttribute("y", clamp((middle?.y ?? 0) + 4, 12, view.height - 4));
+    }
+  }
+
+  #shape({ name, parameters }) {
+    const [area, edge, label] = [svg("path", { class: "area" }), svg("path", { class: "edge" }), svg("text", {}, name)];
+    const shape = { area, edge, label };
+    const move = (place) => this.moveRegion(parameters, (shape.place = place));
+    const grip = parameters && { class: "region handle", ...this.#grip(name, () => shape.place, move) };
+    shape.node = svg("g", { class: "region", ...grip }, area, edge, label);
+    this.regions.append(shape.node);
+    return shape;
   }
 }

@@ -1,112 +1,133 @@
-// Small SVG charts. Colours come from page.css, by class.
+// The page's charts, drawn by Chartist. Colours come from page.css, by class.
 
-import { clamp, compact, html, percent, sum, svg } from "./dom.js";
+import { clamp, compact, html, percent, sum } from "./dom.js";
+import * as chartist from "./vendor/chartist-2.4.0.min.js";
 
-const MARGIN = { left: 44, right: 14, top: 12, bottom: 36 };
+const { autoScaleAxis, axisGrid, axisLabels, cartesianAxes, fixedScaleAxis, line, node } = chartist;
+
+const NAME_LANE = 22; // Pixels above the plot.
+const LETTER = 8; // Pixels, at most, in a point's name.
+
+/** Chartist draws at the element's own size, so text does not shrink with the screen. It listens until destroyed. */
+class Canvas extends HTMLElement {
+  connectedCallback() {
+    this.drawn = chartist.chart(this, this.config);
+  }
+
+  disconnectedCallback() {
+    this.drawn.destroy();
+  }
+}
+customElements.define("rhoplan-chart", Canvas);
+
+const ends = (values) => ({ low: Math.min(...values), high: Math.max(...values) });
 
 /** An axis that covers `values` and ends on round numbers. */
-export function linearAxis(values) {
-  const [least, most] = [Math.min(...values), Math.max(...values)];
-  const rough = (most - least || Math.abs(most) || 1) / 5;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = [1, 2, 5, 10].map((factor) => factor * power).find((size) => size >= rough);
-  const first = Math.floor(least / step);
-  const count = Math.max(Math.ceil(most / step) - first, 1);
-  return tickAxis(Array.from({ length: count + 1 }, (_, index) => (first + index) * step));
-}
+export const linearAxis = (values, text = compact) => ({
+  type: autoScaleAxis(),
+  ...ends(values),
+  labelTransform: text,
+});
 
-export function tickAxis(ticks) {
-  return { ticks, share: (value) => (value - ticks[0]) / (ticks.at(-1) - ticks[0]) };
-}
+export const tickAxis = (ticks) => ({ type: fixedScaleAxis(), ...ends(ticks), ticks });
 
-export function logAxis(values) {
-  const [low, high] = [Math.min(...values) / 1.5, Math.max(...values) * 1.5];
-  const ticks = [];
-  for (let power = 10 ** Math.floor(Math.log10(low)); power <= high; power *= 10) ticks.push(power, 3 * power);
+/** For points that are given as logarithms to base 10, as `powers` are. */
+export function logAxis(powers) {
+  const { low, high } = ends(powers);
+  const count = Math.ceil(high) - Math.floor(low) + 1;
+  const decades = Array.from({ length: count }, (_, index) => Math.floor(low) + index);
+  const ticks = decades.flatMap((power) => (count > 4 ? [power] : [power, power + Math.log10(3)]));
+  const range = { low: low - 0.25, high: high + 0.25 };
   return {
-    ticks: ticks.filter((tick) => low <= tick && tick <= high),
-    share: (value) => Math.log(value / low) / Math.log(high / low),
+    type: fixedScaleAxis(),
+    ...range,
+    ticks: ticks.filter((tick) => range.low <= tick && tick <= range.high),
+    labelTransform: (power) => compact(10 ** power),
   };
 }
 
-export class Chart {
-  /** `gutter` is room on the right for the names of levels, where points would cover them inside. */
-  constructor({ x, y, xTitle, label, width = 400, height = 250, gutter = 0, yText = compact }) {
-    Object.assign(this, { left: MARGIN.left, right: width - MARGIN.right - gutter, gutter });
-    const bottom = height - MARGIN.bottom;
-    this.x = (value) => this.left + x.share(value) * (this.right - this.left);
-    this.y = (value) => bottom - y.share(value) * (bottom - MARGIN.top);
-    this.node = svg(
-      "svg",
-      { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
-      y.ticks.map((tick) => [
-        this.#across(tick, "grid"),
-        svg("text", { x: this.left - 8, y: this.y(tick) + 4, "text-anchor": "end" }, yText(tick)),
-      ]),
-      x.ticks.map((tick) => svg("text", { x: this.x(tick), y: bottom + 16, "text-anchor": "middle" }, compact(tick))),
-      svg("text", { x: (this.left + this.right) / 2, y: height - 3, "text-anchor": "middle" }, xTitle),
-    );
-  }
+/** A layer of `draw(area, place)`'s nodes, where `place` gives a point in pixels. */
+const layer = (type, draw) => ({
+  type,
+  coordinates: ["cartesian"],
+  series: [],
+  compose: ({ area, axes }) =>
+    draw(area, (point) => [area.x1 + axes.x.project(point), area.y1 - axes.y.project(point)]),
+});
 
-  #across(y, kind) {
-    return svg("line", { class: kind, x1: this.left, x2: this.right, y1: this.y(y), y2: this.y(y) });
-  }
+const levelLayer = (level) =>
+  layer("level", ({ x1, x2 }, place) => {
+    const [, y] = place({ x: 0, y: level });
+    return Number.isFinite(level) ? [node("line", { x1, x2, y1: y, y2: y }, "level")] : [];
+  });
 
-  /** A dashed level, named in the gutter, or else over its right end or `below` it. */
-  level(y, name, below = false) {
-    const place = this.gutter
-      ? { x: this.right + 6, y: this.y(y) + 4 }
-      : { x: this.right, y: this.y(y) + (below ? 13 : -5), "text-anchor": "end" };
-    this.node.append(this.#across(y, "level"), svg("text", { class: "halo", ...place }, name));
-  }
+/** Rings, named in a lane above the plot, where a name covers no point and can move aside for another. */
+const nameLayer = (points) =>
+  layer("names", (area, place) => {
+    const names = points
+      .toSorted((a, b) => a.x - b.x)
+      .map((point) => ({ text: point.name, at: place(point), half: (LETTER * (point.name.length + 1)) / 2 }));
+    let edge = 0;
+    for (const name of names) edge = (name.x = Math.max(name.at[0], edge + name.half)) + name.half;
+    edge = area.x2;
+    for (const name of names.toReversed()) edge = (name.x = Math.min(name.x, edge - name.half)) - name.half;
+    return names.flatMap(({ text, x, at: [cx, cy] }) => [
+      node("path", { d: `M${x} ${area.y2 - 9}L${cx} ${area.y2}V${clamp(cy - 7, area.y2, cy)}` }, "leader"),
+      node("circle", { cx, cy, r: 7 }, "ring"),
+      node("text", { x, y: area.y2 - 13, "text-anchor": "middle" }, "strong").text(text),
+    ]);
+  });
 
-  line(points, kind) {
-    const path = points.map(([x, y]) => `${this.x(x)},${this.y(y)}`).join(" ");
-    this.node.append(svg("polyline", { class: `line ${kind}`, points: path }));
-  }
-
-  dot(x, y, kind, tip, radius = 3.5) {
-    const place = { cx: this.x(x), cy: this.y(y), r: radius };
-    this.node.append(svg("circle", { class: `dot ${kind}`, ...place }, svg("title", {}, tip)));
-  }
-
-  /** A ring around a point, named above it or `below`. */
-  mark(x, y, name, below = false) {
-    const room = 3.5 * name.length; // About half its width.
-    const middle = clamp(this.x(x), room, this.right + this.gutter + MARGIN.right - room);
-    const place = { x: middle, y: this.y(y) + (below ? 21 : -12), "text-anchor": "middle" };
-    this.node.append(
-      svg("circle", { class: "ring", cx: this.x(x), cy: this.y(y), r: 7 }),
-      svg("text", { class: "halo strong", ...place }, name),
-    );
-  }
+/** A tick's label is centred under it. Points with a tip are dots, which show it, and the rest only bend their line. */
+function restyle(drawn) {
+  if (drawn.role === "label" && drawn.ctx.axis.dimension === "x") return drawn.attr({ "text-anchor": "middle" });
+  if (drawn.role !== "point") return undefined;
+  const { x, y, series, valueIndex } = drawn.ctx;
+  const { tip } = series.data[valueIndex];
+  return tip ? node("circle", { cx: x, cy: y, r: 3.5 }, "dot").append(node("title").text(tip)) : null;
 }
 
-export function sparkline(values) {
-  const most = Math.max(...values, 1e-9);
-  const x = (index) => (100 * index) / Math.max(values.length - 1, 1);
-  const points = values.map((value, index) => `${x(index)},${29 - (27 * value) / most}`).join(" ");
-  return svg(
-    "svg",
-    { class: "sparkline", viewBox: "0 0 100 30", preserveAspectRatio: "none", "aria-hidden": "true" },
-    svg("polygon", { points: `0,30 ${points} ${x(Math.max(values.length - 1, 0))},30` }),
-    svg("polyline", { class: "line accent", points }),
-  );
+/** `series` maps a class to its points, each {x, y, tip}. `level` is dashed, and `named` are {x, y, name}. */
+export function plot({ label, x, y, xTitle, series, joined = true, level, named = [] }) {
+  const config = {
+    data: { series: Object.entries(series).map(([className, data]) => ({ className, data })) },
+    axes: cartesianAxes({
+      x: { offset: 24, scaleMinSpace: 40, showGrid: false, labelOffset: { x: 0, y: 4 }, ...x },
+      y: { offset: 54, scaleMinSpace: 28, labelOffset: { x: 0, y: 6 }, ...y },
+    }),
+    padding: { top: 12 + NAME_LANE * (named.length > 0), right: 14, bottom: 0, left: 0 },
+    labels: "svg",
+    layers: [
+      axisGrid(),
+      levelLayer(level),
+      nameLayer(named),
+      line({ lineSmooth: false, showLine: joined }),
+      axisLabels(),
+    ],
+    on: { compose: restyle },
+  };
+  const canvas = Object.assign(html("rhoplan-chart", { class: "chart", role: "img", "aria-label": label }), { config });
+  return [canvas, html("p", { class: "note axis" }, xTitle)];
 }
 
-/** One quantity over a plan's decisions, with no axes. `level` is its goal, if it has one. */
-export function trace(values, level) {
-  const shown = [...values, level].filter(Number.isFinite);
-  const [least, most] = [Math.min(...shown), Math.max(...shown)];
-  const y = (value) => (most > least ? 28 - (26 * (value - least)) / (most - least) : 15);
+/** One quantity over time, with no axes, stretched to its box. `level` is dashed. With `filled`, it rises from 0. */
+export function sparkline(values, { level, filled = false } = {}) {
+  const { low, high } = ends([...values, level, filled ? 0 : null].filter(Number.isFinite));
+  const range = high > low ? { low, high } : filled ? { low: 0, high: 1 } : { low: low - 1, high: high + 1 };
   const steps = values.length > 1 ? values : [...values, ...values];
-  const place = (value, index) => (Number.isFinite(value) ? [`${(100 * index) / (steps.length - 1)},${y(value)}`] : []);
-  return svg(
-    "svg",
-    { class: "sparkline", viewBox: "0 0 100 30", preserveAspectRatio: "none", "aria-hidden": "true" },
-    svg("polyline", { class: "line", points: steps.flatMap(place).join(" ") }),
-    Number.isFinite(level) && svg("line", { class: "level", x1: 0, x2: 100, y1: y(level), y2: y(level) }),
-  );
+  const config = {
+    data: { series: [steps] },
+    axes: cartesianAxes({
+      x: { type: chartist.stepAxis(), stretch: true, offset: 0 },
+      y: { type: fixedScaleAxis(), ...range, offset: 0 },
+    }),
+    padding: { top: 2, right: 0, bottom: 2, left: 0 },
+    className: "sparkline",
+    layers: [line({ lineSmooth: false, showPoint: false, showArea: filled }), levelLayer(level)],
+  };
+  const scene = chartist.toScene(config, { width: 100, height: 30 });
+  const stretched = { viewBox: "0 0 100 30", preserveAspectRatio: "none", "aria-hidden": "true" };
+  return chartist.renderElement(scene.attr(stretched), document);
 }
 
 /** Predictor calls by the depth at which they ended, as one bar that darkens with depth. */

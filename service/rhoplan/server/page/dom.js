@@ -55,6 +55,8 @@ export const percent = formatter({ style: "percent", maximumFractionDigits: 1 })
 
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 
+export const listed = (words, type) => new Intl.ListFormat("en-GB", { type }).format(words);
+
 export const note = (...text) => html("p", { class: "note" }, text);
 
 export const warning = (...text) => html("p", { class: "warning" }, text);
@@ -83,24 +85,35 @@ export const onArrows = (move) => (event) => {
 
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-/** `work`, never twice at once, so that dragging a control cannot fill the server's queue. The last call wins. */
-export function oneAtATime(node, work) {
+/**
+ * `work`, never twice at once, so that dragging a control cannot fill the server's queue. The last call wins.
+ * `node`, if any, is busy meanwhile.
+ */
+export function oneAtATime(work, node) {
   let [stale, running] = [false, false];
   return async () => {
     stale = true;
     if (running) return;
     running = true;
-    node.setAttribute("aria-busy", true);
+    node?.setAttribute("aria-busy", true);
     while (stale) {
       stale = false;
       await work();
     }
     running = false;
-    node.setAttribute("aria-busy", false);
+    node?.setAttribute("aria-busy", false);
   };
 }
 
 export const figure = (title, ...children) => html("figure", {}, html("figcaption", {}, title), children);
+
+/** `keys` maps a series' class to its name. */
+export const legend = (keys) =>
+  html(
+    "div",
+    { class: "legend" },
+    Object.entries(keys).map(([kind, name]) => html("span", { class: `key ${kind}` }, name)),
+  );
 
 export const facts = (pairs, kind = "") =>
   html(
@@ -109,12 +122,14 @@ export const facts = (pairs, kind = "") =>
     pairs.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
   );
 
+/** The last cell of a short row spans the rest. */
 export function table(headings, rows) {
+  const span = (cells, index) => (index === cells.length - 1 ? { colspan: headings.length - index } : {});
   const line = (tag, cells) =>
     html(
       "tr",
       {},
-      cells.map((cell) => html(tag, {}, cell)),
+      cells.map((cell, index) => html(tag, span(cells, index), cell)),
     );
   const body = html(
     "tbody",

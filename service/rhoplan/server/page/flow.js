@@ -1,8 +1,8 @@
 // One flow network: a tolerance dial over what it decides, and what each decision costs.
 
 import { infer } from "./api.js";
-import { Chart, linearAxis } from "./chart.js";
-import { clamp, figure, html, note, oneAtATime, percent, problem, rounded, table, whole } from "./dom.js";
+import { linearAxis, plot } from "./chart.js";
+import { clamp, figure, html, legend, note, oneAtATime, percent, problem, rounded, table, whole } from "./dom.js";
 import { EFFORT_RAMP, Plane, decisionColour, effortColour, labelColour, rgb } from "./maps.js";
 
 const TOLERANCES = [3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001];
@@ -40,7 +40,7 @@ class FlowView {
     );
     this.node = html("div", { class: "columns" }, summary, this.pictures);
     const draw = () => this.#draw(TOLERANCES[this.dial.value]).catch((error) => this.#fail(error));
-    this.#redraw = oneAtATime(this.node, draw);
+    this.#redraw = oneAtATime(draw, this.node);
   }
 
   #axisChoices() {
@@ -143,25 +143,19 @@ function effortLegend(least, most) {
 function stepChart(model, { trace, label, status, accepted_steps: accepted, rejected_steps: rejected }) {
   const steps = trace.t.slice(1).map((end, index) => [trace.t[index], end]);
   const trainedStep = model.span / model.steps;
-  const chart = new Chart({
-    x: linearAxis([0, model.span]),
-    y: linearAxis([0, 1.2 * trainedStep, ...steps.map(([start, end]) => end - start)]),
-    xTitle: "time in the flow",
+  const corners = steps.flatMap(([start, end]) => [start, end].map((x) => ({ x, y: end - start })));
+  const chart = plot({
     label: "Step size against time",
-    width: 320,
-    height: 200,
+    x: linearAxis([0, model.span]),
+    y: linearAxis([0, 1.2 * trainedStep, ...corners.map(({ y }) => y)]),
+    xTitle: "time in the flow",
+    series: { accent: corners },
+    level: trainedStep,
   });
-  chart.level(trainedStep, "trained grid");
-  chart.line(
-    steps.flatMap(([start, end]) => [
-      [start, end - start],
-      [end, end - start],
-    ]),
-    "accent",
-  );
   const outcome = status === "ok" ? `Label ${label}` : `Ended as ${status}`;
   return [
-    chart.node,
+    legend({ dashed: "trained grid" }),
+    chart,
     note(`${outcome} after ${accepted} half steps and ${rejected} rejections.`),
     note("Click a map, or use the arrow keys on it, to move the ring."),
   ];

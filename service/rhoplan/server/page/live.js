@@ -3,13 +3,13 @@
 import { baseUrl } from "./api.js";
 import { exitMix, sparkline } from "./chart.js";
 import { command, compact, html, note, percent, prose, ratio, rounded, sum, table, update, whole } from "./dom.js";
-import { SURPRISE } from "./words.js";
+import { SURPRISE, WARNINGS } from "./words.js";
 
 const HISTORY = 30; // Readings in a sparkline, and behind the median surprise.
-const COLUMNS = ["Plans", "Blocks a plan", "Of full's", "Missed", "Infeasible", "Unfamiliar", "Surprise"];
+const COLUMNS = ["Plans", "Blocks a plan", "Of full's", "Missed", "Infeasible", "Warnings", "Surprise"];
 const MEANINGS =
   "Missed: late, or cut short by a deadline. Infeasible: no plan kept every constraint. " +
-  `Unfamiliar: the robot was outside the model's data. ${SURPRISE} This is its median over the last minute.`;
+  `Warnings: the plans that came with each. ${SURPRISE} This is its median over the last minute.`;
 
 // A plan cut by its deadline spent less without saving anything, and other presets do not try to save.
 const saves = ({ preset, stopped }) => stopped === "done" && (preset === "auto" || preset === "router");
@@ -41,6 +41,12 @@ const tile = (id, name, value, detail, picture) =>
     note(prose(detail)),
   ]);
 
+function warningCounts(of) {
+  const counts = Object.keys(WARNINGS).map((code) => [code, of("warnings_total", (labels) => labels.code === code)]);
+  const found = counts.filter(([, count]) => count > 0);
+  return found.length ? found.map(([code, count]) => html("div", {}, `${whole(count)} ${code}`)) : "0";
+}
+
 /** Every figure of a row is over the same plans: all of that model's. */
 function byModel(before, samples, models) {
   const rows = models.flatMap(({ name, kind, depths }) => {
@@ -54,7 +60,8 @@ function byModel(before, samples, models) {
       whole(plans),
       whole(of("blocks_total") / plans),
       percent(of("blocks_total") / of("baseline_blocks_total")),
-      ...["deadline_misses_total", "infeasible_total", "unfamiliar_total"].map((metric) => whole(of(metric))),
+      ...["deadline_misses_total", "infeasible_total"].map((metric) => whole(of(metric))),
+      warningCounts(of),
       medianSurprise(name, before, samples),
     ];
     return [row];
@@ -86,6 +93,7 @@ export class Live {
     const readings = (this.#readings = [...this.#readings, { ...now, samples }].slice(-HISTORY));
     const rate = (name, from, to) => (1000 * Math.max(to[name] - from[name], 0)) / (to.time - from.time);
     const rates = (name) => readings.slice(1).map((reading, index) => rate(name, readings[index], reading));
+    const trend = (name) => sparkline(rates(name), { filled: true });
 
     const [spent, baseline] = [of("blocks_total", saves), of("baseline_blocks_total", saves)];
     const savings = baseline
@@ -96,9 +104,9 @@ export class Live {
     const forces = "Evaluations of a flow network's force, or of a model's derivative";
     update(
       this.panel,
-      tile("plans", "Plans a second", rounded(rates("plans").at(-1)), plans, sparkline(rates("plans"))),
+      tile("plans", "Plans a second", rounded(rates("plans").at(-1)), plans, trend("plans")),
       tile("saved", "Compute saved by `auto` and `router`", percent(1 - spent / baseline), savings),
-      tile("forces", "Field evaluations", compact(now.forces), forces, sparkline(rates("forces"))),
+      tile("forces", "Field evaluations", compact(now.forces), forces, trend("forces")),
       html("div", { id: "by-model", class: "card" }, byModel(readings[0].samples, samples, models)),
     );
   }

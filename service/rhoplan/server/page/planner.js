@@ -1,125 +1,137 @@
-// The planning panel: state a task, and see the plan. A drone can also be flown, inside its model.
+// The planning panel: state a task, and see the plan.
 
 import { plan } from "./api.js";
-import { Arena, MAST, SCENE, canFly } from "./arena.js";
 import { html, note, oneAtATime, problem, update, warning } from "./dom.js";
-import { cautions, figures, paths } from "./outcome.js";
+import { Flight, canFly, firstFlight } from "./flight.js";
+import { action, cautions, figures, paths } from "./outcome.js";
 import { Snippets } from "./snippets.js";
 import { TaskForm } from "./task.js";
+import { CONTROL } from "./words.js";
 
-const DOES_NOT_CONTROL =
-  "This model does not control its task: in its simulator, its plans were not shown to beat not planning.";
-const IN_FLIGHT =
-  "Drag the goal or the mast. The green line is the plan. The drone moves as its model predicts, " +
-  "so this shows the planner, and not how right the model is. A square is 1 m.";
+const PATIENCE_MS = 300; // A quicker reply replaces the last with no flicker.
 
 export async function planPanel(model) {
-  const panel = new Planner(model);
-  await panel.replan();
-  const title = html("h3", { class: "title" }, "Try a plan");
-  return [title, model.controls === false && warning(DOES_NOT_CONTROL), panel.node];
+  const { meaning } = CONTROL[model.controls];
+  const control = model.controls === false ? warning(meaning) : note(meaning);
+  return [
+    html("div", { class: "headline" }, html("h3", { class: "title" }, "Try a plan"), control),
+    new Planner(model).node,
+  ];
 }
 
 class Planner {
-  #flying = false;
-  #memory = null; // What a controller would carry from one decision to the next, and the state that it leads to.
+  #task = null; // The form as it was when an edit was last finished, or null if it could not be read then.
+  #asked = false; // Whether the user asked for that task's plan, and so waits to be shown a mistake in it.
+  #replan;
 
   constructor(model) {
     this.model = model;
-    this.form = new TaskForm(model, () => this.replan());
+    const submit = (asked = false) => this.#submit(asked);
+    this.form = new TaskForm(model, submit, canFly(model) ? firstFlight(model) : undefined);
+    this.flight = canFly(model) ? new Flight(model, this.form, submit) : null;
     this.snippets = new Snippets();
-    [this.trouble, this.cautions, this.paths, this.figures] = ["trouble", "cautions", "paths", "figures"].map((kind) =>
-      html("div", { class: kind }),
+    for (const part of ["trouble", "cautions", "action", "paths", "figures"]) this[part] = html("div", { class: part });
+
+    const reset = () => {
+      this.form.reset();
+      submit();
+    };
+    const answer = html(
+      "div",
+      { class: "answer" },
+      html("button", { class: "primary", form: this.form.node.id }, "Plan"),
+      html("button", { click: reset, title: "Back to the first task" }, "Reset"),
+      html(
+        "div",
+        { class: "verdict" },
+        html("p", { class: "waiting" }, "Planning…"),
+        this.trouble,
+        this.action,
+        this.cautions,
+      ),
     );
     const caption = html("h3", {}, "Predicted path (green; a goal is dashed) and planned actions (blue)");
-    const flight = canFly(model) && this.#setUpFlight();
-    const result = [flight, this.trouble, this.cautions, caption, this.paths, this.figures, this.snippets.node];
-    this.node = html("div", { class: "planner" }, this.form.node, html("div", { class: "result" }, result));
-    this.replan = oneAtATime(this.figures, () => this.#decide().catch((error) => this.#fail(error)));
+    const result = html("div", { class: "result" }, caption, this.paths, this.figures, this.snippets.node);
+    this.node = html("div", { class: "planner" }, this.flight?.node, this.form.node, result, answer);
+    this.#replan = oneAtATime(() => this.#decide(), this.figures);
+    submit();
   }
 
-  #setUpFlight() {
-    const { form } = this;
-    const mover = (set, across, up) => (x, z) => {
-      set.call(form, across, x);
-      set.call(form, up, z);
-      this.#fly(true);
-    };
-    this.arena = new Arena(mover(form.setGoal, "x", "z"), mover(form.setParameter, "mx", "mz"));
-    for (const { name } of form.columns) form.setGoal(name, SCENE.goal[name]);
-    for (const name of ["mx", "mz", "radius"]) form.setParameter(name, SCENE[name]);
-    form.constraints.value = MAST;
-    form.parameters.rows = 3;
-    const resting = { ...SCENE.start, pitch: 0, vx: 0, vz: 0, q: 0 };
-    const start = form.columns.map(({ name }, index) => resting[name] ?? this.model.example_observation[index]);
-    form.observe(start);
-    const restart = () => {
-      this.#memory = null;
-      form.observe(start);
-      this.replan();
-    };
-    this.toggle = html("button", { class: "primary", click: () => this.#fly(!this.#flying) }, "Fly");
-    const buttons = html("div", { class: "tabs" }, this.toggle, html("button", { click: restart }, "Restart"));
-    return html("div", { class: "flight" }, this.arena.node, buttons, note(IN_FLIGHT));
+  #submit(asked) {
+    this.#asked = asked;
+    try {
+      this.#task = this.form.read();
+    } catch (error) {
+      this.#task = null;
+      this.snippets.show(null);
+      return this.#fail(error);
+    }
+    this.#start();
   }
 
-  #fly(on) {
-    const starting = on && !this.#flying;
-    this.#flying = on;
-    this.toggle.textContent = on ? "Pause" : "Fly";
-    for (const input of this.form.now) input.readOnly = on;
-    if (starting) this.replan();
+  #start() {
+    this.form.mark([]);
+    this.trouble.replaceChildren();
+    this.snippets.show(this.#request(this.#task));
+    this.flight?.showTask(this.#task);
+    this.#replan();
   }
+
+  #request = (task) => ({ ...this.form.request(task), ...this.flight?.carried(task.now) });
 
   /** One plan; and in flight, one after another, each from the state that the last predicted. */
   async #decide() {
-    do {
-      const due = performance.now() + 1000 * this.model.period_s;
-      const { now, goal, request } = this.form.read();
-      const carried = this.#memory?.now.every((value, index) => value === now[index]) ? this.#memory : null;
-      if (!carried) this.arena?.clearTrail();
-      this.arena?.showTask(this.#placeOf(goal), request.constraints?.mast && request.parameters);
-      Object.assign(request, carried?.fields);
-      this.snippets.show(request);
-      const reply = await plan(request);
-      this.#show(now, goal, reply);
-      if (this.#flying) await new Promise((resume) => setTimeout(resume, due - performance.now()));
-      // Nobody is watching, and each decision is a real request.
-      if (this.#flying && (document.hidden || !this.node.isConnected)) this.#fly(false);
-      const restarted = this.form.now.some((input, index) => input.valueAsNumber !== now[index]);
-      if (this.#flying && !restarted) this.#advance(now, carried, reply);
-    } while (this.#flying);
+    while (this.#task) {
+      const [task, started] = [this.#task, performance.now()];
+      try {
+        const request = this.#request(task);
+        this.snippets.show(request);
+        const reply = await this.#send(request);
+        if (!this.#task) return;
+        this.#show(task, request, reply);
+        if (!(await this.flight?.goesOn(started))) return;
+        // An edit since then counts from the next decision, unless it moved the drone.
+        if (String(this.#task?.now) === String(task.now)) {
+          this.#task = { ...this.#task, now: this.flight.advance(task.now, request, reply) };
+        }
+      } catch (error) {
+        if (task === this.#task) return this.#fail(error);
+      }
+    }
   }
 
-  #advance(now, carried, { predicted_observations: predicted, action, actions, history }) {
-    if (!predicted?.[0].every(Number.isFinite)) throw new Error("This plan predicts nothing to fly to.");
-    this.form.observe(predicted[0]);
-    const recent = (rows = [], row) => [...rows, row].slice(-history - 1);
-    const fields = {
-      history: recent(carried?.fields.history, now),
-      past_actions: recent(carried?.fields.past_actions, action),
-      previous_action: action,
-      warm_start: actions.length > 1 ? actions.slice(1) : undefined,
-    };
-    this.#memory = { now: this.form.now.map((input) => input.valueAsNumber), fields };
+  async #send(request) {
+    const timer = setTimeout(() => {
+      this.node.classList.add("late");
+      this.form.showHorizon(null);
+    }, PATIENCE_MS);
+    try {
+      return await plan(request);
+    } finally {
+      clearTimeout(timer);
+      this.node.classList.remove("late");
+    }
   }
 
-  #placeOf = (flat) => ["x", "z"].map((name) => flat[this.form.place(name)]);
-
-  #show(now, goal, reply) {
-    this.trouble.replaceChildren();
+  #show(task, request, reply) {
+    this.form.showHorizon(request.horizon ? null : reply.settings.horizon);
+    update(this.action, action(this.model, reply));
     update(this.cautions, cautions(reply));
-    update(this.paths, paths(this.model, now, goal, reply));
+    update(this.paths, paths(this.model, task.now, task.goal, reply));
     update(this.figures, figures(this.model, reply));
-    const path = this.arena && (reply.predicted_observations ?? []).map(this.#placeOf);
-    this.arena?.showPlan(this.#placeOf(now), now[this.form.place("pitch")], path, reply.feasible);
+    this.flight?.showPlan(task, request, reply);
   }
 
   /** The last plan is taken away, since it answers another request. */
   #fail(error) {
-    if (this.#flying) this.#fly(false);
-    for (const part of [this.cautions, this.paths, this.figures]) part.replaceChildren();
-    this.arena?.clearPlan();
-    this.trouble.replaceChildren(problem(error, () => this.replan()));
+    this.flight?.abort();
+    this.form.showHorizon(null);
+    for (const part of [this.action, this.cautions, this.paths, this.figures]) part.replaceChildren();
+    // Too much work names no field, and of this form's only the horizon adds much.
+    const [first] = this.form.mark(error.status === 413 ? ["/horizon"] : (error.pointers ?? []));
+    this.trouble.replaceChildren(problem(error, first ? null : () => this.#start()));
+    if (!first || !this.#asked) return;
+    first.focus({ preventScroll: true });
+    first.scrollIntoView({ block: "nearest" });
   }
 }

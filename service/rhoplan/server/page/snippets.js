@@ -16,7 +16,9 @@ function literal(value) {
   if (value === null) return "None";
   if (typeof value === "boolean") return value ? "True" : "False";
   if (typeof value !== "object") return JSON.stringify(value); // JSON's escapes are all Python's too.
-  return `{${Object.entries(value).map((pair) => pair.map(literal).join(": ")).join(", ")}}`;
+  return `{${Object.entries(value)
+    .map((pair) => pair.map(literal).join(": "))
+    .join(", ")}}`;
 }
 
 function python(request) {
@@ -36,20 +38,21 @@ export class Snippets {
     this.said = html("span", { class: "note", role: "status" });
     const button = (language) =>
       html("button", { type: "button", click: () => this.#copy(language) }, `Copy as ${language}`);
-    const buttons = html("div", { class: "tabs" }, Object.keys(LANGUAGES).map(button), this.said);
-    this.node = html("div", { class: "snippets" }, buttons, this.text);
+    this.buttons = Object.keys(LANGUAGES).map(button);
+    this.node = html("div", { class: "snippets" }, html("div", { class: "tabs" }, this.buttons, this.said), this.text);
   }
 
+  /** `request` is null while the form cannot be read. */
   show(request) {
     if (this.text.contains(getSelection().anchorNode)) getSelection().empty(); // Or the old request would stay.
     this.#request = request;
-    update(this.text, LANGUAGES[this.#language](request));
+    for (const button of this.buttons) button.disabled = !request;
+    update(this.text, request ? LANGUAGES[this.#language](request) : "There is no request until the form is right.");
     update(this.said);
   }
 
   async #copy(language) {
     this.#language = language;
-    if (!this.#request) return;
     this.show(this.#request);
     try {
       await navigator.clipboard.writeText(this.text.textContent);

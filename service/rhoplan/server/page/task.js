@@ -1,140 +1,151 @@
-// The form in which a request to /plan is stated.
+// The form in which a request to /plan is stated. Each field's name is its JSON pointer in the request.
 
+import { Refused } from "./api.js";
 import { html, note, prose, table, update } from "./dom.js";
+import { Draft } from "./draft.js";
+import * as typed from "./typed.js";
 import { PRESETS } from "./words.js";
 
-const MAX_NAME = 60;
+const HORIZON = "Decisions ahead";
 
-/** The flat observation's names, each with the entry that it belongs to. */
+/** The flat observation's names, each with the entry that it belongs to and its place in that. */
 export function columnsOf({ observation }) {
   return Object.entries(observation).flatMap(([entry, shape]) => {
     const size = shape.reduce((product, side) => product * side, 1);
-    const column = (_, index) => ({ entry, scalar: !shape.length, name: shape.length ? `${entry}[${index}]` : entry });
-    return Array.from({ length: size }, column);
+    const scalar = !shape.length;
+    return Array.from({ length: size }, (_, at) => ({ entry, at, scalar, name: scalar ? entry : `${entry}[${at}]` }));
   });
 }
 
-const short = (value) => (Number.isFinite(value) ? String(Number(value.toPrecision(5))) : "");
+const pointer = (...parts) => parts.map((part) => `/${part}`.replaceAll("~", "~0").replace(/(?<!^)\//g, "~1")).join("");
 
-const linesOf = (area) =>
-  area.value
-    .split("\n")
-    .map((line) => line.trim())
-    .filter(Boolean);
-
-/** Lines of `name: text`. A line without a name is its own. */
-function named(area, title) {
-  const pairs = linesOf(area).map((line) => {
-    const [, name, text] = /^([^:]+?)\s*:\s*(.*)$/.exec(line) ?? [null, line.slice(0, MAX_NAME), line];
-    return [name, text];
-  });
-  const twice = pairs.find(([name], index) => pairs.findIndex(([other]) => other === name) < index);
-  if (twice) throw new Error(`Two ${title} are named “${twice[0]}”.`);
-  return pairs;
-}
-
-function parameter(line) {
-  const [, name, text] = /^(.+?)\s*[:=]\s*\[?(.+?)\]?$/.exec(line) ?? [];
-  // A comma without a space could be a decimal one.
-  const numbers = text?.split(/,\s+/).map(Number);
-  if (!numbers?.every(Number.isFinite)) throw new Error(`“${line}” should be like “a = 0.5”, or “a = 0.5, 0.6”.`);
-  return [name, numbers.length > 1 ? numbers : numbers[0]];
+/** The task that a model starts with. One without a task of its own is asked to stay where it is. */
+function ownTask({ example_observation: now, goal, has_reward: rewarded }) {
+  return { now, goal: goal ?? (rewarded ? [] : [Number(typed.short(now[0]))]) };
 }
 
 export class TaskForm {
-  /** `submit` is called whenever the task has changed. */
-  constructor(model, submit) {
-    Object.assign(this, { model, columns: columnsOf(model) });
-    const number = (label, placeholder = "") =>
-      html("input", { type: "number", step: "any", placeholder, "aria-label": label });
-    const area = (id, placeholder) => html("textarea", { id, placeholder, rows: 2, spellcheck: false });
+  /** `submit` is called when an edit is finished, with true if it was asked for. `start` is the first task. */
+  constructor(model, submit, start = ownTask(model)) {
+    Object.assign(this, { model, columns: columnsOf(model), draft: new Draft(model.name) });
+    const input = (name, value, more) => html("input", { name, value, autocomplete: "off", ...more });
+    const area = (id, placeholder) => {
+      const text = start[id] ?? "";
+      const rows = Math.max(typed.linesOf(text).length, 2);
+      return html("textarea", { id, name: pointer(id), placeholder, rows, spellcheck: false }, text);
+    };
     const first = /^[A-Za-z_]\w*(\[\d+\])?$/.test(this.columns[0].name) ? this.columns[0].name : "observation[0]";
-    this.now = this.columns.map(({ name }) => number(`${name} now`));
-    this.goal = this.columns.map(({ name }) => number(`${name} goal`, "any"));
+    this.now = this.columns.map(({ entry, at, name }, index) =>
+      input(pointer("observation", entry, at), typed.short(start.now[index]), { "aria-label": `${name} now` }),
+    );
+    this.goal = this.columns.map(({ entry, at, name }, index) =>
+      input(pointer("goal", entry, at), start.goal[index] ?? "", { "aria-label": `${name} goal`, placeholder: "any" }),
+    );
     this.costs = area("costs", "effort: 0.1 * action[0]**2");
     this.constraints = area("constraints", `limit: abs(${first}) <= 1`);
     this.parameters = area("parameters", "a = 0.5");
-    this.preset = html(
-      "select",
-      { id: "preset" },
-      model.presets.map((name) => html("option", {}, name)),
-    );
-    this.horizon = html("input", { id: "horizon", type: "number", min: 1, placeholder: model.horizon });
+    const options = model.presets.map((name) => html("option", {}, name));
+    this.preset = html("select", { id: "preset", name: "/preset" }, options);
+    this.horizon = input("/horizon", "", { id: "horizon", inputmode: "numeric", "aria-label": HORIZON });
+    this.meaning = note();
 
-    const meaning = note(prose(PRESETS[this.preset.value]));
-    const change = () => {
-      update(meaning, prose(PRESETS[this.preset.value]));
-      submit();
-    };
-    const send = (event) => {
-      event.preventDefault();
-      submit();
+    const events = {
+      input: ({ target }) => this.draft.set(target.name, target.value),
+      change: () => submit(false),
+      keydown: ({ key, ctrlKey, metaKey }) => key === "Enter" && (ctrlKey || metaKey) && submit(true),
+      submit: (event) => {
+        event.preventDefault();
+        submit(true);
+      },
     };
     const field = (control, title, hint) =>
       html("div", { class: "field" }, html("label", { for: control.id }, title), hint && note(hint), control);
     const rows = this.columns.map(({ name }, index) => [name, this.now[index], this.goal[index]]);
     this.node = html(
       "form",
-      { class: "task", novalidate: "", change, submit: send },
+      { id: "task", class: "task", novalidate: "", ...events },
       table(["Observation", "Now", "Goal"], rows),
       model.has_reward && !model.goal && note("With no goal, it pursues the reward that the model learned."),
       field(this.constraints, "Constraints", "must hold at every decision"),
       field(this.costs, "Costs", "are added up over the plan"),
       field(this.parameters, "Parameters", "name numbers for those two"),
-      html("div", { class: "ends" }, field(this.preset, "Preset"), field(this.horizon, "Decisions ahead")),
-      meaning,
-      html("button", { class: "primary" }, "Plan"),
+      html("div", { class: "ends" }, field(this.preset, "Preset"), field(this.horizon, HORIZON)),
+      this.meaning,
     );
-
-    this.observe(model.example_observation);
-    // A model without a task of its own is asked to stay where it is.
-    const goal = model.goal ?? (model.has_reward ? [] : model.example_observation.slice(0, 1));
-    goal.forEach((value, index) => (this.goal[index].value = model.goal ? (value ?? "") : short(value)));
+    this.fields = [...this.node.elements];
+    for (const each of this.fields) each.value = this.draft.get(each.name) ?? each.value;
+    this.preset.value ||= model.presets[0]; // The draft's may be one that this version of the model lacks.
   }
 
-  observe(values) {
-    values.forEach((value, index) => (this.now[index].value = short(value)));
+  /** Take `fields` back to the first task. */
+  reset(fields = this.fields) {
+    for (const field of fields) {
+      field.value = field.defaultValue ?? this.model.presets[0];
+      this.draft.set(field.name);
+    }
   }
+
+  /** Show a flight's state, which is no part of the draft. Returns it as it is shown. */
+  observe = (values) => values.map((value, index) => Number((this.now[index].value = typed.short(value))));
 
   place = (name) => this.columns.findIndex((column) => column.name === name);
 
   setGoal(name, value) {
-    this.goal[this.place(name)].value = short(value);
+    this.#write(this.goal[this.place(name)], typed.short(value));
   }
 
   setParameter(name, value) {
-    const [lines, line] = [linesOf(this.parameters), `${name} = ${short(value)}`];
+    const [lines, line] = [typed.linesOf(this.parameters.value), `${name} = ${typed.short(value)}`];
     const index = lines.findIndex((each) => each.split(/[\s:=]/)[0] === name);
-    this.parameters.value = (index < 0 ? [...lines, line] : lines.with(index, line)).join("\n");
+    this.#write(this.parameters, (index < 0 ? [...lines, line] : lines.with(index, line)).join("\n"));
   }
 
-  /** The flat observation and goal, and the request. It throws if something typed cannot be read. */
+  #write(field, text) {
+    field.value = text;
+    this.draft.set(field.name, text);
+  }
+
+  /** What a blank horizon came to. It depends on the preset and the task, so only a reply knows. */
+  showHorizon(decisions) {
+    this.horizon.placeholder = decisions ?? "";
+  }
+
+  /** Mark the fields at or under `pointers` as wrong, and no others. Returns them. */
+  mark(pointers) {
+    const within = (inner, outer) => outer && `${inner}/`.startsWith(`${outer}/`);
+    const wrong = this.fields.filter(({ name }) => pointers.some((each) => within(name, each) || within(each, name)));
+    for (const field of this.fields) field.setAttribute("aria-invalid", wrong.includes(field));
+    return wrong;
+  }
+
+  /** The flat observation and goal, and the request's other fields. Throws Refused if something cannot be read. */
   read() {
-    const [now, goal] = [this.#numbers(this.now, false), this.#numbers(this.goal, true)];
-    const [horizon] = this.#numbers([this.horizon], true);
-    const filled = (pairs) => (pairs.length ? Object.fromEntries(pairs) : undefined);
-    const aimed = JSON.stringify(goal) !== JSON.stringify(this.model.goal) && goal.some((value) => value !== null);
-    const request = {
-      model: this.model.name,
-      observation: this.#keyed(now),
-      goal: aimed ? this.#keyed(goal) : undefined,
-      constraints: filled(named(this.constraints, "constraints")),
-      costs: filled(named(this.costs, "costs")),
-      parameters: filled(linesOf(this.parameters).map(parameter)),
-      preset: this.preset.value,
-      horizon: horizon ?? undefined,
-      predict: true,
+    update(this.meaning, prose(PRESETS[this.preset.value]));
+    const parsed = (field, parse) => {
+      try {
+        return parse(field.value, field.getAttribute("aria-label"));
+      } catch (error) {
+        throw new Refused(error.message, [field.name]);
+      }
     };
-    return { now, goal, request };
+    const optional = (field) => (field.value.trim() ? parsed(field, typed.number) : null);
+    const now = this.now.map((field) => parsed(field, typed.number));
+    const goal = this.goal.map(optional);
+    const aimed = goal.some((value) => value !== null);
+    // A request with no goal gets the model's own, which the form would then not show.
+    if (this.model.goal && !aimed) throw new Refused("This model needs a goal: give one column a number.", ["/goal"]);
+    const fields = {
+      goal: aimed && JSON.stringify(goal) !== JSON.stringify(this.model.goal) ? this.#keyed(goal) : undefined,
+      constraints: parsed(this.constraints, (text) => typed.expressions(text, "constraints")),
+      costs: parsed(this.costs, (text) => typed.expressions(text, "costs")),
+      parameters: parsed(this.parameters, typed.parameters),
+      preset: this.preset.value,
+      horizon: optional(this.horizon) ?? undefined,
+    };
+    return { now, goal, fields };
   }
 
-  #numbers(inputs, optional) {
-    return inputs.map((input) => {
-      if (input.value !== "") return input.valueAsNumber;
-      if (optional && !input.validity.badInput) return null;
-      throw new Error(`${input.ariaLabel ?? input.labels[0].textContent} needs a number.`);
-    });
-  }
+  request = ({ now, fields }) => ({ model: this.model.name, observation: this.#keyed(now), ...fields, predict: true });
 
   /** By the model's names, without the entries that are all null. */
   #keyed(flat) {

@@ -18,11 +18,12 @@ export const REGIMES = {
 };
 
 export const KEPT =
-  "Kept is the share of `full`'s gain over not planning that a planner keeps, with both on the same seeds. " +
-  "At least is its lower confidence bound.";
+  "Return is the mean sum of an episode's rewards. Kept is the share of `full`'s gain over not planning that a " +
+  "planner keeps, with both on the same seeds. At least is its lower confidence bound.";
 
 export const ERROR_RATIO =
   "Error is a planner's distance from goals and references, as a multiple of `full`'s on the same tasks. " +
+  "Return is minus that distance, in the goal's units. " +
   "Worst kind is the same on the kind of task where it is greatest. These ran inside the model, not on a robot.";
 
 export const SURPRISE =
@@ -31,16 +32,56 @@ export const SURPRISE =
 export const PRESETS = {
   auto:
     "The quickest search that was measured to do nearly as well as `full`, or the best within a time limit. " +
-    "Where none was measured, it is `full`.",
+    "It is `full` where none was measured, and for a task of your own on a model with a prior.",
   router: "`full`'s search, in which a small network chooses the depth of each step.",
   full: "The deepest model, with 128 candidate plans refined 3 times. Savings are counted against it.",
   paper: "The planner of the paper that the method comes from, for comparison: 256 candidates, twice.",
-  policy: "No search: the action of the model's own policy, which a search must beat to be worth its time.",
+  policy: "No search: the action of the prior alone, which a search must beat to be worth its time.",
+};
+
+export const TERMS = {
+  prior: "A policy that comes with some models. It suggests a plan, and the search starts from that.",
+  anchor: "A charge for leaving the prior's plan, which keeps a search from following the model's errors.",
+  routed: "Each step stops at the first depth whose difficulty, as a small network judges it, is under a threshold.",
+  cascade: "A shallow depth does the bulk of the search, and the deepest scores the plans that may be returned.",
+  corrected: "Steps are shallow, and each is shifted by what the deepest finds different along the best plan so far.",
+  tapered:
+    "A plan's first decisions, which settle the action, are predicted at the deepest depth, and the rest shallow.",
+};
+
+/** By the `controls` of /models: a tab's label, its class, and what it means. */
+export const CONTROL = {
+  true: {
+    label: "controls",
+    kind: "good",
+    meaning: "This model controls its task: in its simulator, its plans beat not planning.",
+  },
+  null: {
+    label: "not tested in closed loop",
+    kind: "untested",
+    meaning: "This model was not tested in closed loop: calibration ran its plans on no robot and in no simulator.",
+  },
+  false: {
+    label: "does not control",
+    kind: "weak",
+    meaning: "This model does not control its task: in its simulator, its plans were not shown to beat not planning.",
+  },
+};
+
+/** By a warning's code: why not to trust a plan, given the names concerned. */
+export const WARNINGS = {
+  unfamiliar: (names) => `The model has seen nothing like this ${names}, so do not trust its prediction.`,
+  surprised: (names) => `The model's recent errors in ${names} are far above its usual ones.`,
+  stale: (names) => `The reading of ${names} repeats, though it should have moved.`,
+  broken: (names) => `The observation itself already breaks ${names}.`,
+  stuck: (names) => `The plan rests short of its goal${names && `, held by ${names}`}.`,
+  unconverged: () => "The search stopped while its last step still promised much.",
 };
 
 /** A planner, or a reply's settings, in a few words. */
 export function plannerLabel(planner) {
-  const { depth, threshold, cascade_depth, corrected_depth, deep_steps, tapered_depth, candidates, iterations } = planner;
+  const { depth, threshold, cascade_depth, corrected_depth, deep_steps, tapered_depth, candidates, iterations } =
+    planner;
   const mixed = {
     routed: `routed at ${threshold}`,
     cascade: `cascade from depth ${cascade_depth}`,

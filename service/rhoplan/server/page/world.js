@@ -1,21 +1,17 @@
 // One world model: what depth buys (ρ), and what each planner kept for its compute.
 
 import { diagnose } from "./api.js";
-import { Chart, exitMix, linearAxis, logAxis, tickAxis } from "./chart.js";
-import { facts, figure, html, note, percent, prose, ratio, rounded, table, warning, whole } from "./dom.js";
-import { BLOCK, ERROR_RATIO, KEPT, PRESETS, REGIME, REGIMES, RHO, plannerLabel } from "./words.js";
-
-const STRATEGIES = { fixed: "fixed depth", routed: "routed", cascade: "cascade", corrected: "corrected", tapered: "tapered" };
-const COSTS = ["Trials", "Blocks a plan", "ms a plan", "Exit depths"];
-const PRIOR = "prior alone"; // The label of `policy` in a calibration.
+import { linearAxis, logAxis, plot, tickAxis } from "./chart.js";
+import { facts, figure, html, legend, note, percent, prose, ratio, rounded, warning, whole } from "./dom.js";
+import { allRows, presetTable, presetsOf, tracks } from "./presets.js";
+import { BLOCK, PRESETS, REGIME, REGIMES, RHO, TERMS } from "./words.js";
 
 const strategy = ({ depth }) => (typeof depth === "number" ? "fixed" : depth);
-const tracks = (rows) => rows.some((row) => Number.isFinite(row.error_ratio)); // Of goals, and not of a reward.
 
 export async function worldPanel(model) {
   const found = await diagnose(model.name);
   const { calibration } = found;
-  const presets = presetRows(calibration, model);
+  const presets = presetsOf(model, calibration);
   return [
     html("h3", { class: "title" }, "How much of the model does a plan need?"),
     note(BLOCK),
@@ -23,14 +19,25 @@ export async function worldPanel(model) {
       "div",
       { class: "columns" },
       summary(model, found),
-      figure("Prediction error at each depth, over the deepest's", depthCurve(model, found)),
-      figure(tracks(calibration?.rows ?? []) ? "Error, over full's" : "Share kept", keptChart(calibration, presets)),
+      figure("Prediction error, over the deepest's", depthCurve(model, found)),
+      figure(
+        tracks(calibration?.rows ?? []) ? "Error, over full's" : "Share kept of full's gain",
+        keptChart(calibration, presets),
+      ),
     ),
     html("p", { class: "advice" }, prose(found.advice)),
     calibration?.outdated && warning("These figures were measured with an older search. Calibrate the model again."),
     calibration?.fits_period === false && warning("Where it was calibrated, auto's plans took longer than a decision."),
-    calibration && calibrationTables(calibration, presets, model),
-    facts(model.presets.map((name) => [html("code", {}, name), prose(PRESETS[name])]), "words"),
+    presetTable(presets, model, calibration),
+    calibration && allRows(model, calibration),
+    facts(
+      model.presets.map((name) => [html("code", {}, name), prose(PRESETS[name])]),
+      "words",
+    ),
+    facts(
+      Object.entries(TERMS).map(([name, meaning]) => [name, prose(meaning)]),
+      "words terms",
+    ),
   ];
 }
 
@@ -60,115 +67,61 @@ function summary(model, found) {
   );
 }
 
-function depthCurve({ depths }, found) {
-  const points = depths.map((depth) => [depth, found.curve[depth]]).filter(([, value]) => Number.isFinite(value));
+function depthCurve({ depths }, { curve, horizon }) {
+  const points = depths
+    .map((depth) => ({ x: depth, y: curve[depth], tip: `depth ${depth}: ${ratio(curve[depth])}×` }))
+    .filter(({ y }) => Number.isFinite(y));
   if (depths.length < 2) return note("This model has one depth.");
   if (!points.length) return note("Not measured.");
-  const chart = new Chart({
-    x: tickAxis(depths),
-    // A fixed least range keeps a flat curve looking flat.
-    y: linearAxis([0.9, 1.25, ...points.map(([, value]) => value)]),
-    xTitle: `depth (predicting ${found.horizon} decisions ahead)`,
+  const chart = plot({
     label: "Relative rollout error against exit depth",
+    x: tickAxis(depths),
+    y: linearAxis([0.9, 1.25, ...points.map(({ y }) => y)]), // A least range keeps a flat curve looking flat.
+    xTitle: `depth (predicting ${horizon} decisions ahead)`,
+    series: { accent: points },
+    level: 1,
   });
-  chart.level(1, "no gain from depth", true);
-  chart.line(points, "accent");
-  for (const [depth, value] of points) chart.dot(depth, value, "accent", `depth ${depth}: ${ratio(value)}×`);
-  return chart.node;
-}
-
-/** For each preset that was measured: `tried`, its row of the table, and `row`, its check on fresh seeds if any. */
-function presetRows(calibration, { depths, presets }) {
-  if (!calibration) return [];
-  const { rows, auto, router, checks = [] } = calibration;
-  const rowOf = (wanted) =>
-    rows.find(({ planner }) => planner && Object.keys(wanted).every((name) => planner[name] === wanted[name]));
-  return [
-    { name: "full", tried: rowOf({ depth: depths.at(-1), candidates: 128, iterations: 3 }) },
-    { name: "router", tried: router && rowOf(router.planner), check: router?.check },
-    { name: "auto", tried: rowOf(auto.planner), check: auto.check },
-    { name: "policy", tried: rows.find(({ label }) => label === PRIOR) },
-  ]
-    .filter(({ name, tried }) => tried && presets.includes(name))
-    .map((preset) => ({ ...preset, check: checks.find(({ label }) => label === preset.tried.label) ?? preset.check }))
-    .map((preset) => ({ ...preset, row: preset.check ?? preset.tried }));
+  return [legend({ dashed: "no gain" }), chart];
 }
 
 /** Returns from different seeds cannot be compared, so this plots each against `full`'s on its own seeds. */
 function keptChart(calibration, presets) {
   if (!calibration) return note("Not calibrated.");
   if (calibration.controls === false) return note("No planner was shown to beat not planning.");
-  // A preset is drawn from its very row of the table below, or the two could rank the presets differently.
-  const others = calibration.rows.filter((row) => !presets.some(({ tried }) => tried === row));
   const tracking = tracks(calibration.rows);
   const result = (row) => (tracking ? row.error_ratio : row.kept);
-  const measured = [...new Set([...others, ...presets.map(({ row }) => row)])].filter(
-    (row) => result(row) !== null && (row.planner || !tracking), // A baseline's error would squash the chart.
+  const text = tracking ? (value) => `${ratio(value)}×` : percent;
+  // A preset is drawn from its very row of the table below, or the two could rank the presets differently.
+  const others = calibration.rows.filter((row) => !presets.some(({ tried }) => tried === row));
+  const planners = [...new Set([...others, ...presets.map(({ row }) => row)])].filter(
+    (row) => row?.planner && Number.isFinite(result(row)),
   );
-  const planners = measured.filter((row) => row.planner);
   if (!planners.length) return note("Not measured.");
-  const chart = new Chart({
-    x: logAxis(planners.map((row) => row.blocks)),
-    y: linearAxis([0.95, 1.05, ...measured.map(result)]),
-    xTitle: calibration.mode === "offline" ? "blocks a plan (judged by the model, not on a robot)" : "blocks a plan",
-    label: `${tracking ? "Error over full's" : "Share of full's gain that is kept"}, against blocks a plan`,
-    width: 480,
-    gutter: 80,
-    yText: tracking ? (value) => `${ratio(value)}×` : percent,
-  });
-  for (const row of measured.filter((row) => !row.planner)) {
-    chart.level(row.kept, row.label === PRIOR ? "policy" : row.label);
-  }
-  for (const row of planners) {
-    const found = tracking ? `${ratio(row.error_ratio)}× full's error` : `kept ${percent(row.kept)}`;
-    const tip = `${row.label}: ${found} over ${row.trials} trials, ${whole(row.blocks)} blocks`;
-    chart.dot(row.blocks, result(row), strategy(row.planner), tip);
-  }
-  for (const row of new Set(presets.map((preset) => preset.row))) {
-    const names = presets.filter((preset) => preset.row === row).map((preset) => preset.name);
-    if (planners.includes(row)) chart.mark(row.blocks, result(row), names.join(", "), names[0] === "router");
-  }
-  const kinds = new Set(planners.map((row) => strategy(row.planner)));
-  const keys = [...kinds].sort().map((kind) => html("span", { class: `key ${kind}` }, STRATEGIES[kind]));
-  return [html("div", { class: "legend" }, keys), chart.node];
-}
 
-function calibrationTables({ rows, goal_rows: goals = [], notes, controls }, presets, { depths }) {
-  const share = (value) => percent(controls === false ? null : value); // There is no gain to keep a share of.
-  const columns = (rows) => [...(tracks(rows) ? ["Error", "Worst kind"] : ["Kept", "At least"]), ...COSTS];
-  const cells = (row) => [
-    ...(tracks([row])
-      ? [row.error_ratio, row.worst_ratio].map((value) => `${ratio(value)}×`)
-      : [row.kept, row.kept_at_least].map(share)),
-    whole(row.trials),
-    whole(row.blocks),
-    rounded(row.plan_ms),
-    exitMix(row.exit_shares, depths.at(-1)),
-  ];
-  const chosen = presets.map(({ name, row, check }) => [
-    html("code", { class: "preset" }, name),
-    [row.planner ? plannerLabel(row.planner) : "no search", check && html("span", { class: "note" }, " (fresh seeds)")],
-    ...cells(row),
-  ]);
-  const tried = (rows) => {
-    const earned = (row) => (tracks(rows) ? [] : [rounded(row.mean_return)]);
-    return table(
-      ["Planner", ...(tracks(rows) ? [] : ["Return"]), ...columns(rows)],
-      rows.toSorted((a, b) => b.blocks - a.blocks).map((row) => [row.label, ...earned(row), ...cells(row)]),
-    );
+  const point = (row) => {
+    const found = tracking ? `${text(result(row))} full's error` : `kept ${text(result(row))}`;
+    const tip = `${row.label}: ${found} over ${row.trials} trials, ${whole(row.blocks)} blocks`;
+    const name = presets.flatMap((preset) => (preset.row === row ? [preset.name] : [])).join(", ");
+    return { x: Math.log10(Math.max(row.blocks, 1)), y: result(row), tip, name, kind: strategy(row.planner) };
   };
-  return [
-    table(["Preset", "Planner", ...columns(rows)], chosen),
-    note(prose(tracks(rows) ? ERROR_RATIO : KEPT)),
-    html(
-      "details",
-      {},
-      html("summary", {}, `All ${rows.length} rows that calibration tried`),
-      rows.some(({ trials }) => trials !== rows[0].trials) &&
-        note("Returns compare only between rows with as many trials, since those share their seeds."),
-      tried(rows),
-      goals.length > 0 && [note(prose(ERROR_RATIO)), tried(goals)],
-      notes.map((text) => note(prose(text))),
-    ),
-  ];
+  const points = planners.map(point);
+  const series = Object.groupBy(points, ({ kind }) => kind);
+  const range = [0.98, 1.02, ...planners.map(result)];
+  // What does not plan may lie so far off that the planners would be a smear beside it.
+  const [low, high] = [Math.min(...range), Math.max(...range)];
+  const policy = result(presets.find(({ name }) => name === "policy")?.row ?? {});
+  const near = Number.isFinite(policy) && Math.abs(policy - (low + high) / 2) <= high - low;
+  const chart = plot({
+    label: `${tracking ? "Error over full's" : "Share of full's gain that is kept"}, against blocks a plan`,
+    x: logAxis(points.map(({ x }) => x)),
+    y: linearAxis(near ? [...range, policy] : range, text),
+    xTitle: calibration.mode === "offline" ? "blocks a plan (judged by the model, not on a robot)" : "blocks a plan",
+    series,
+    joined: false,
+    level: near ? policy : null,
+    named: points.filter(({ name }) => name),
+  });
+  const keys = Object.fromEntries(Object.keys(series).map((kind) => [kind, kind === "fixed" ? "fixed depth" : kind]));
+  if (Number.isFinite(policy)) keys.dashed = near ? "policy" : `policy: ${text(policy)}, off the chart`;
+  return [legend(keys), chart];
 }
