@@ -1,6 +1,6 @@
 """Where a model's data lie, and the goal's units, which follow from that.
 
-Both are given for each number of a frame: the observation with each angle as its sine, and the cosines appended.
+Both are given for each number of a frame: see `Kinds`.
 """
 
 from collections.abc import Sequence
@@ -40,13 +40,15 @@ class Extent(Record):
 
     def limited(self, interface: Interface) -> NDArray[np.bool_]:
         """For each number of a frame, whether the model depends on its staying within the data."""
-        return np.array([column not in self.invariant for column in interface.frame_columns])
+        limited = np.array([column not in self.invariant for column in interface.frame_columns])
+        limited[list(interface.kinds.unfelt(interface.observation_size))] = False
+        return limited
 
     def unfamiliar(self, observation: NDArray[np.floating], interface: Interface) -> list[str]:
         """The names of the columns of one flat observation that lie well outside."""
         frame, (low, high) = interface.frame(observation).tolist(), _familiar(self.low, self.high)
         outside = [index for index, value in enumerate(frame) if not low[index] <= value <= high[index]]
-        columns = {interface.frame_columns[index] for index in outside}.difference(self.invariant)
+        columns = {interface.frame_columns[index] for index in outside if self.limited(interface)[index]}
         return [interface.columns[column] for column in sorted(columns)]
 
 
@@ -64,4 +66,4 @@ def goal_units(episodes: Sequence[Episode], interface: Interface, normalisation:
     """
     extent = Extent.of(episodes, interface)
     half_range = np.subtract(extent.high, extent.low) / 2
-    return tuple(np.maximum(half_range, normalisation.scale[: interface.frame_size]).tolist())
+    return tuple(interface.isotropic(np.maximum(half_range, normalisation.scale[: interface.frame_size])).tolist())

@@ -1,6 +1,7 @@
 """What a robot sends and receives, and how that becomes a model's input. Training and serving share it."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Self
 
@@ -98,6 +99,11 @@ class Interface(Record):
         ]
 
     @property
+    def action_labels(self) -> list[str]:
+        """The names, or else those that expressions use."""
+        return list(self.action_names) or [f"action[{at}]" for at in range(self.action_size)]
+
+    @property
     def disturbance_names(self) -> list[str]:
         return [each.name for each in self.disturbances]
 
@@ -105,6 +111,22 @@ class Interface(Record):
     def frame_columns(self) -> list[int]:
         """For each number of a frame, the column of the observation that it comes from."""
         return [*range(self.observation_size), *self.kinds.appended]
+
+    def blind(self, invariant: Sequence[int]) -> list[int]:
+        """The numbers of a frame that a network is not shown, given the invariant columns.
+
+        An angle's sine changes by its cosine, so any but a body's heading is shown, though the robot ignores it.
+        """
+        turning = {*self.kinds.angles, *self.kinds.quaternion}
+        return sorted({*invariant} - turning | {*self.kinds.unfelt(self.observation_size)})
+
+    def isotropic(self, units: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Units for a frame, made alike for the numbers that a turn mixes. Each group gets its largest."""
+        kinds, units = self.kinds, units.copy()
+        attitude = kinds.matrix_places(self.observation_size) or kinds.unfelt(self.observation_size)[-2:]
+        for group in (kinds.position[:2], kinds.velocity[:2], attitude):
+            units[list(group)] = units[list(group)].max(initial=0)
+        return units
 
     def frame(self, observations: NDArray[np.floating]) -> NDArray[np.float64]:
         """(..., observation_size) to (..., frame_size). See `Kinds`."""
@@ -140,7 +162,7 @@ class Interface(Record):
 
     def bounded_inputs(self, inputs: NDArray[np.floating]) -> Floats:
         """`unit_actions` for a model to step by, which has seen no action beyond its bounds."""
-        limit = np.where(np.arange(inputs.shape[-1]) < self.action_size, 1, FEATURE_LIMIT)
+        limit = np.where(np.arange(inputs.shape[-1]) < self.action_size, 1, 1e30)
         return np.clip(self.unit_actions(inputs), -limit, limit).astype(np.float32)
 
     def robot_actions(self, unit: NDArray[np.floating]) -> NDArray[np.float64]:

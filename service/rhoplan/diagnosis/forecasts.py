@@ -38,12 +38,23 @@ def step_misses_by_depth(
 
 def column_errors(model: Dynamics, episodes: Sequence[Episode], horizon: int, depth: int | None = None) -> Reals:
     """Each column's root mean square miss, over forecasts of 1 to `horizon` decisions, by default at the deepest."""
-    z, _, actions, truth = _sample(model, episodes, horizon, model.history)
-    gaps = []
-    for action, observed in zip(actions, truth, strict=True):
-        z = model.step(z, action, depth or model.depths[-1])
-        gaps.append(model.kinds.difference(observed, model.observe(z)))
-    return _rms(np.concatenate(gaps))
+    (errors,) = errors_by_step(model, episodes, horizon, [depth or model.depths[-1]]).values()
+    return _rms(errors)
+
+
+def errors_by_step(
+    model: Dynamics, episodes: Sequence[Episode], horizon: int, depths: Iterable[int]
+) -> dict[int, Reals]:
+    """By depth: the root mean square miss, (horizon, columns)."""
+    start, _, actions, truth = _sample(model, episodes, horizon, model.history)
+    found = {}
+    for depth in depths:
+        z, errors = start, []
+        for action, observed in zip(actions, truth, strict=True):
+            z = model.step(z, action, depth)
+            errors.append(_rms(model.kinds.difference(observed, model.observe(z))))
+        found[depth] = np.array(errors)
+    return found
 
 
 def ratios(errors: Reals, usual: Reals, model: Dynamics) -> Reals:
@@ -63,7 +74,8 @@ def _sample(
 ) -> tuple[Floats, Floats, Floats, Reals]:
     """z at each window's start and one decision later; and its actions and observations, (horizon, windows, size)."""
     interface, longest = model.manifest.interface, max(len(each.observations) for each in episodes)
-    skipped = max(0, min(known, longest - 1 - horizon))
+    # Running averages need only part of their reach, and a short episode must still give more than one window.
+    skipped = max(0, min(known, max(*model.manifest.memory, longest // 2), longest - 1 - horizon))
     tails = [(each.observations[skipped:], each.actions[skipped:]) for each in episodes]
     pairs, actions, truth = [], [], []
     for index, start in audit_windows(tails, horizon):

@@ -1,108 +1,137 @@
 """What a robot's last transition says of its model: how surprising it was, and how to correct for it.
 
-The correction is a bias that every step adds to z. The client carries it, so it is never trusted.
+The correction is a bias that every step adds to z. It follows the errors slowly, and quickly for a while once they
+show a change. The client carries it, so it is never trusted.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rhoplan.bundle.calibration import Planner
-from rhoplan.bundle.episodes import Episode, Floats
-from rhoplan.diagnosis.forecasts import step_misses_by_depth, yardstick
+from rhoplan.bundle.episodes import Floats
 from rhoplan.engine.inputs import Past
 from rhoplan.engine.plan_messages import Adaptation, PlanRequest
+from rhoplan.engine.usual import DRIFT_RATE, Usual
 from rhoplan.errors import InvalidRequest
+from rhoplan.planning.fidelity import Biases
 from rhoplan.planning.task import Work
 from rhoplan.runtime.dynamics import Dynamics, Reals
+from rhoplan.runtime.jit import kernel
 
-_RATE = 0.06  # The share of each error that joins the bias. It settles in about 50 decisions.
-_MOST_MISSES, _MOST_MOVES = 6.0, 2.0  # The bias's limit is this many usual errors, or usual moves if that is more.
-_NOISE = 4.0  # Usual errors by which the bias may exceed what the last transition shows.
+_CHANGED = 4.0  # Times its usual size, at which the running mean of the errors shows a change.
+_RELEARNING = 0.15  # The rate from then on. It falls as 1/n, so that the bias is the mean error since.
+_NOISE = 4.0  # Usual errors by which a bias may exceed what the last transition shows, and that one error counts for.
+_GROWTH = 6.0  # Times the running mean, for which it may also count. So only errors that last can move the bias far.
 _MOST_SURPRISE = 1e6
+_UNKNOWN = np.empty(0, np.float32)
 
 
 class Reading(NamedTuple):
     z: Floats  # The present state, (1, size).
     depth: int  # At which the last transition is judged.
+    other: int | None  # The exit that the plan also uses, if it adapts.
+    before: Floats | None  # The state before, while the transition from it is still to be judged.
+    biases: Biases | None = None  # For this plan.
+    memory: dict[str, Any] = {}
+    missed: Reals | None = None  # By the last transition, in each column.
+    errors: Reals | None = None  # The same, over the usual ones.
     surprise: float | None = None
-    bias: Floats | None = None  # For this plan.
-    adaptation: Adaptation | None = None  # For the next.
-    before: Floats | None = None  # The state before, while the transition from it is still to be judged.
-    errors: Reals | None = None  # Of the last transition: each column's, over its usual one.
-    middle: int | None = None  # The exit that the bias corrects, if that is not the one watched.
 
 
 class Watcher:
-    """Holds one model's usual errors. Without held-out episodes it has none, and reads no surprise.
-
-    A plan at the shallowest exit is watched there, and any other at the deepest. One deep call would otherwise add
-    half to the time of the quickest plans.
+    """A plan at the shallowest exit is watched there, and any other at the deepest. One deep call would otherwise add
+    half to the time of the quickest plans. `usual` is None for a model without data.
     """
 
-    def __init__(self, dynamics: Callable[[], Dynamics], heldout: Sequence[Episode], version: str) -> None:
-        self._version, model = version, dynamics()
-        # A model that is given less of its history misses by more, and that is no news about the robot.
-        lengths = sorted({0, max(0, model.history - 1), model.history}) if heldout else []
-        depths = {model.depths[0], model.depths[-1]}
-        with np.errstate(all="ignore"):
-            self._usual = {known: step_misses_by_depth(dynamics(), heldout, known, depths) for known in lengths}
-            self._yardsticks = {
-                (known, depth): yardstick(misses.columns, model)
-                for known, by_depth in self._usual.items()
-                for depth, misses in by_depth.items()
-            }
+    def __init__(self, usual: Usual | None) -> None:
+        self._usual = usual
 
-    @property
-    def usual_errors(self) -> Reals | None:
-        """Of each column over a decision, at the deepest exit and with the whole history."""
-        by_depth = self._usual[max(self._usual)] if self._usual else None
-        return by_depth[max(by_depth)].columns if by_depth else None
-
-    def read(self, model: Dynamics, past: Past, request: PlanRequest, planner: Planner) -> Reading:
+    def read(self, model: Dynamics, past: Past, request: PlanRequest, planner: Planner, sent: Adaptation) -> Reading:
         """All that can be known without taking a step."""
-        if request.adapt and not self._usual:
+        if request.adapt is True and not self._usual:
             raise InvalidRequest("adapt is bounded by a model's usual errors, so import this one again with --data")
-        last = len(past.actions) - 1
-        wanted = self._usual and (request.preset != "policy" or request.adapt)
-        judged = bool(wanted) and last >= 0 and not math.isnan(past.actions.item(last, 0))
+        last, adapts = len(past.actions) - 1, self._adapts(model, request)
+        wanted = (request.preset != "policy" or adapts) if self._usual else bool(request.constraints)
+        judged = wanted and last >= 0 and not math.isnan(past.actions.item(last, 0))
         states = model.encode(*past, first=last + (not judged))
         depth = model.depths[0 if planner.depth == model.depths[0] else -1]
-        bias, adaptation = self._adapted(request, depth, None, None) if request.adapt else (None, None)
-        middle = planner.depth if isinstance(planner.depth, int) and planner.depth != depth else None
-        return Reading(states[-1:], depth, None, bias, adaptation, states[:1] if judged else None, middle=middle)
+        other = planner.tapered_depth or (planner.depth if isinstance(planner.depth, int) else depth)
+        reading = Reading(
+            states[-1:], depth, other if adapts and other != depth else None, states[:1] if judged else None
+        )
+        return self._adapted(reading, sent, _UNKNOWN, _UNKNOWN, _UNKNOWN) if adapts and not judged else reading
 
-    def judge(self, model: Dynamics, past: Past, request: PlanRequest, reading: Reading) -> Work[Reading]:
-        """The reading, with what its last transition shows. This costs one predictor call, or two to adapt."""
-        assert reading.before is not None
-        z, depth, last = reading.z, reading.depth, len(past.actions) - 1
-        predicted = yield from model.stepping(reading.before, past.actions[last:], depth)
-        known = last if last in self._usual else max(known for known in self._usual if known <= last)
+    def judge(
+        self, model: Dynamics, past: Past, request: PlanRequest, reading: Reading, sent: Adaptation
+    ) -> Work[Reading]:
+        """The reading, with what its last transition shows. This costs a predictor call at each of its exits."""
+        z, depth, other, before = reading[:4]
+        assert before is not None
+        last = len(past.actions) - 1
+        predicted = yield from model.stepping(before, past.actions[last:], depth)
         missed = model.kinds.difference(past.observations[-1], model.observe(predicted)[0])
-        errors = np.abs(missed / self._yardsticks[known, depth])
+        if not self._usual:
+            return reading._replace(missed=missed)
+        yardstick, noise = self._usual.step(last, depth)
+        errors = np.abs(missed / yardstick)
         surprise = min(_MOST_SURPRISE, math.hypot(*errors.tolist()) / math.sqrt(len(errors)))  # NaN is the most.
-        if not request.adapt:
-            return Reading(z, depth, surprise, errors=errors)
-        if reading.middle:  # Each exit errs in its own way, and another's bias would leave the robot beside its goal.
-            predicted = yield from model.stepping(reading.before, past.actions[last:], reading.middle)
-        adapted = self._adapted(request, depth, z[0] - predicted[0], self._usual[known][depth].states)
-        return Reading(z, depth, surprise, *adapted, errors=errors)
+        reading = Reading(z, depth, other, before, None, reading.memory, missed, errors, surprise)
+        if not self._adapts(model, request):
+            return reading
+        gap = (predicted - (yield from model.stepping(before, past.actions[last:], other)))[0] if other else _UNKNOWN
+        return self._adapted(reading, sent, z[0] - predicted[0], noise, gap)
 
-    def _adapted(
-        self, request: PlanRequest, depth: int, error: Floats | None, noise: Floats | None
-    ) -> tuple[Floats, Adaptation]:
-        """`error` is the last transition's, in z, and `noise` is how large that usually is."""
-        usual, sent = self._usual[max(self._usual)][depth], request.adaptation
-        limit = np.nan_to_num(np.maximum(_MOST_MISSES * usual.states, _MOST_MOVES * usual.moves), posinf=0)
-        bias = used = np.zeros_like(limit)
-        if sent and sent.version == self._version and len(sent.bias) == len(limit):
-            bias = used = np.clip(sent.bias, -limit, limit).astype(np.float32)
-        if error is not None and noise is not None and np.isfinite(error).all():
-            # So one wild reading moves the bias by a few percent of its limit at most.
-            bias = np.clip(bias + _RATE * np.clip(error - bias, -limit, limit), -limit, limit)
-            # And where the robot plainly does not have that bias, the plan gets only as much as it shows.
-            shown = np.clip(bias, np.minimum(0, error), np.maximum(0, error))
-            used = np.where(np.abs(bias - shown) > _NOISE * noise, shown, bias)
-        return used, Adaptation(version=self._version, bias=bias.tolist())
+    def _adapts(self, model: Dynamics, request: PlanRequest) -> bool:
+        """A prior and its value were learned without a bias, so such a model adapts only when it is told to."""
+        return bool(request.adapt and self._usual) and (request.adapt is True or "prior" not in model.heads)
+
+    def _adapted(self, reading: Reading, sent: Adaptation, error: Floats, noise: Floats, gap: Floats) -> Reading:
+        """The last three are of the last transition, in z, or empty. `gap` is what the other exit falls short by."""
+        assert self._usual is not None
+        learning, rows = self._usual.learning[reading.depth], 4 if reading.other else 3
+        size = len(learning.limits)
+        memory, used = np.zeros(4 * size), np.zeros((2, reading.z.shape[1]), np.float32)
+        if len(sent.bias) in (3 * size, 4 * size):
+            memory[: len(sent.bias)] = sent.bias
+        _learn(error, noise, gap, *learning, memory.reshape(4, size), used)
+        biases = Biases(used[0], reading.other, used[1])
+        return reading._replace(biases=biases, memory={"bias": memory[: rows * size].tolist()})
+
+
+@kernel("f4[::1], f4[::1], f4[::1], f4[::1], f4[::1], f4[::1], f8[:, ::1], f4[:, ::1]")
+def _learn(
+    error: Floats,
+    noise: Floats,
+    gap: Floats,
+    limits: Floats,
+    rates: Floats,
+    drifts: Floats,
+    memory: Reals,
+    used: Floats,
+) -> None:
+    """`memory` has the bias, the running mean of what it left, its rate, and the running mean of the gap.
+
+    `used` gets this plan's bias, for the watched exit and for the other one.
+    """
+    total = 0.0
+    for i in range(len(error)):
+        total += error[i] + (gap[i] if len(gap) else 0.0)
+    for i in range(len(limits)):
+        limit = np.float64(limits[i])
+        bias, drift = min(max(memory[0, i], -limit), limit), min(max(memory[1, i], -limit), limit)
+        rate, apart = min(max(memory[2, i], rates[i]), 1.0), min(max(memory[3, i], -limit), limit)
+        shown = bias
+        if len(error) and math.isfinite(total):
+            most = max(_NOISE * noise[i], _GROWTH * abs(drift))
+            news = min(max(error[i] - bias, -most), most)
+            drift += DRIFT_RATE * (news - drift)
+            rate = max(rate / (1 + rate), rates[i], _RELEARNING * (abs(drift) > _CHANGED * drifts[i] * noise[i]))
+            bias = min(max(bias + rate * news, -limit), limit)
+            apart += DRIFT_RATE * (min(max(gap[i], -limit), limit) - apart) if len(gap) else 0.0
+            # Where the robot plainly does not have that bias, the plan gets only as much as it shows.
+            shown = min(max(bias, min(0.0, error[i])), max(0.0, error[i]))
+            shown = shown if abs(bias - shown) > _NOISE * noise[i] else bias
+        memory[0, i], memory[1, i], memory[2, i], memory[3, i] = bias, drift, rate, apart
+        used[0, i], used[1, i] = shown, shown + apart

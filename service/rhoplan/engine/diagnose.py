@@ -9,12 +9,14 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rhoplan.bundle.calibration import Calibration
 from rhoplan.bundle.episodes import Episode
+from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.store import Bundle
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.audit import Audit, Space, audit, audit_dynamics, finite, trajectories
 from rhoplan.diagnosis.forecasts import column_errors, ratios
 from rhoplan.diagnosis.regime import Regime
 from rhoplan.diagnosis.verdict import PAPER_SEEDS, advise, judge, remark_on_curve
+from rhoplan.engine.inputs import unit_quaternions
 from rhoplan.engine.messages import Limits, Matrix, Request, as_matrix
 from rhoplan.errors import InvalidRequest, TooLarge
 from rhoplan.runtime.dynamics import Dynamics
@@ -28,6 +30,7 @@ _MISFIT = 3.0  # Harder manoeuvres alone can double an error.
 class Trajectory(Request):
     observations: Matrix = Field(description="Flat, one row a decision.")
     actions: Matrix = Field(description="Action t is taken from observation t.")
+    disturbances: Matrix | None = Field(None, description="For a model that has them: a flat row for each action.")
 
 
 class DiagnoseRequest(Request):
@@ -81,6 +84,23 @@ class DiagnoseReply(BaseModel):
     fits: bool | None = Field(None, description="Whether each of those is under 3.")
 
 
+def _episode(sent: Trajectory, interface: Interface, field: str) -> Episode:
+    observations = as_matrix(sent.observations, interface.observation_size, f"{field}.observations")
+    actions, names = as_matrix(sent.actions, interface.action_size, f"{field}.actions"), interface.disturbance_names
+    if interface.kinds.quaternion:
+        unit_quaternions(observations, interface, lambda row: f"{field}.observations[{row}]")
+    if not (names or sent.disturbances):
+        return Episode(observations, actions)
+    if len(rows := sent.disturbances or []) not in (len(actions), len(observations)) or not names:
+        raise InvalidRequest(
+            f"{field}.disturbances has {len(rows)} rows; expected one for each action, of this model's: "
+            f"{', '.join(names) or 'it has none'}",
+            field=f"{field}.disturbances",
+        )
+    table = as_matrix(rows, len(names), f"{field}.disturbances")
+    return Episode(observations, np.hstack([actions[: len(table)], table[: len(actions)]]))
+
+
 class Diagnoser:
     def __init__(
         self,
@@ -119,13 +139,7 @@ class Diagnoser:
         for index, each in enumerate(sent):
             if not each.observations:
                 raise InvalidRequest(f"episodes[{index}].observations is empty")
-        return [
-            Episode(
-                as_matrix(each.observations, interface.observation_size, f"episodes[{index}].observations"),
-                as_matrix(each.actions, interface.action_size, f"episodes[{index}].actions"),
-            )
-            for index, each in enumerate(sent)
-        ]
+        return [_episode(each, interface, f"episodes[{index}]") for index, each in enumerate(sent)]
 
     def _audit(self, request: DiagnoseRequest, episodes: list[Episode]) -> Audit:
         manifest = self._bundle.manifest

@@ -1,11 +1,10 @@
 """Whether a state is like those of a model's data."""
 
-import math
-
 import numpy as np
 
 from rhoplan.bundle.extent import Extent
 from rhoplan.bundle.interface import Interface
+from rhoplan.runtime.dynamics import Reals
 
 # How far past the data, as a share of their range, a model is trusted. A planner that keeps to the data's edge
 # overshoots it by a few hundredths. Much more would let a body turn over with each of its columns still in range.
@@ -15,27 +14,25 @@ _NEAR = 0.5  # A column that got further than this past the data has shown that 
 
 class Familiarity:
     def __init__(self, extent: Extent, interface: Interface) -> None:
-        self._angles, self._columns = interface.kinds.angles, interface.frame_columns
+        self._kinds, self._columns = interface.kinds, interface.frame_columns
         low, high = np.array([extent.low, extent.high])
-        spans = high - low
+        spans, size = interface.isotropic(high - low), interface.observation_size
         # Near its peak a sine or cosine hardly moves, so both take the range of the one that does.
-        sines, cosines = list(interface.kinds.angles), slice(interface.observation_size, None)
+        sines, cosines = list(interface.kinds.angles), slice(size, size + len(interface.kinds.angles))
         spans[sines] = spans[cosines] = np.maximum(spans[sines], spans[cosines])
         rounding = 1e-6 * np.abs(high) + 1e-9  # Of a constant column.
         trusted = np.where(extent.limited(interface), _MARGIN * spans + rounding, np.inf)
         self._limits = np.column_stack([low - rounding, high + rounding]).tolist()
         self._trusted, self._near = trusted.tolist(), (_NEAR * spans).tolist()
+        for number in interface.kinds.unfelt(size):  # That a body moves alike anywhere was declared, and not found.
+            self._near[number] = 0
 
-    def outside(self, observation: list[float]) -> tuple[set[int], set[int]]:
+    def outside(self, observation: Reals) -> tuple[set[int], set[int]]:
         """The columns that lie far outside the data, and those just outside, where the model is trusted until it errs.
 
         An invariant column is never far, but may be just outside. A joint moves alike anywhere, until its stop.
         """
-        frame = observation
-        if self._angles:
-            frame = observation + [math.cos(observation[column]) for column in self._angles]
-            for column in self._angles:
-                frame[column] = math.sin(frame[column])
+        frame = (self._kinds.frame(observation) if self._kinds.declared else observation).tolist()
         far, near = set[int](), set[int]()
         for index, (low, high) in enumerate(self._limits):
             if not low <= frame[index] <= high:

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rhoplan.bundle import rotations
 from rhoplan.bundle.episodes import Floats
 from rhoplan.bundle.interface import Interface
+from rhoplan.engine.forecast import past_disturbances
 from rhoplan.engine.messages import as_matrix, as_vector, within_float32
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.errors import InvalidRequest, quote
@@ -20,6 +22,8 @@ from rhoplan.runtime.dynamics import Reals
 from rhoplan.runtime.jit import kernel
 
 Shaped = Sequence[float | None] | Mapping[str, float | Sequence[float | None] | None]
+
+_NO_FORECAST = np.empty((0, 0), np.float32)
 
 
 def flatten(values: Shaped, interface: Interface, field: str, *, partial: bool = False) -> Reals:
@@ -51,8 +55,22 @@ def flatten(values: Shaped, interface: Interface, field: str, *, partial: bool =
     return np.concatenate(parts)
 
 
+def unit_quaternions(rows: Reals, interface: Interface, place: Callable[[int], str]) -> Reals:
+    """With the one length and sign that a model knows. `place` names a row in a message."""
+    columns = list(interface.kinds.quaternion)
+    lengths = np.sqrt(np.square(rows[:, columns]).sum(axis=1))
+    for row in np.flatnonzero(np.abs(lengths - 1) > rotations.UNIT_TOLERANCE)[::-1].tolist():
+        raise InvalidRequest(
+            f"{place(row)}: the quaternion {', '.join(interface.columns[at] for at in columns)} has a length of "
+            f"{lengths[row]:.3g}; expected 1. Check the columns' order, and that the attitude is known",
+            field=place(row),
+        )
+    rows[:, columns] = rotations.canonical(rows[:, columns])
+    return rows
+
+
 class Past(NamedTuple):
-    """Consecutive observations that end with the present one, and a row fewer of actions: see `Dynamics.encode`."""
+    """Consecutive observations that end with the present one, and a row fewer of inputs: see `Dynamics.encode`."""
 
     observations: Reals
     actions: Floats
@@ -101,22 +119,37 @@ class Reader:
             present = flatten(request.observation, interface, "observation")
             earlier = (flatten(row, interface, f"history[{at}]") for at, row in enumerate(history[first:], first))
             observations = np.array([*earlier, present])
+        if interface.kinds.quaternion:
+            last = len(observations) - 1
+            unit_quaternions(
+                observations, interface, lambda at: f"history[{first + at}]" if at < last else "observation"
+            )
         if request.past_actions is None:
             actions = np.full((len(observations) - 1, self._action_size), math.nan)
             if history and request.previous_action is not None and not request.pending_actions:
                 actions[-1] = as_vector(request.previous_action, self._action_size, "previous_action")
-        elif len(request.past_actions) == len(history):
-            actions = self.actions(request.past_actions, "past_actions")[first:]
+        elif (spare := len(request.past_actions) - len(history)) == 0 or (spare > 0 and request.min_hold):
+            # A switch's run is also counted through decisions whose readings were lost.
+            actions = self.actions(request.past_actions, "past_actions")[spare + first :]
         else:
             raise InvalidRequest(
                 f"past_actions has {len(request.past_actions)} rows, and history has {len(history)}; "
                 "expected the action that ran from each row of history",
                 field="past_actions",
             )
+        if interface.disturbances:
+            inputs = np.hstack([actions, past_disturbances(request, interface, len(actions))])
+            return Past(observations, interface.bounded_inputs(inputs))
         return Past(observations, self.unit_actions(actions, len(actions)))
 
     def actions(self, rows: list[list[float]] | None, field: str) -> Reals:
         return as_matrix(rows, self._action_size, field) if rows else self._no_actions
+
+    def unit_forecast(self, forecast: Reals) -> Floats:
+        if not len(forecast):
+            return _NO_FORECAST
+        inputs = np.hstack([np.zeros((len(forecast), self._action_size)), forecast])
+        return self._interface.bounded_inputs(inputs)[:, self._action_size :]
 
     def unit_actions(self, actions: Reals, count: int) -> Floats:
         """For the model, which has seen no action beyond its bounds. Cut to `count` rows, or with the last repeated."""

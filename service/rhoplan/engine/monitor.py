@@ -28,7 +28,7 @@ class Findings(NamedTuple):
     extrapolated: set[int]  # Columns just outside the data. They are unfamiliar too, if the model misses them.
     stale: dict[str, float]  # The value at which each column is frozen.
     history_wanted: int
-    sent: Adaptation | None  # The request's, if it is of this model.
+    sent: Adaptation  # The request's, if it is of this model, or else an empty one.
 
 
 class Monitor:
@@ -43,26 +43,35 @@ class Monitor:
         self._fresh = Adaptation(version=version)
         extent = model.manifest.extent
         self._familiarity = Familiarity(extent, model.manifest.interface) if extent else None
+        self._disturbances = model.manifest.interface.disturbances if extent else ()
         self._repeats: Repeats | None = None
         if usual is not None:
             self._repeats = Repeats(dynamics, heldout, yardstick(usual, model))
 
-    def inspect(self, request: PlanRequest, past: Past) -> Findings:
+    def inspect(self, request: PlanRequest, past: Past, forecast: Reals) -> Findings:
         """`past` may be the end of the request's history. The rest is read only while a column repeats."""
-        sent = request.adaptation if request.adaptation and request.adaptation.version == self._fresh.version else None
-        stale, rows = self._stale(request, past, sent.stale if sent else {})
-        far, near = self._familiarity.outside(past.observations[-1].tolist()) if self._familiarity else (set(), set())
-        return Findings([self._names[column] for column in sorted(far)], near, stale, max(rows, self._rows), sent)
+        sent = (
+            request.adaptation
+            if request.adaptation and request.adaptation.version == self._fresh.version
+            else self._fresh
+        )
+        stale, rows = self._stale(request, past, sent.stale)
+        far, near = self._familiarity.outside(past.observations[-1]) if self._familiarity else (set(), set())
+        unfamiliar = [self._names[column] for column in sorted(far)]
+        if self._disturbances:
+            now = zip(self._disturbances, forecast[0].tolist(), strict=True)
+            unfamiliar += [each.name for each, value in now if not each.low <= value <= each.high]
+        return Findings(unfamiliar, near, stale, max(rows, self._rows, *(request.min_hold or {}).values()), sent)
 
     def conclude(
-        self, found: Findings, errors: Reals | None, adaptation: Adaptation | None
+        self, found: Findings, errors: Reals | None, memory: dict[str, Any]
     ) -> tuple[dict[WarningCode, list[str]], dict[str, Any] | None]:
-        """The reply's `warnings`, and its `adaptation`: the one given, or else the one sent, with the checks' memory.
+        """The reply's `warnings`, and its `adaptation`: the bias that was sent, under `memory` and the checks' own.
 
         `errors` are the last transition's, in usual errors, if it was judged.
         """
         size = len(self._names)
-        recent = found.sent.surprise if found.sent and len(found.sent.surprise) == size else []
+        recent = found.sent.surprise if len(found.sent.surprise) == size else []
         if errors is not None or recent:
             # With no transition to judge it fades, or a controller that raises on doubt could never go on.
             newest = [1.0] * size if errors is None else errors.tolist()
@@ -83,10 +92,10 @@ class Monitor:
                 warnings["unfamiliar"] = found.unfamiliar
         if found.stale:
             warnings["stale"] = list(found.stale)
-        if not (adaptation or found.sent or recent or found.stale):
+        if not (memory or found.sent is not self._fresh or recent or found.stale):
             return warnings, None
-        bias = (adaptation or found.sent or self._fresh).bias
-        return warnings, {"version": self._fresh.version, "bias": list(bias), "surprise": recent, "stale": found.stale}
+        own = {"version": self._fresh.version, "surprise": recent, "stale": found.stale}
+        return warnings, {"bias": list(found.sent.bias), "room": {}, "errors": [], **own, **memory}
 
     def _stale(self, request: PlanRequest, past: Past, known: Mapping[str, float]) -> tuple[dict[str, float], int]:
         """A column that was found frozen stays so until it changes. A fallback that rests would otherwise clear it."""

@@ -1,6 +1,7 @@
 """What a reply says of its plan: the figures of the task as it was stated, and the warnings that follow from them."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _AT_A_BOUND = 1e-3  # Where the bounds are ±1.
 def figures(planning: Planning, horizon: int, predict: bool) -> dict[str, Any]:
     """The reply's fields that only a scored plan has, over its first `horizon` decisions. Raises NoFiniteScore."""
     if (plan := planning.scored) is None:
-        return dict.fromkeys(("predicted_return", "costs", "margins", "feasible"))
+        return dict.fromkeys(("predicted_return", "costs", "margins", "room", "feasible"))
     task, (judgement, row) = planning.task, plan
     program, totals = task.program, judgement.totals[:, row].tolist()
     slacks = judgement.slacks[: len(program.comparisons), :, row]
@@ -29,11 +30,12 @@ def figures(planning: Planning, horizon: int, predict: bool) -> dict[str, Any]:
         totals = _as_stated(planning, plan, horizon)
     costs = {BUILT_IN[term]: totals[term] for term in task.charges}
     costs.update(zip(program.cost_names, totals[len(BUILT_IN) :], strict=False))
-    margins = _margins(task, slacks[:, :horizon])
+    margins = _by_constraint(task, slacks[:, :horizon].min(axis=1), min) if len(slacks) else {}
     found = {
         "predicted_return": -math.fsum([*totals[:REST], *totals[REST + 1 : -1]]),
         "costs": costs,
         "margins": margins,
+        "room": _by_constraint(task, _left(task, slacks)[:, :horizon].max(axis=1), max) if margins else {},
         "feasible": min(margins.values(), default=0) >= 0,
     }
     if predict:
@@ -42,11 +44,9 @@ def figures(planning: Planning, horizon: int, predict: bool) -> dict[str, Any]:
     return found
 
 
-def warnings(planning: Planning) -> dict[WarningCode, list[str]]:
-    task, plan = planning.task, planning.scored
-    found: dict[WarningCode, list[str]] = {}
-    if task.program.comparisons and (names := _broken(task, planning.problem.observation)):
-        found["broken"] = names
+def warnings(planning: Planning, broken: list[str]) -> dict[WarningCode, list[str]]:
+    plan = planning.scored
+    found: dict[WarningCode, list[str]] = {"broken": broken} if broken else {}
     if plan and planning.stuck:
         found["stuck"] = _holding(planning, plan)
     if plan and planning.unconverged:
@@ -54,13 +54,48 @@ def warnings(planning: Planning) -> dict[WarningCode, list[str]]:
     return found
 
 
-def _margins(task: Task, slacks: Reals) -> dict[str, float]:
-    """`slacks` is (comparisons, decisions)."""
-    margins: dict[str, float] = {}
-    for number, least in zip(task.program.comparisons, slacks.min(axis=1).tolist() if len(slacks) else (), strict=True):
+def present_slacks(task: Task, observation: Reals, action: Reals) -> tuple[dict[str, float], list[str]]:
+    """Each constraint's slack now, and the names of those that the observation alone breaks.
+
+    `action` led to it, and is NaN if it is not known. A comparison that cannot be told now counts as kept.
+    """
+    program, layout, signals = task.program, task.signals, np.full((task.signals.size, 1, 1), math.nan)
+    signals[layout.observed, 0, 0], signals[: len(action), 0, 0] = observation, action
+    found, broken = dict.fromkeys(program.constraint_names, math.inf), dict[str, None]()
+    slacks = task.slacks_of(signals)[:, 0, 0].tolist()
+    for number, reads, slack in zip(program.comparisons, program.comparison_reads, slacks, strict=False):
+        name = program.constraint_names[number]
+        if FINAL not in reads.parameters and slack < 0:
+            found[name] = min(slack, found[name])
+            if min(reads.signals, default=0) >= layout.observations.start:
+                broken[name] = None
+    return found, list(broken)
+
+
+def promised(planning: Planning) -> dict[str, float]:
+    """The room that the plan's first decision is to have in each constraint, or 0 where it is expected to break it."""
+    task, plan = planning.task, planning.scored
+    if plan is None or not len(task.room):
+        return {}
+    slacks = plan.judgement.slacks[: len(task.program.comparisons), 0, plan.candidate]
+    least = _by_constraint(task, slacks, min)
+    return {
+        name: room * (least[name] >= 0) for name, room in _by_constraint(task, task.room[: len(slacks), 0], max).items()
+    }
+
+
+def _left(task: Task, slacks: Reals) -> Reals:
+    """The room that was wanted, as far as the plan has it."""
+    return np.minimum(task.room[: len(slacks)], np.maximum(slacks, 0)) if len(task.room) else np.zeros_like(slacks)
+
+
+def _by_constraint(task: Task, values: Reals, pick: Callable[[float, float], float]) -> dict[str, float]:
+    """From one for each comparison."""
+    found: dict[str, float] = {}
+    for number, value in zip(task.program.comparisons, values.tolist(), strict=True):
         name = task.program.constraint_names[number]
-        margins[name] = min(least, margins.get(name, least))
-    return margins
+        found[name] = pick(value, found.get(name, value))
+    return found
 
 
 def _as_stated(planning: Planning, plan: Scored, horizon: int) -> list[float]:
@@ -74,20 +109,6 @@ def _as_stated(planning: Planning, plan: Scored, horizon: int) -> list[float]:
     return totals.tolist()
 
 
-def _broken(task: Task, observation: Reals) -> list[str]:
-    """The constraints with a comparison on the observation alone that the present one breaks."""
-    program, signals = task.program, np.zeros((task.signals.size, 1, 1))
-    signals[task.signals.observed, 0, 0] = observation
-    slacks = task.score(signals, task.bands, 1, 1)[1][:, 0, 0].tolist()
-    broken = {
-        program.constraint_names[number]: None
-        for number, reads, slack in zip(program.comparisons, program.comparison_reads, slacks, strict=False)
-        if slack < 0 and min(reads.signals, default=0) >= task.signals.observations.start
-        if FINAL not in reads.parameters
-    }
-    return list(broken)
-
-
 def _holding(planning: Planning, plan: Scored) -> list[str]:
     """The constraints, charges and bounds that keep a plan from its goal."""
     task, (judgement, row), limits = planning.task, plan, planning.problem.limits
@@ -98,7 +119,8 @@ def _holding(planning: Planning, plan: Scored) -> list[str]:
     nudges = _BINDING * np.diag(np.r_[halves, halves, units[: len(task.signals.observations)]])
     signals = planning.signals_of(plan, observed=True)[: len(nudges)] + np.c_[0 * nudges[:, :1], nudges][:, None]
     padded = np.concatenate([signals, np.zeros((task.signals.size - len(signals), *signals.shape[1:]))])
-    slacks = task.score(padded, task.bands, *padded.shape[1:])[1][: len(program.comparisons)]
+    slacks = task.slacks_of(padded)
+    slacks = (slacks - task.room[..., None] if len(task.room) else slacks)[: len(program.comparisons)]
     binding = [(each[:, :1] <= np.abs(each - each[:, :1])).any() for each in slacks]
     names = [
         program.constraint_names[number] for number, binds in zip(program.comparisons, binding, strict=True) if binds

@@ -57,6 +57,11 @@ Observation = Annotated[
     _one_of("a list of numbers, or an object keyed by the model's observation names"),
     _or_quickly(_Scalars, Vector),
 ]
+_Row = Annotated[
+    Annotated[Vector, Tag("<list>")] | Annotated[_Scalars, Tag("<object>")],
+    _one_of("a list of numbers, or an object of them"),
+    _or_quickly(Vector),
+]
 _Gappy = Annotated[list[float | None], Field(fail_fast=True)]
 _GappyNumbers = Annotated[
     Annotated[float | None, Tag("<number>")] | Annotated[_Gappy, Tag("<list>")], _one_of("numbers or nulls")
@@ -68,15 +73,20 @@ PartialObservation = Annotated[
 ]
 
 
+_TRUE_FALSE_OR_AUTO = Discriminator(lambda value: "<any>" if isinstance(value, str) else "<number>")
 Expressions = Annotated[dict[str, str], Field(fail_fast=True)]
 Weight = Annotated[float, Field(ge=0, le=1e12)]
+Size = Annotated[float, Field(ge=0)]
+MAX_HOLD = 64  # Decisions. A controller keeps no more of its past.
 
 
 class Adaptation(Request):
     """What the server has learned of this robot. It is the server's own business: send it back as it came."""
 
     version: str = Field(max_length=64)
-    bias: Vector = []
+    bias: Vector = []  # With what its learning remembers.
+    room: dict[str, Annotated[list[Size], Field(min_length=2, max_length=2)]] = Field({}, fail_fast=True)
+    errors: list[Size] = Field([], fail_fast=True)  # Of a model without data: each column's recent ones.
     surprise: list[Weight] = Field([], fail_fast=True)  # Each column's recent errors, over its usual ones.
     stale: dict[str, float] = Field({}, fail_fast=True)  # The columns that were found frozen, with their values.
 
@@ -116,6 +126,15 @@ class PlanRequest(Request):
     parameters: Annotated[dict[str, Numbers], Field(fail_fast=True)] | None = Field(
         None, description="Names for the expressions: a number, or one for each decision."
     )
+    risk: float | None = Field(
+        None,
+        ge=1e-9,
+        le=0.5,
+        description="How often the plant may break a constraint. Default 0.01; 0.5 leaves no room.",
+    )
+    disturbances: Annotated[dict[str, Numbers], Field(fail_fast=True)] | None = Field(
+        None, description="By name: the present value, and then one for each later decision. The last repeats."
+    )
     task_weight: Weight = Field(1, description="Of the goal, reference or learned reward, and the built-in charges.")
     smoothing: Weight | None = Field(None, description="Of the charge for changing the action.")
     caution: Weight | None = Field(None, description="Of the charge for leaving the training data.")
@@ -125,11 +144,19 @@ class PlanRequest(Request):
     action_high: Numbers | None = None
     previous_action: Vector | None = None
     max_action_change: Numbers | None = Field(None, description="Between decisions. Hard.")
+    min_hold: Annotated[dict[str, Annotated[int, Field(ge=1, le=MAX_HOLD)]], Field(fail_fast=True)] | None = Field(
+        None, description="By name: the fewest decisions for which a discrete action keeps a level. Hard."
+    )
     history: Annotated[list[Observation], Field(fail_fast=True)] | None = Field(
         None, description="Earlier observations, one decision apart and oldest first."
     )
     past_actions: Matrix | None = Field(None, description="The decision that ran from each row of `history`.")
-    adapt: bool = Field(False, description="Correct the model by its recent errors.")
+    past_disturbances: Annotated[list[_Row], Field(fail_fast=True)] | None = Field(
+        None, description="Those at each row of `history`. If left out, they are taken to have been as now."
+    )
+    adapt: Annotated[
+        Annotated[bool, Tag("<number>")] | Annotated[Literal["auto"], Tag("<any>")], _TRUE_FALSE_OR_AUTO
+    ] = Field(False, description="Correct the model by its recent errors. `auto` does if it has data and no prior.")
     adaptation: Adaptation | None = Field(None, description="The last reply's. Its bias is used only with `adapt`.")
     seed: int | None = Field(None, ge=0, lt=2**64)
     deadline_ms: PositiveFloat | None = Field(None, description="Counted from the request's arrival.")
@@ -161,12 +188,15 @@ class PlanReply(BaseModel):
     action: list[float]
     actions: list[list[float]]
     action_repeat: int
+    action_names: list[str] | None = Field(None, exclude_if=_is_none, description="With `action_levels`.")
+    action_levels: list[list[float] | None] | None = Field(None, exclude_if=_is_none, description="As in `/models`.")
     history: int = Field(description="How many earlier observations the model uses.")
     history_wanted: int = Field(description="How many to send with the next request: more while a column repeats.")
     source: Source = Field(description="`search`, or what stood in for it. Only a search's plan is scored.")
     predicted_return: float | None = Field(None, description="The score of this plan.")
     costs: dict[str, float] | None = Field(None, description="Each cost's total on this plan.")
     margins: dict[str, float] | None = Field(None, description="Each constraint's smallest predicted slack.")
+    room: dict[str, float] | None = Field(None, description="The most that each leaves for the model's error.")
     feasible: bool | None = Field(None, description="Whether the model predicts that every constraint holds.")
     predicted_observations: list[list[float | None]] | None = Field(
         None, exclude_if=_is_none, description="With `predict`: a flat row for each decision."
@@ -201,6 +231,7 @@ class WorldModelInfo(BaseModel):
     velocity: list[str]
     disturbance_names: list[str] = Field(description="The inputs of which each request gives a forecast.")
     example_observation: list[float] = Field(description="Flat: a typical state of its data, or zeros without any.")
+    example_disturbances: list[float] = Field(description="Those at that state.")
     history: int = Field(description="How many earlier observations, and actions from them, the model uses.")
     action_names: list[str] | None
     action_low: list[float]

@@ -22,11 +22,13 @@ def rounded_columns(model: Dynamics, task: Task, z: Floats) -> list[int]:
     return [at for at in coarse.tolist() if at in aimed or task.signals.observations[at] in task.program.signals]
 
 
-def probe_length(model: Dynamics, z: Floats, columns: list[int], horizon: int) -> Work[float]:
+def probe_length(model: Dynamics, z: Floats, columns: list[int], horizon: int, forecast: Floats) -> Work[float]:
     """The shortest whose effect on these columns is not lost. Raises InvalidRequest if whole steps are."""
     interface, nearer = model.manifest.interface, z.copy()
     nearer[:, columns] /= 4096  # Only there can a column whose steps are lost be told from one that is constant.
     plans = extremes(horizon, interface.action_size)
+    if len(forecast):
+        plans = np.concatenate([plans, forecast[:horizon, None].repeat(plans.shape[1], axis=1)], axis=2)
     starts = np.r_[z, nearer].repeat(plans.shape[1], axis=0)
     states = yield from model.roll_out(starts, np.concatenate([plans, plans], axis=1), model.depths[-1])
     quickest = np.fmax.reduce(np.abs(np.diff(states[..., columns], axis=0)).reshape(-1, len(columns)))

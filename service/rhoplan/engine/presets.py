@@ -34,6 +34,7 @@ _NEUTRAL = frozenset(
         *OVERRIDES,
         *("model", "preset", "horizon", "seed", "deadline_ms", "predict", "parameters", "warm_start", "adaptation"),
         *("observation", "history", "past_actions", "previous_action", "pending_actions"),
+        *("disturbances", "past_disturbances", "risk"),
     )
 )
 
@@ -87,7 +88,7 @@ def is_measured(request: PlanRequest, manifest: WorldModelManifest) -> bool:
 
 
 def _as_measured(name: str, value: Any, manifest: WorldModelManifest) -> bool:
-    if value is None or value == {}:
+    if value in (None, {}, "auto"):
         return True
     if name in ("action_low", "action_high"):
         own, sign = getattr(manifest.interface, name), 1 if name == "action_low" else -1

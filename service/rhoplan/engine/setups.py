@@ -43,7 +43,7 @@ class Form(NamedTuple):
     horizon: int | None
     tol: float | None
     statement: Statement
-    varying: frozenset[str]  # The parameters that differ from one decision to another.
+    varying: frozenset[str]  # The parameters and disturbances that differ from one decision to another.
     pending: int
     warm_rows: int
     measured: bool
@@ -101,6 +101,7 @@ class Setups:
         manifest, parameters = self._manifest, request.parameters or {}
         if PRESETS[request.preset].method == "policy":
             self._check_policy(request)
+        parameters = {**request.disturbances, **parameters} if request.disturbances else parameters
         varying = [name for name, value in parameters.items() if isinstance(value, list) and len(set(value)) > 1]
         form = Form(
             request.preset,
@@ -153,7 +154,8 @@ class Setups:
             budget = Budget(self._model, planner, method, steps, lead_in, template.size, starts, rough)
             return self._refined(budget, form, template) if refine and method == "gauss-newton" else budget
 
-        budget = budget_of(planner, preset.method or usual_method, lookahead, use_prior, "candidates" not in given)
+        refine = "candidates" not in given or bool(manifest.interface.action_levels)
+        budget = budget_of(planner, preset.method or usual_method, lookahead, use_prior, refine)
         self._check_size(budget)
         policy = preset.method == "policy"
         baseline = budget_of(full_planner(manifest), usual_method, usual if policy else lookahead, guided, True)
@@ -175,15 +177,21 @@ class Setups:
 
     def _refined(self, budget: Budget, form: Form, template: Template) -> Budget:
         """With a knot at every decision, where the task needs that. A few are enough to track by, but not to follow a
-        price. And an imported model may be exact, so its first plan is worth solving to the end.
+        price or to move a switch. And an imported model may be exact, so its first plan is worth solving to the end.
         """
         program, statement = template.program, form.statement
-        varying = {row for row, name in enumerate(statement.parameters, FINAL + 1) if name in form.varying}
+        names = (*self._manifest.interface.disturbance_names, *statement.parameters)
+        varying = {row for row, name in enumerate(names, FINAL + 1) if name in form.varying}
         acts = range(self._tasks.signals.changes.stop)
         on_actions = [reads for reads in program.comparison_reads if not reads.signals.isdisjoint(acts)]
         scheduled = any(reads.parameters & varying for reads in (*program.cost_reads, *on_actions))
         only_costs = bool(statement.costs) and not (template.tracks or template.reward)
-        if not (scheduled or only_costs or (self._manifest.imported and budget.rough)):
+        if not (
+            scheduled
+            or only_costs
+            or self._manifest.interface.action_levels
+            or (self._manifest.imported and budget.rough)
+        ):
             return budget
         planner = budget.planner
         spare = self._limits.max_predictor_calls - budget.lead_in

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoplan.bundle.episodes import Episode
-from rhoplan.bundle.kinds import Kinds
 from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.engine.goals import Goals
 from rhoplan.engine.inputs import Reader
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.errors import InvalidRequest, quote
@@ -18,15 +18,18 @@ from rhoplan.planning.budget import MOST_CUTS, TaskSize
 from rhoplan.planning.expressions import BadExpression
 from rhoplan.planning.interpreter import Places
 from rhoplan.planning.program import MOST_COMPARISONS, Expression, Program
+from rhoplan.planning.signals import Signals
 from rhoplan.planning.task import ANCHOR, BUILT_IN, CAUTION, OBJECTIVE, REST, SMOOTHING, Task
 from rhoplan.planning.terms import Forfeit, Return
 from rhoplan.planning.tracking import LAST_PART, Tracking
-from rhoplan.planning.vocabulary import FINAL, Signals, Vocabulary
+from rhoplan.planning.vocabulary import FINAL, Vocabulary
 from rhoplan.runtime.dynamics import Reals
+from rhoplan.runtime.frame_kernels import EULER
 
 MAX_EXPRESSIONS = 32
 
 _MAX_NAME = 100
+_RECENT = 16  # Observations that show whether the robot drifts.
 _FAR = 2.0  # In goal units, the whole range of the data.
 # A model with a value plans only a few decisions, and leaves the rest to that. A goal has no value to lean on.
 _GOAL_HORIZON = 20
@@ -87,13 +90,12 @@ class Tasks:
     """One model's. `usual_horizon` is how far a plan must see to reach a goal."""
 
     def __init__(self, manifest: WorldModelManifest, reader: Reader, heldout: Sequence[Episode]) -> None:
-        self._manifest, self._reader, interface = manifest, reader, manifest.interface
+        self._manifest, self._goals, interface = manifest, Goals(manifest.interface, reader), manifest.interface
         leans_on_value = "value" in manifest.heads and manifest.goal is None
         self.usual_horizon = max(manifest.search.horizon, _GOAL_HORIZON * leans_on_value)
-        self.signals, self._units = Signals.of(interface), np.array(manifest.goal_units)
-        self._angles, self._ones = np.array(interface.kinds.angles, np.int64), np.ones(interface.observation_size)
-        travels = [_travel(episode, interface.kinds, self.usual_horizon) for episode in heldout]
-        self._reach = np.max([self._units[: interface.observation_size], *travels], axis=0)
+        self.signals = Signals.of(interface)
+        self._units, self._reach = _scales(manifest, heldout, self.usual_horizon)
+        self._ones = np.ones(len(self._reach))
         self._vocabulary = lru_cache(64)(lambda parameters: Vocabulary(interface, parameters))
         self._expression = lru_cache(256)(self._compile)
 
@@ -109,8 +111,9 @@ class Tasks:
 
         bands: list[tuple[int, int, int, float, float, float]] = []  # Signal, term, lag; low, high, gain.
         if tracks:
-            bands += [(signal, OBJECTIVE, 0, 0, 0, 0) for signal in signals.frame]
-            bands += [(signal, REST, max(1, lookahead // LAST_PART), 0, 0, 0) for signal in signals.observations]
+            bands += [(signal, OBJECTIVE, 0, 0, 0, 0) for signal in signals.aimed]
+            columns = range(signals.size)[signals.columns]
+            bands += [(signal, REST, max(1, lookahead // LAST_PART), 0, 0, 0) for signal in columns]
         per_action = [1 / half if half else 0 for half in manifest.interface.action_scaling[1].tolist()]
         if smoothing:
             changes = zip(signals.changes, per_action, strict=True)
@@ -121,7 +124,7 @@ class Tasks:
             gain, actions = math.sqrt(anchor / len(per_action)), zip(signals.actions, per_action, strict=True)
             bands += [(signal, ANCHOR, 0, 0, 0, gain * unit) for signal, unit in actions]
         table, program = np.array(bands, np.float64).reshape(-1, 6), self._program(statement)
-        parameters = np.zeros((1 + len(statement.parameters), lookahead))
+        parameters = np.zeros((1 + len(manifest.interface.disturbances) + len(statement.parameters), lookahead))
         parameters[FINAL, horizon - 1] = 1
         one_sided = len(signals.frame) * bool(caution) + program.kinks + MOST_CUTS * program.curved
         return Template(
@@ -142,12 +145,14 @@ class Tasks:
             ),
         )
 
-    def task(self, template: Template, request: PlanRequest, recent: Reals) -> Task:
-        """`recent` are consecutive observations, ending with the present one."""
+    def task(self, template: Template, request: PlanRequest, recent: Reals, forecast: Reals) -> Task:
+        """`recent` are consecutive observations, ending with the present one. `forecast` is of the plan's decisions."""
         program, places, bands, parameters, charges, observes, reward = template[:7]
-        if request.parameters:
-            parameters = parameters.copy()
-            for row, (name, value) in zip(parameters[FINAL + 1 :], request.parameters.items(), strict=True):
+        if request.parameters or len(forecast):
+            parameters, first = parameters.copy(), FINAL + 1 + forecast.shape[1]
+            if len(forecast):
+                parameters[FINAL + 1 : first] = forecast.T
+            for row, (name, value) in zip(parameters[first:], (request.parameters or {}).items(), strict=True):
                 if not isinstance(value, list):
                     row[:] = value
                 elif value:
@@ -163,21 +168,24 @@ class Tasks:
         return task
 
     def _track(self, task: Task, template: Template, request: PlanRequest, recent: Reals) -> None:
-        manifest, reader, lookahead = self._manifest, self._reader, task.bands.shape[2]
+        manifest, goals, signals, lookahead = self._manifest, self._goals, self.signals, task.bands.shape[2]
         if request.reference is None:
             shaped = manifest.goal if request.goal is None else request.goal
-            field, targets = "goal", reader.rows([shaped or ()], "goal", partial=True, indexed=False)
+            field, targets = "goal", goals.targets([shaped or ()], "goal", recent[-1])
         elif request.goal is not None:
             raise InvalidRequest(
                 "goal and reference cannot both be given: a reference's last row is held as a goal",
                 field=["goal", "reference"],
             )
         else:
-            field, targets = "reference", reader.rows(request.reference[:lookahead], "reference", partial=True)
-        weights = self._ones if request.goal_weights is None else reader.weights(request.goal_weights)
+            field, targets = "reference", goals.targets(request.reference[:lookahead], "reference", recent[-1])
+        weights = self._ones if request.goal_weights is None else goals.weights(request.goal_weights)
         weights = weights if request.task_weight == 1 else request.task_weight * weights
         calming = 0 if manifest.imported else _CALMING_IF_CONSTRAINED if task.program.comparisons else _CALMING
-        scales = self._units, self._angles, self._reach, self.usual_horizon
+        recent = signals.columns_of(recent[-_RECENT:])
+        if euler := range(len(signals.observations), len(weights)):
+            task.euler = sum(1 << bit for bit, at in enumerate(euler) if not np.isnan(targets[:, at]).all())
+        scales = self._units, signals.arrays.angles, signals.arrays.turns, self._reach, self.usual_horizon
         smoothing = template.smoothing, template.smoothing_gains, calming / request.task_weight
         drift = self._reach if manifest.extent else None
         task.tracking, task.bands = Tracking(targets, weights, recent, *scales, *smoothing, drift), task.bands.copy()
@@ -189,13 +197,11 @@ class Tasks:
             )
         if "termination" in manifest.heads:  # More than staying here, and more than any place in the data.
             target, _, gains = task.bands[:, : len(self._units)]
-            gaps = (
-                np.square(manifest.interface.frame(recent[-1])[:, None] - target) + (_FAR * self._units[:, None]) ** 2
-            )
+            gaps = np.square(signals.kinds.frame(recent[-1])[:, None] - target) + (_FAR * self._units[:, None]) ** 2
             task.by_heads = Forfeit((np.square(gains) * gaps).sum(axis=0))
 
     def _caution(self, weight: float) -> list[tuple[int, int, int, float, float, float]]:
-        extent, gains = self._manifest.extent, math.sqrt(weight) / self._units
+        extent, gains = self._manifest.extent, math.sqrt(weight) / np.array(self._manifest.goal_units)
         if extent is None:
             raise InvalidRequest(
                 "caution needs the data that a model learned from, and this one was imported without any",
@@ -224,10 +230,20 @@ class Tasks:
         return Expression.of(text, self._vocabulary(parameters), comparison=comparison)
 
 
-def _travel(episode: Episode, kinds: Kinds, horizon: int) -> Reals:
-    """The most that each column moved over `horizon` decisions."""
-    values, lag = kinds.unwrapped(episode.observations), min(horizon, len(episode))
-    return np.abs(values[lag:] - values[: len(values) - lag]).max(axis=0)
+def _scales(manifest: WorldModelManifest, heldout: Sequence[Episode], horizon: int) -> tuple[Reals, Reals]:
+    """The unit of each aimed signal, and the most that each column has moved over `horizon` decisions."""
+    kinds, size, units = manifest.interface.kinds, manifest.interface.observation_size, np.array(manifest.goal_units)
+    reach, cosines = units[:size].copy(), units[size : size + len(kinds.angles)]
+    for episode in heldout:
+        values, lag = kinds.unwrapped(episode.observations), min(horizon, len(episode))
+        reach = np.maximum(reach, np.abs(values[lag:] - values[: len(values) - lag]).max(axis=0))
+    for group in map(list, (kinds.position[:2], kinds.velocity[:2], kinds.quaternion)):  # It may face any way.
+        reach[group] = reach[group].max(initial=0)
+    if not kinds.quaternion:
+        return units, reach
+    turn = np.full(len(EULER), units[kinds.quaternion[0]])
+    units[list(kinds.quaternion)] /= 2  # It moves by half of the angle.
+    return np.r_[units[:size], turn, cosines, turn], np.r_[reach, np.inf * turn]
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from rhoplan.engine.plan_messages import PlanReply, PlanRequest, WorldModelInfo
 from rhoplan.engine.presets import presets_of
 from rhoplan.engine.setups import Setups
 from rhoplan.engine.tasks import Tasks
+from rhoplan.engine.usual import Usual
 from rhoplan.errors import BadBundle
 from rhoplan.planning.deadline import Pace
 from rhoplan.runtime.dynamics import Dynamics
@@ -37,13 +38,13 @@ class WorldModelEngine:
             self.dynamics().warm()
             heldout = bundle.files.get(HELDOUT_FILE)
             self.heldout: list[Episode] = load_episodes(io.BytesIO(heldout)) if heldout else []
-            watcher = Watcher(self.dynamics, self.heldout, self.version)
-            monitor = Monitor(self.dynamics, self.heldout, watcher.usual_errors, self.version)
+            usual = Usual(self.dynamics, self.heldout) if self.heldout else None
+            monitor = Monitor(self.dynamics, self.heldout, usual.columns if usual else None, self.version)
             reader = Reader(bundle.manifest.interface)
             tasks = Tasks(bundle.manifest, reader, self.heldout)
             setups = Setups(self.dynamics(), tasks, limits)
             self._served = Served(
-                self.name, self.version, self._limited, reader, tasks, setups, watcher, monitor, Pace()
+                self.name, self.version, self._limited, reader, tasks, setups, usual, Watcher(usual), monitor, Pace()
             )
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BadBundle(f"its files do not fit its manifest: {error}") from error
@@ -78,7 +79,8 @@ class WorldModelEngine:
             velocity=[names[at] for at in kinds.velocity],
             disturbance_names=interface.disturbance_names,
             action_levels=[list(levels) or None for levels in interface.action_levels] or None,
-            example_observation=self._example,
+            example_observation=self._example[: interface.observation_size],
+            example_disturbances=self._example[interface.observation_size + interface.action_size :],
             history=self.dynamics().history,
             action_names=list(interface.action_names) or None,
             action_low=list(interface.action_low),
@@ -103,9 +105,15 @@ class WorldModelEngine:
 
     @cached_property
     def _example(self) -> list[float]:
-        """A real observation, the nearest to the median. The median itself may be a state that cannot exist."""
+        """A real observation, the nearest to the median, and its inputs. The median may be a state that cannot exist."""
+        interface = self.bundle.manifest.interface
         if not self.heldout:
-            return [0.0] * self.bundle.manifest.interface.observation_size
-        observations = np.concatenate([episode.observations for episode in self.heldout], dtype=np.float64)
+            rest = np.zeros(interface.observation_size + interface.input_size)
+            rest[list(interface.kinds.quaternion[3:])] = 1
+            return rest.tolist()
+        rows = np.concatenate(
+            [np.c_[each.observations[: len(each)], each.actions] for each in self.heldout], dtype=float
+        )
+        observations = rows[:, : interface.observation_size]
         gaps = np.abs(observations - np.median(observations, axis=0)) / (observations.std(axis=0) + 1e-12)
-        return observations[gaps.sum(axis=1).argmin()].tolist()
+        return rows[gaps.sum(axis=1).argmin()].tolist()

@@ -20,6 +20,7 @@ SLICE_S = 0.002
 MOST_CUTS = 4  # Rounds of them, in a step.
 WARM_UPS = 2  # Iterations before the planner's own, where there is no warm start or little of one.
 COARSE = 64  # Candidates in each of those, and in the samples that come first.
+ROUNDINGS, MUTANTS = 12, 16  # With discrete actions: the plans on levels that are scored after the search.
 
 _BATCH_ROWS = 256  # In one rollout. More would not run any faster.
 _MOST_ACTIONS = 60_000  # Numbers in one draw of candidates, or among the elites.
@@ -124,7 +125,7 @@ class Budget:
             return self.lead_in
         if self.method == "gauss-newton":
             warm_ups = WARM_UPS * self.rough * (self.coarse.rows + corrections)
-            rows = self.opening + warm_ups + planner.iterations * (self.shape.rows + corrections)
+            rows = self.opening + warm_ups + self._steps * (self.shape.rows + corrections) + self._on_levels
         else:
             again = rescored(planner.candidates) if planner.cascade_depth else 0
             rows = (planner.candidates + again + corrections) * planner.iterations + self.closes
@@ -138,12 +139,13 @@ class Budget:
         total = self.first_s + (self.planner.iterations - 1) * self._iteration_s(self.shape)
         if self.method != "gauss-newton":
             return total + self._batch_s(self.closes, self._kept)
+        total += (self._steps - self.planner.iterations) * self._iteration_s(self.shape)
         return total + WARM_UPS * self.rough * self._iteration_s(self.coarse)
 
     @cached_property
     def first_s(self) -> float:
         """Until the first iteration ends, and there is a plan to give."""
-        before = self._batch_s(self.opening, self._kept) if self.method == "gauss-newton" else 0
+        before = self._batch_s(self.opening + self._on_levels, self._kept) if self.method == "gauss-newton" else 0
         return _REQUEST_S + self.lead_in * self._kept.of(1) + before + self._iteration_s(self.shape)
 
     def _iteration_s(self, shape: Shape) -> float:
@@ -175,6 +177,15 @@ class Budget:
     def _apart(self) -> bool:
         """Whether the plan in hand is rolled out by itself, since its probes take other exits."""
         return self.planner.depth in ("cascade", "routed")
+
+    @property
+    def _on_levels(self) -> int:
+        return (1 + ROUNDINGS + MUTANTS) * bool(self.model.manifest.interface.action_levels)
+
+    @property
+    def _steps(self) -> int:
+        """Of Gauss-Newton. Continuous actions get one more, once the discrete ones beside them are on levels."""
+        return self.planner.iterations + (not all(self.model.manifest.interface.action_levels))
 
     @property
     def _actions(self) -> int:

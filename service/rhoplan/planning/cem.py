@@ -29,7 +29,7 @@ def cross_entropy(planning: Planning, centres: Floats) -> Work[bool]:
         if not planning.may_iterate():
             return False
         if planning.fidelity.truth:
-            leader = (best.plan.actions, best.plan.states) if best else (problem.limits.enforce(centres)[:, 0], None)
+            leader = (best.plan.actions, best.plan.states) if best else (planning.allowed(centres)[:, 0], None)
             yield from planning.correct(*leader)
             best = None  # Its score was of another correction.
         elites, first = yield from _iterate(planning, centres, spread, 1 if iteration else centres.shape[1])
@@ -45,7 +45,7 @@ def cross_entropy(planning: Planning, centres: Floats) -> Work[bool]:
             fitted = np.sqrt(rank_weights(len(elites.scores)) @ np.square(elites.actions - centres))[:, None]
             spread = _SPREAD_MOMENTUM * spread + (1 - _SPREAD_MOMENTUM) * fitted
     if best and budget.closes:
-        (ranking,) = yield from _rankings(planning, level, problem.limits.enforce(centres[:, :1]))
+        (ranking,) = yield from _rankings(planning, level, planning.allowed(centres[:, :1]))
         mean = ranking.at(0)
         # The paper returns the mean even if it scores under a starting plan.
         fell_back = budget.method != "paper" and start is not None and start.beats(mean)
@@ -79,7 +79,7 @@ def _iterate(planning: Planning, centres: Floats, spread: Floats, kept: int) -> 
         drawn[:, : max(0, turns - first)] = 0  # Each centre competes as it is.
         for turn in range(turns):
             drawn[:, (turn - first) % turns :: turns] += centres[:, turn : turn + 1]
-        drawn = planning.problem.limits.enforce(drawn)
+        drawn = planning.allowed(drawn)
         if fidelity.sketch:
             share = rescored(candidates)
             again = share * (first + count) // candidates - share * first // candidates
@@ -101,5 +101,7 @@ def _shortlist(planning: Planning, sketch: Level, candidates: Floats, count: int
 
 
 def _rankings(planning: Planning, level: Level, plans: Floats) -> Work[list[Ranking]]:
-    comparisons = len(planning.task.program.comparisons)
-    return [Ranking.of(each, comparisons) for each in (yield from planning.judge(level, plans))]
+    task, judgements = planning.task, (yield from planning.judge(level, plans))
+    if not len(task.room):
+        yield from planning.leave_room(judgements[0].rollout)
+    return [Ranking.of(each, len(task.program.comparisons), task.room) for each in judgements]

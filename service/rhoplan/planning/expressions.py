@@ -68,9 +68,13 @@ class Code:
         self.numbers: list[float] = []
         self._places: dict[Instruction, int] = {}
         self._numbered: dict[str, int] = {}
+        self._degrees: set[int] = set()  # Columns in degrees, and their sums and differences.
 
-    def load(self, operation: int, which: int) -> int:
-        return self._append(Instruction(operation, which, which, operation == op.SIGNAL))
+    def load(self, operation: int, which: int, *, degrees: bool = False) -> int:
+        place = self._append(Instruction(operation, which, which, operation == op.SIGNAL))
+        if degrees:
+            self._degrees.add(place)
+        return place
 
     def number(self, number: float) -> int:
         if not math.isfinite(number):
@@ -87,6 +91,12 @@ class Code:
 
     def call(self, operation: int, a: int, b: int | None = None) -> int:
         b = a if b is None else b
+        if operation in (op.SIN, op.COS, op.WRAP) and a in self._degrees:
+            result = self.call(operation, self.call(op.MULTIPLY, a, self.number(math.pi / 180)))
+            if operation != op.WRAP:
+                return result
+            self._degrees.add(result := self.call(op.MULTIPLY, result, self.number(180 / math.pi)))
+            return result
         left, right = self.value(a), self.value(b)
         if left is not None and right is not None:
             return self.number(op.apply(operation, left, right))
@@ -94,7 +104,10 @@ class Code:
             operation, b = op.SQUARE, a
         if operation == op.SQRT and self.instructions[a].operation == op.SQUARE:
             operation, a, b = op.ABS, self.instructions[a].a, self.instructions[a].a
-        return self._append(Instruction(operation, a, b, self.instructions[a].varies or self.instructions[b].varies))
+        place = self._append(Instruction(operation, a, b, self.instructions[a].varies or self.instructions[b].varies))
+        if operation in (op.ADD, op.SUBTRACT, op.NEGATE, op.ABS) and not self._degrees.isdisjoint((a, b)):
+            self._degrees.add(place)
+        return place
 
     def _append(self, instruction: Instruction) -> int:
         if instruction not in self._places:

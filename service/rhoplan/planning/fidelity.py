@@ -13,17 +13,32 @@ from rhoplan.runtime.dynamics import Dynamics, stepwise
 from rhoplan.runtime.early_exit import EarlyExit
 
 
+class Biases(NamedTuple):
+    """What each step adds to z. Each exit errs in its own way: another's bias leaves a robot beside its goal."""
+
+    watched: Floats
+    other_depth: int | None
+    other: Floats
+
+    def at(self, depths: tuple[int, ...]) -> Floats:
+        """(size,), or else (decisions, size)."""
+        if not self.other_depth:
+            return self.watched
+        return np.where(np.equal(depths, self.other_depth)[:, None], self.other, self.watched)
+
+
 @dataclass
 class Level:
-    """Every row at `depths`, one for each decision. `bias`, if there is one, is added to each step's result."""
+    """Every row at `depths`, one for each decision."""
 
     model: Dynamics
     depths: tuple[int, ...]
-    bias: Floats | None
+    bias: Biases | None
 
     def roll_out(self, z: Floats, actions: Floats, offsets: Floats | None = None, first: int = 0) -> Work[Floats]:
         """From the plan's decision `first` on. See `Dynamics.roll_out`."""
-        return self.model.roll_out_at(z, actions, self.depths[first : first + len(actions)], self.bias, offsets)
+        depths = self.depths[first : first + len(actions)]
+        return self.model.roll_out_at(z, actions, depths, self.bias.at(depths) if self.bias else None, offsets)
 
     def step(self, z: Floats, actions: Floats, decision: int = 0) -> Work[Floats]:
         """One decision of each row."""
@@ -40,7 +55,7 @@ class Routed(Level):
 
     def roll_out(self, z: Floats, actions: Floats, offsets: Floats | None = None, first: int = 0) -> Work[Floats]:
         self.taken = []
-        return stepwise(self._route, z, actions, self.bias, offsets)
+        return stepwise(self._route, z, actions, self.bias.watched if self.bias else None, offsets)
 
     def _route(self, z: Floats, actions: Floats) -> Floats:
         exits = exits_under(self.model.difficulty(z, actions), self.threshold)
@@ -73,7 +88,7 @@ def kept_depths(planner: Planner, deepest: int, horizon: int) -> tuple[int, ...]
     return (planner.depth if isinstance(planner.depth, int) else planner.corrected_depth or deepest,) * horizon
 
 
-def make_fidelity(model: Dynamics, planner: Planner, horizon: int, bias: Floats | None = None) -> Fidelity:
+def make_fidelity(model: Dynamics, planner: Planner, horizon: int, bias: Biases | None = None) -> Fidelity:
     depths = kept_depths(planner, model.depths[-1], horizon)
     if planner.threshold is not None:
         assert isinstance(model, EarlyExit)

@@ -15,7 +15,7 @@ from rhoplan.planning.budget import WARM_UPS, Shape
 from rhoplan.planning.knots import Knots, knots_of
 from rhoplan.planning.planner import Planning
 from rhoplan.planning.qp import EXACT, LEARNED, Probes, QuadraticProgram, Step
-from rhoplan.planning.task import Judgement, Scored, Work
+from rhoplan.planning.task import NO_ROOM, Judgement, Scored, Work
 from rhoplan.runtime.dynamics import Reals
 
 _PROBE = 0.02  # Its length, where the bounds are ±1. Longer ones see curvature, and shorter ones float32's rounding.
@@ -38,14 +38,18 @@ class Ranked(NamedTuple):
 
 
 def gauss_newton(planning: Planning, starts: Floats) -> Work[bool]:
-    return _Search(planning).run(starts)
+    return Search(planning).run(starts)
 
 
-class _Search:
+class Search:
     def __init__(self, planning: Planning) -> None:
         self._planning, self._task, self._limits = planning, planning.task, planning.problem.limits
         self._tuning = EXACT if planning.model.manifest.imported else LEARNED
+        if planning.problem.switches:  # One switch gains a whole step's cost, however little it breaks a constraint by.
+            self._tuning = self._tuning._replace(price=EXACT.price)
         self._damping = self._tuning.damping
+        self.program: QuadraticProgram | None = None  # The latest that was solved about the answer.
+        self._leaves_room = True
         self._prices = self._backoffs = np.zeros(len(self._task.program.inequalities))
         self._astray = False  # Whether the plan in hand is a fresh start, which has not caught up with the answer.
         self._stalled = False
@@ -54,7 +58,7 @@ class _Search:
 
     def run(self, starts: Floats) -> Work[bool]:
         planning, budget, size = self._planning, self._planning.budget, starts.shape[2]
-        if not planning.may_iterate():
+        if not (planning.pins is not None or planning.may_iterate()):
             return False
         starts = self._limits.enforce(starts)
         plan = (yield from self._open(starts)) if budget.opening else starts[:, 0]
@@ -69,13 +73,45 @@ class _Search:
             if index > 0 and (self._stalled or self._astray):  # Fine knots are wasted here, so more rows sample.
                 knots = budget.coarse.knots if restarts or planning.fidelity.truth else 0
                 shape = Shape(knots, shape.trials + (shape.knots - knots) * size, shape.rows)
-            plan = yield from self._iterate(plan, shape)
+            plan = yield from self.iterate(plan, shape)
             if planning.cut_short:
                 return False
             planning.iterations = max(index + 1, 1)
+        if len(self._task.room) and not self._keeps(planning.scored) and not (yield from self._give_way()):
+            return False
         # A search of few iterations has none left to leave a saddle with, and would rest there for ever.
         if planning.stuck and restarts and budget.planner.iterations <= WARM_UPS:
             return (yield from self._start_again())
+        return True
+
+    def best_of(self, plans: Floats) -> Work[Ranked]:
+        """At the latest prices."""
+        return self._leader((yield from self._judge(plans)))
+
+    def _keeps(self, plan: Scored | None) -> bool:
+        """Whether it keeps every constraint as it was written."""
+        comparisons = len(self._task.program.comparisons)
+        return plan is not None and plan.judgement.slacks[:comparisons, :, plan.candidate].min() >= 0
+
+    def _give_way(self) -> Work[bool]:
+        """Room in one constraint must not be why another is broken. If the plan is no better without, it stays."""
+        planning, room, before = self._planning, self._task.room, self._planning.scored
+        if before is None or not planning.may_iterate():
+            return False
+        self._task.room, self._leaves_room, self._astray, state = (
+            NO_ROOM,
+            False,
+            False,
+            (self.program, planning.unconverged),
+        )
+        planning.extra_calls += planning.budget.shape.rows * len(before.actions)
+        try:
+            yield from self.iterate(before.actions, planning.budget.shape)
+        finally:
+            self._task.room, self._leaves_room = room, True
+            if not self._keeps(planning.scored):
+                planning.accept(before)
+                self.program, planning.unconverged = state
         return True
 
     def _open(self, starts: Floats) -> Work[Floats]:
@@ -89,6 +125,7 @@ class _Search:
         if self._measuring:
             observed = np.concatenate([part.signals[self._task.signals.observed] for part in parts], axis=2)
             self._measure_reach(np.abs(observed - planning.problem.observation[:, None, None]))
+        yield from planning.leave_room(parts[0])
         judgements = []
         for part in parts:
             yield
@@ -99,7 +136,7 @@ class _Search:
         planning.unconverged = True
         return planning.actions
 
-    def _iterate(self, plan: Floats, shape: Shape) -> Work[Floats]:
+    def iterate(self, plan: Floats, shape: Shape) -> Work[Floats]:
         """One step from `plan`. Gives the best plan that it saw."""
         planning, knots = self._planning, knots_of(len(plan), shape.knots, plan.shape[1])
         if planning.fidelity.truth:
@@ -108,9 +145,11 @@ class _Search:
         step = None
         if shape.knots:
             program = QuadraticProgram(self._task, knots, plan, self._limits, probes, self._tuning)
+            program.keeps_model = planning.pins is not None and shape.knots == len(plan)
             step = yield from program.step(self._damping)
         if step:
             self._prices, self._backoffs = program.prices, program.backoffs
+            self.program = program if program.keeps_model and not self._astray else self.program
         elif not self._prices.all():
             self._prices = np.full(len(self._prices), 1e12)  # With no slope to go by, constraints come first.
         leader = here = self._ranked(centre)
@@ -119,11 +158,11 @@ class _Search:
         lengths = _LENGTHS[: min(shape.trials, 1 if self._stalled else len(_LENGTHS)) if step else 0]
         if step and len(lengths):
             tried = yield from self._judge(knots.moved(plan, lengths * step.change))
-            leader = _better(leader, self._leader(tried))
+            leader = better(leader, self._leader(tried))
             if len(self._prices) and self._overshot(step, tried[0], leader):
-                leader = _better(leader, (yield from self._correct(plan, knots, program, step, tried[0])))
+                leader = better(leader, (yield from self._correct(plan, knots, program, step, tried[0])))
         if shape.trials > len(lengths):
-            leader = _better(leader, (yield from self._sample(plan, shape.trials - len(lengths))))
+            leader = better(leader, (yield from self._sample(plan, shape.trials - len(lengths))))
         if planning.cut_short:
             return plan
 
@@ -157,6 +196,8 @@ class _Search:
             pushed = np.abs((observed[..., 1:] - observed[..., :1]) / lengths).sum(axis=2, keepdims=True)
             coasted = np.abs(observed[..., :1] - planning.problem.observation[:, None, None])
             self._measure_reach(np.fmax(coasted, pushed))
+        if self._leaves_room:
+            yield from planning.leave_room(centre or parts[0])
         judgement, by_heads = task.judge(centre or parts[0], 1), None
         if task.by_heads and judgement.by_heads is not None and len(lengths):
             charges = [] if centre else [judgement.by_heads]
@@ -177,15 +218,15 @@ class _Search:
         unforeseen = whole.penalty - step.penalty
         if not 0 < unforeseen < math.inf:
             return False
-        comparisons = len(self._task.program.comparisons)
-        if leader.plan.judgement.slacks[:comparisons, :, leader.plan.candidate].min() < 0:
+        if not self._keeps(leader.plan):
             return unforeseen > 0.05 * leader.penalty
         return leader.merit - (whole.merit - unforeseen) > 0.25 * step.gain
 
     def _correct(
         self, plan: Floats, knots: Knots, program: QuadraticProgram, step: Step, tried: Judgement
     ) -> Work[Ranked | None]:
-        corrected = yield from program.corrected(step, tried.slacks[len(self._task.program.comparisons) :, :, 0])
+        slacks = tried.slacks[:, :, 0] - self._task.room if len(self._task.room) else tried.slacks[:, :, 0]
+        corrected = yield from program.corrected(step, slacks[len(self._task.program.comparisons) :])
         if not corrected:
             return None
         self._planning.extra_calls += len(_CORRECTED) * len(plan)
@@ -198,7 +239,7 @@ class _Search:
         for first in range(0, count, rows):
             yield
             for judgement in (yield from self._judge(self._samples(plan, min(rows, count - first)))):
-                best = _better(best, self._ranked(judgement))
+                best = better(best, self._ranked(judgement))
                 scores = np.fmax(judgement.totals[-1], -math.inf)
                 if cheapest < scores[candidate := int(scores.argmax())] < math.inf:
                     cheapest, self._elsewhere = scores[candidate], Scored(judgement, candidate)
@@ -219,7 +260,7 @@ class _Search:
         for _ in range(WARM_UPS):
             if not planning.may_iterate():
                 return False
-            plan = yield from self._iterate(plan, coarse)
+            plan = yield from self.iterate(plan, coarse)
         return True
 
     def _samples(self, plan: Floats, count: int) -> Floats:
@@ -231,14 +272,16 @@ class _Search:
     def _leader(self, judgements: list[Judgement]) -> Ranked:
         best = self._ranked(judgements[0])
         for judgement in judgements[1:]:
-            best = _better(best, self._ranked(judgement))
+            best = better(best, self._ranked(judgement))
         return best
 
     def _ranked(self, judgement: Judgement, candidate: int | None = None, *, backed_off: bool = True) -> Ranked:
         """That candidate, or else the best."""
         ranks, first = np.empty((2, judgement.totals.shape[1])), len(self._task.program.comparisons)
         backoffs = self._backoffs if backed_off else np.zeros(len(self._prices))
-        best = interpreter.rank(judgement.totals, judgement.slacks, first, self._prices, backoffs, ranks)
+        best = interpreter.rank(
+            judgement.totals, judgement.slacks, self._task.room, first, self._prices, backoffs, ranks
+        )
         chosen = best if candidate is None else candidate
         return Ranked(Scored(judgement, chosen), ranks.item(0, chosen), ranks.item(1, chosen))
 
@@ -247,7 +290,7 @@ class _Search:
         return self._ranked(*plan, backed_off=False).merit < self._ranked(*other, backed_off=False).merit
 
 
-def _better(first: Ranked | None, second: Ranked | None) -> Ranked:
+def better(first: Ranked | None, second: Ranked | None) -> Ranked:
     """The first, in a tie."""
     best = second if first is None or (second and second.merit < first.merit) else first
     assert best is not None

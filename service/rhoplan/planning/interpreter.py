@@ -1,7 +1,6 @@
 """A task's terms and expressions, compiled: their values on many plans, and their slopes about one.
 
-*Signals* are (signals, decisions, plans): each action, its change, each observed column, and then the sines and the
-cosines of the angles. The built-in terms are *bands*: a band charges (gain × a signal's distance outside it)². A
+They read `Signals`. The built-in terms are *bands*: a band charges (gain × a signal's distance outside it)². A
 caller's expressions are `code`, with a row for each instruction: its operation, two arguments, and whether it depends
 on the plan.
 
@@ -14,7 +13,6 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from rhoplan.bundle.episodes import Floats
 from rhoplan.runtime.dynamics import Reals
 from rhoplan.runtime.jit import kernel, subroutine
 
@@ -116,24 +114,6 @@ def apply(operation: int, a: float, b: float) -> float:
     return _apply(operation, a, b)
 
 
-@kernel("f4[:, :, ::1], f8[::1], f8[::1], f8[::1], i8[::1], f8[:, :, ::1]")
-def complete_signals(actions: Floats, middle: Reals, half: Reals, previous: Reals, angles: Places, out: Reals) -> None:
-    """Writes all signals but the observed columns, which are there. `previous` is empty if no action came before."""
-    steps, plans, size = actions.shape
-    for which in range(size):
-        for step in range(steps):
-            for plan in range(plans):
-                action = out[which, step, plan] = middle[which] + actions[step, plan, which] * half[which]
-                before = out[which, step - 1, plan] if step else previous[which] if len(previous) else action
-                out[size + which, step, plan] = action - before
-    for index in range(len(angles)):
-        for step in range(steps):
-            for plan in range(plans):
-                angle = out[2 * size + angles[index], step, plan]
-                out[len(out) - 2 * len(angles) + index, step, plan] = math.sin(angle)
-                out[len(out) - len(angles) + index, step, plan] = math.cos(angle)
-
-
 @kernel("f8[:, :, ::1], i8[:, ::1], f8[:, :, ::1], i8[:, ::1], f8[::1], f8[:, ::1], i8[::1], i8[::1], f8[:, ::1], "
         "f8[:, :, ::1]")  # fmt: skip
 def score(
@@ -199,12 +179,12 @@ def score(
             totals[terms, plan] -= totals[term, plan]
 
 
-@kernel("f8[:, ::1], f8[:, :, ::1], i8, f8[::1], f8[::1], f8[:, ::1]")
-def rank(totals: Reals, slacks: Reals, first: int, prices: Reals, backoffs: Reals, out: Reals) -> int:
+@kernel("f8[:, ::1], f8[:, :, ::1], f8[:, ::1], i8, f8[::1], f8[::1], f8[:, ::1]")
+def rank(totals: Reals, slacks: Reals, room: Reals, first: int, prices: Reals, backoffs: Reals, out: Reals) -> int:
     """Writes each plan's merit and its penalty, and gives the best plan. The merit is the cost plus the penalty.
 
-    The penalty is of the slacks from `first` on: their price, for each unit by which they are under their back-off.
-    A plan with any figure that is not finite has an infinite merit.
+    The penalty is of the slacks from `first` on: their price, for each unit by which they are under their `room`,
+    which may be empty, and their back-off. A plan with any figure that is not finite has an infinite merit.
     """
     best = 0
     for plan in range(slacks.shape[2]):
@@ -212,6 +192,7 @@ def rank(totals: Reals, slacks: Reals, first: int, prices: Reals, backoffs: Real
         for index in range(len(prices)):
             for step in range(slacks.shape[1]):
                 short = backoffs[index] - slacks[first + index, step, plan]
+                short += room[first + index, step] if len(room) else 0.0
                 penalty += prices[index] * (abs(short) + short) / 2  # Unlike a maximum, this keeps +inf from passing.
         merit = penalty - totals[len(totals) - 1, plan]
         out[0, plan], out[1, plan] = merit if math.isfinite(merit) else math.inf, penalty
@@ -239,7 +220,8 @@ def _add_row(terms: Reals, owners: Places, at: int, lower: float, upper: float, 
 
 
 @kernel("f8[:, :, ::1], f8[:, :, ::1], f8[::1], i8[:, ::1], f8[:, :, ::1], i8[:, ::1], f8[::1], f8[:, ::1], i8[::1], "
-        "i8[:, ::1], f8[::1], f8[::1], i8, i8, f8[::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], i8[::1], i8")  # fmt: skip
+        "i8[:, ::1], f8[:, ::1], f8[::1], f8[::1], i8, i8, f8[::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], i8[::1], "
+        "i8")  # fmt: skip
 def linearise(
     centre: Reals,
     probed: Reals,
@@ -251,6 +233,7 @@ def linearise(
     parameters: Reals,
     costs: Places,
     inequalities: Places,
+    room: Reals,
     trial: Reals,
     tolerances: Reals,
     first: int,
@@ -270,8 +253,9 @@ def linearise(
     Only the model is differenced. Expressions are differentiated exactly, and each instruction adds the part of its
     curvature that is convex: for a sum of squares, that is Gauss-Newton. A kink in a cost becomes a row.
 
-    `inequalities` has each one's instruction, and whether it is curved. With a `trial` step, this only adds cuts: a
-    row for each curved one that the step would break by more than its tolerance, taken where the step leads.
+    `inequalities` has each one's instruction, and whether it is curved; `room` is empty, or has a row for each. With a
+    `trial` step, this only adds cuts: a row for each curved one that the step would break by more than its tolerance,
+    taken where the step leads.
     """
     directions, steps, residuals, cutting = len(lengths), centre.shape[1], 0, len(trial) > 0
     slopes = np.empty((len(code) + 1, directions))  # Of each instruction, and then of the band in hand.
@@ -324,7 +308,10 @@ def linearise(
                     _mix(slopes, at, slopes, a, b, partials[at, 0], partials[at, 1])
 
         for index in range(len(inequalities)):
-            at, lower = inequalities[index, 0], -values[inequalities[index, 0]]
+            at, lower = (
+                inequalities[index, 0],
+                (room[index, step] if len(room) else 0.0) - values[inequalities[index, 0]],
+            )
             if not math.isfinite(lower) or (cutting and not (inequalities[index, 1] and lower > tolerances[index])):
                 continue
             for direction in range(len(trial)):

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.planning import interpreter
 from rhoplan.planning.budget import Budget
 from rhoplan.planning.deadline import Deadline
 from rhoplan.planning.fidelity import Fidelity, Level
 from rhoplan.planning.limits import ActionLimits
 from rhoplan.planning.rollout import Rollout
+from rhoplan.planning.switches import Switches
 from rhoplan.planning.task import ANCHOR, Judgement, Scored, Task, Work
 from rhoplan.runtime.dynamics import Reals
 
@@ -30,6 +30,8 @@ class Problem(NamedTuple):
     use_prior: bool
     spread: float  # Of the widest samples.
     seed: int
+    forecast: Floats  # (pending decisions + horizon, disturbances), or empty.
+    switches: Switches | None
     least_probe: float = 0  # The effect of a shorter one would be lost in rounding.
 
 
@@ -44,6 +46,7 @@ class Planning:
         self.problem, self.fidelity, self.budget, self.task = problem, fidelity, budget, problem.task
         self.model, self._z, self._observation, self._deadline = fidelity.level.model, z, problem.observation, deadline
         self._offsets: Floats | None = None
+        self.pins: Floats | None = None  # (horizon, 1, size): what every rollout takes, wherever it is not NaN.
         self.source: Source = "middle" if problem.warm_start is None else "warm_start"
         self.actions = (
             self._middle[None].repeat(problem.horizon, 0) if problem.warm_start is None else problem.warm_start
@@ -81,6 +84,16 @@ class Planning:
         """Whether a limit on work has spoilt the latest rollouts, and there is an answer from before them."""
         return self.model.meter.exhausted and self.scored is not None
 
+    def allowed(self, plans: Floats) -> Floats:
+        """The nearest plans that keep the limits, and are on levels."""
+        plans, switches = self.problem.limits.enforce(plans), self.problem.switches
+        return switches.rounded(plans) if switches else plans
+
+    def leave_room(self, rollout: Rollout) -> Work[None]:
+        """As its first plan needs."""
+        if errors := self.task.errors:
+            self.task.room = yield from errors.room(rollout.signals, self.task.slacks_of, self.budget.rollout_rows)
+
     def accept(self, plan: Scored) -> None:
         self.source, self.scored, self.actions = "search", plan, plan.actions
         self.stuck = self.task.is_stuck(plan)
@@ -96,8 +109,12 @@ class Planning:
         parts, rows = [], self.budget.rollout_rows
         for first in range(0, plans.shape[1], rows):
             actions = np.ascontiguousarray(plans[:, first : first + rows])
-            states = yield from level.roll_out(self._z, actions, self._offsets)
-            parts.append(Rollout(self.model, states, actions, self._signals(states, actions, self.task.observes)))
+            if self.pins is not None:
+                actions = np.where(self.pins == self.pins, self.pins, actions)
+            inputs = self._inputs(actions)
+            states = yield from level.roll_out(self._z, inputs, self._offsets)
+            signals = self._signals(states, actions, self.task.observes)
+            parts.append(Rollout(self.model, states, actions, inputs, signals))
         return parts
 
     def judge(self, level: Level, plans: Floats) -> Work[list[Judgement]]:
@@ -118,7 +135,11 @@ class Planning:
         """With a corrected depth, measures what the truth adds to each cheap step of `plan`, whose z may be known."""
         level, truth = self.fidelity.level, self.fidelity.truth
         assert truth is not None
-        rows, actions, known = self.budget.rows_at(truth.depths[0]), plan.copy(), path is not None
+        rows, actions, known = (
+            self.budget.rows_at(truth.depths[0]),
+            self._inputs(plan[:, None].copy())[:, 0],
+            path is not None,
+        )
         path = (yield from level.roll_out(self._z, actions[:, None]))[:, 0] if path is None else path.copy()
         defects = []
         for first in range(0, len(actions), rows):  # Its steps run as one batch.
@@ -133,15 +154,24 @@ class Planning:
         signals = (np.empty if observed else np.zeros)((layout.size, *actions.shape[:2]))
         if observed:
             self.model.trajectory(states[1:], self._observation, signals[layout.observed])
-        interpreter.complete_signals(actions, *scaling, self.problem.previous, self.model.angles, signals)
+        layout.complete(actions, *scaling, self.problem.previous, self.task.euler, signals)
         return signals
+
+    def _inputs(self, actions: Floats, first: int = 0) -> Floats:
+        """With the disturbances, for decisions from the plan's `first`. The pending ones come before 0."""
+        if not len(forecast := self.problem.forecast):
+            return actions
+        steps, rows, size = actions.shape
+        inputs, first = np.empty((steps, rows, size + forecast.shape[1]), np.float32), first + len(self.problem.pending)
+        inputs[..., :size], inputs[..., size:] = actions, forecast[first : first + steps, None]
+        return inputs
 
     def _starts(self) -> Work[Floats]:
         """Rolls through the pending actions, and gives the plans that the search starts from."""
         problem, level = self.problem, self.fidelity.level
-        for action in problem.pending:
-            self._z = yield from (self.fidelity.truth or level).step(self._z, action[None])
-            if len(self.model.angles):
+        for action in self._inputs(problem.pending[:, None], -len(problem.pending)):
+            self._z = yield from (self.fidelity.truth or level).step(self._z, action)
+            if self.model.kinds.declared:
                 start, self._observation = self._observation, self._observation.copy()
                 self.model.trajectory(self._z[None], start, self._observation[:, None, None])
         if not problem.use_prior:
@@ -150,7 +180,7 @@ class Planning:
         self.hold_prior()
         z = self._z
         for index in range(1, problem.horizon):
-            z = yield from level.step(z, self.actions[index - 1 : index], index - 1)
+            z = yield from level.step(z, self._inputs(self.actions[None, index - 1 : index], index - 1)[0], index - 1)
             self.actions[index:] = self._bounded(self.model.prior(z))
         if ANCHOR in self.task.charges:
             self.task.anchor_at(self.model.manifest.interface.robot_actions(self.actions))

@@ -61,9 +61,11 @@ class Program:
     cost_names: tuple[str, ...]
     constraint_names: tuple[str, ...]
     comparisons: tuple[int, ...]  # For each, the number of its constraint.
+    owners: tuple[int, ...]  # The same, for each of the `watched`.
     cost_reads: tuple[Reads, ...]
     comparison_reads: tuple[Reads, ...]
     signals: frozenset[int]  # All that are read.
+    constrained: Places  # Those that constraints read.
     curved: int  # How many inequalities are.
     kinks: int  # The most rows that the costs add for one decision,
     bends: int  # and the most that they add to the Jacobian.
@@ -78,11 +80,11 @@ class Program:
             code[code[:, 0] == op.NUMBER, 1] += len(numbers)
             results += [(first + place, number) for place in each.results]
             whole = [(place, True) for place in each.results if each.inequalities]  # Cuts then find their sides.
-            pieces += [(first + place, bent) for place, bent in (each.inequalities if split else whole)]
+            pieces += [(first + place, bent, number) for place, bent in (each.inequalities if split else whole)]
             codes.append(code)
             numbers += each.numbers
             first += len(code)
-        table, slacks = np.array(pieces, np.int64).reshape(-1, 2), results[len(costs) :]
+        table, slacks = np.array(pieces, np.int64).reshape(-1, 3), results[len(costs) :]
         of_costs = np.concatenate(codes[: len(costs) + 1])
         varying = of_costs[of_costs[:, 3] > 0, 0]
         reads = [read for each in (*costs.values(), *constraints.values()) for read in each.reads]
@@ -91,14 +93,16 @@ class Program:
             numbers=np.array(numbers, np.float64),
             costs=np.array([place for place, _ in results[: len(costs)]], np.int64),
             watched=np.array([*(place for place, _ in slacks), *table[:, 0]], np.int64),
-            inequalities=table,
+            inequalities=table[:, :2].copy(),
             cost_names=tuple(costs),
             constraint_names=tuple(constraints),
             comparisons=tuple(number for _, number in slacks),
+            owners=(*(number for _, number in slacks), *table[:, 2].tolist()),
             cost_reads=tuple(reads[: len(costs)]),
             comparison_reads=tuple(reads[len(costs) :]),
             signals=frozenset().union(*(each.signals for each in reads)),
             curved=int(table[:, 1].sum()),
             kinks=int(np.isin(varying, (op.ABS, op.MIN, op.MAX)).sum()),
             bends=2 * int((varying > op.SUBTRACT).sum()),
+            constrained=np.array(sorted(set().union(*(each.signals for each in reads[len(costs) :]))), np.int64),
         )

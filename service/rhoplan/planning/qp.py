@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from rhoplan.bundle.episodes import Floats
 from rhoplan.planning import interpreter, qp_kernels
 from rhoplan.planning.budget import MOST_CUTS, SLICE_S, most_soft_rows, qp_iteration_s, qp_setup_s
-from rhoplan.planning.knots import Knots
+from rhoplan.planning.knots import HARD, Knots
 from rhoplan.planning.limits import NONE, ActionLimits
+from rhoplan.planning.polish import MeritModel
 from rhoplan.planning.task import Task, Work
 from rhoplan.runtime.dynamics import Reals
 
@@ -78,6 +79,8 @@ class QuadraticProgram:
         self.prices, self.backoffs = np.empty(len(program.inequalities)), np.empty(len(program.inequalities))
         self.scale = 1.0
         self._price, self._backoff = tuning.price, tuning.backoff
+        self.keeps_model = False  # For `merit_model`.
+        self._centre, self._undamped, self._table = plan, self._hessian, self._terms
 
     def step(self, damping: float) -> Work[Step | None]:
         """None if the model is not finite, or DAQP fails."""
@@ -85,6 +88,8 @@ class QuadraticProgram:
         if (by_heads := self._probes.by_heads) is not None:
             self._gradient += np.nan_to_num((by_heads[1:] - by_heads[0]) / self._probes.lengths, posinf=0, neginf=0)
         model = self._gradient, self._hessian, self._knots.lengths, self._rows, self._terms, self._owners
+        if self.keeps_model:
+            self._undamped = self._hessian.copy()
         self.scale = qp_kernels.condition(*model, self._count, damping)
         step = yield from self._solve()
         # A curved constraint's slope says nothing of its other sides, and a norm at rest has no slope at all.
@@ -102,6 +107,16 @@ class QuadraticProgram:
         qp_kernels.correct(step.change, slacks, self._rows, self._terms, self._owners, self._count)
         return self._solve()
 
+    def merit_model(self) -> MeritModel:
+        """Once it has been solved, with a knot at every decision. The limits are the caller's to keep."""
+        soft = np.flatnonzero(self._owners[: self._count] != HARD)
+        terms = self._table[:, len(self._gradient) + soft]
+        terms[3] = np.where(terms[2] > 0, 0, 1 / terms[3])
+        slopes = self._rows[soft].T.copy()
+        return MeritModel(
+            self._centre, self._gradient, self._undamped / self.scale, slopes, np.ascontiguousarray(terms)
+        )
+
     def _linearise(self, trial: Reals, tolerances: Reals) -> Work[None]:
         """With a `trial` step, only adds cuts."""
         task, program, directions = self._task, self._task.program, len(self._gradient)
@@ -109,7 +124,14 @@ class QuadraticProgram:
         steps = max(1, int(SLICE_S / directions / (task.size * _NUMBER_S + residuals * directions * _MAC_S)))
         jacobian = np.empty((min(steps, self._horizon) * residuals, directions))
         terms = task.places, task.bands, program.code, program.numbers, task.parameters, program.costs
-        given = *self._probes[:3], *terms, program.inequalities, trial, tolerances
+        given = (
+            *self._probes[:3],
+            *terms,
+            program.inequalities,
+            task.room[len(program.comparisons) :],
+            trial,
+            tolerances,
+        )
         built = self._gradient, jacobian, self._rows, self._terms[directions:], self._owners
         for first in range(0, self._horizon, steps):
             yield
@@ -125,6 +147,7 @@ class QuadraticProgram:
         table, senses = np.empty((4, directions + self._count)), np.empty(directions + self._count, np.int32)
         pricing = self._price, self._backoff, self.prices, self.backoffs
         qp_kernels.weigh(rows, self._terms, self._owners, self._horizon, self.scale, *pricing, table, senses)
+        self._table = table
         if not 0 < self.scale < math.inf:
             return None
         change = np.empty(directions)

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Floats
 from rhoplan.planning import interpreter
-from rhoplan.planning.task import Judgement, Scored
+from rhoplan.planning.task import NO_ROOM, Judgement, Scored
 from rhoplan.runtime.dynamics import Reals
+
+_OF_ROOM = 1e-6  # What using up room counts for, beside a violation: it gives way first.
 
 
 class Ranked(NamedTuple):
@@ -30,10 +32,15 @@ class Ranking(NamedTuple):
     violations: Reals
 
     @classmethod
-    def of(cls, judgement: Judgement, comparisons: int) -> "Ranking":
+    def of(cls, judgement: Judgement, comparisons: int, room: Reals) -> "Ranking":
         totals, ranks = judgement.totals, np.empty((2, judgement.totals.shape[1]))
-        interpreter.rank(totals, judgement.slacks, 0, np.ones(comparisons), np.zeros(comparisons), ranks)
-        return cls(judgement, totals[-1], np.where(ranks[0] < math.inf, ranks[1], math.inf))
+        prices = 0, np.ones(comparisons), np.zeros(comparisons)
+        interpreter.rank(totals, judgement.slacks, NO_ROOM, *prices, ranks)
+        violations = np.where(ranks[0] < math.inf, ranks[1], math.inf)
+        if len(room):
+            interpreter.rank(totals, judgement.slacks, room, *prices, ranks)
+            violations = np.fmax(violations, violations + _OF_ROOM * ranks[1])
+        return cls(judgement, totals[-1], violations)
 
     def at(self, candidate: int) -> Ranked:
         score, violation = float(self.scores[candidate]), float(self.violations[candidate])

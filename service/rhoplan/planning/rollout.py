@@ -13,6 +13,7 @@ class Rollout:
     model: Dynamics
     states: Floats  # (horizon + 1, plans, size of z), from the present on.
     actions: Floats  # (horizon, plans, size), with the bounds at ±1.
+    inputs: Floats  # The same, and then the disturbances.
     signals: Reals  # (signals, horizon, plans), in the robot's units. Observations are there if the task reads any.
 
     def alive(self) -> Floats | None:

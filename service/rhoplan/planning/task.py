@@ -1,7 +1,7 @@
 """What a plan is for: terms that add up to a score, and constraints."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,9 +11,10 @@ from rhoplan.planning import interpreter
 from rhoplan.planning.interpreter import Places
 from rhoplan.planning.program import Program
 from rhoplan.planning.rollout import Rollout
+from rhoplan.planning.room import Errors
+from rhoplan.planning.signals import Signals
 from rhoplan.planning.terms import Forfeit, Return
 from rhoplan.planning.tracking import Tracking
-from rhoplan.planning.vocabulary import Signals
 from rhoplan.runtime.dynamics import Reals
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ Work = Generator[None, None, T]  # Yields wherever it can be stopped or set asid
 # The rows of a judgement's totals. The caller's costs follow them.
 BUILT_IN = ("_objective", "_smoothing", "_caution", "_anchor", "_rest")
 OBJECTIVE, SMOOTHING, CAUTION, ANCHOR, REST = range(len(BUILT_IN))
+NO_ROOM = np.empty((0, 0))
 
 
 class Judgement(NamedTuple):
@@ -67,6 +69,9 @@ class Task:
     tracking: Tracking | None = None
     guided: bool = False  # Whether the bands have moved a target, so that the score is not the stated one.
     resting: bool = False  # Whether there is a target that rests.
+    euler: int = 0  # See `Signals.complete`.
+    errors: Errors | None = None  # To leave room for.
+    room: Reals = field(default_factory=lambda: NO_ROOM)  # Like the slacks of one plan, or empty.
 
     @property
     def size(self) -> int:
@@ -95,11 +100,19 @@ class Task:
         interpreter.score(signals, self.places, bands, *code, totals, slacks)
         return totals, slacks
 
+    def slacks_of(self, signals: Reals) -> Reals:
+        """As `score` gives them, without working out the bands."""
+        program = self.program
+        totals, slacks = np.empty((1, signals.shape[2])), np.empty((len(program.watched), *signals.shape[1:]))
+        code = program.code, program.numbers, self.parameters, program.costs[:0], program.watched
+        interpreter.score(signals, self.places[:0], self.bands, *code, totals, slacks)
+        return slacks
+
     def is_stuck(self, plan: Scored) -> bool:
         """Whether it rests short of a target that rests."""
         if not (self.tracking and self.resting):
             return False
-        return self.tracking.rests_short(plan.judgement.rollout.signals[self.signals.observed, :, plan.candidate])
+        return self.tracking.rests_short(plan.judgement.rollout.signals[self.signals.columns, :, plan.candidate])
 
     def anchor_at(self, plan: Reals) -> None:
         """`plan` is (horizon, size), in the robot's units. The anchor's bands are the last.

@@ -19,7 +19,7 @@ class Return:
     def __call__(self, rollout: Rollout) -> Reals:
         model, states, horizon = rollout.model, rollout.states, len(rollout.actions)
         earned = np.zeros(states.shape[:2])
-        earned[:-1] = model.reward(rows(states[:-1]), rows(rollout.actions), rows(states[1:])).reshape(horizon, -1)
+        earned[:-1] = model.reward(rows(states[:-1]), rows(rollout.inputs), rows(states[1:])).reshape(horizon, -1)
         if self.use_value:
             earned[-1] = model.value(states[-1])
         if (alive := rollout.alive()) is not None:

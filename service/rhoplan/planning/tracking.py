@@ -30,13 +30,14 @@ _RESTING = 0.1  # And if it moves by under this share of that distance, it is no
 
 @dataclass
 class Tracking:
-    """Its bands are the first of a task's: one for each number of a frame, one for each column's drift, smoothing's."""
+    """Its bands are the first of a task's: one for each aimed signal, one for each column's drift, and smoothing's."""
 
     targets: Reals  # (rows, columns), with NaN for what is free. The last row holds.
     weights: Reals
     recent: Reals  # Consecutive observations, ending with the present one.
-    units: Reals  # Of each number of a frame.
+    units: Reals  # Of each column, and then of each cosine.
     angles: Places
+    turns: Reals
     reach: Reals  # How far each column can move within `usual_horizon`.
     usual_horizon: int
     smoothing: float
@@ -46,9 +47,10 @@ class Tracking:
 
     def widen(self, travel: Reals) -> None:
         """Let each column's target lie at least as far away as it has been seen to `travel`."""
+        travel = np.r_[travel, np.full(len(self.reach) - len(travel), np.inf)]  # A quaternion's angles never drift.
         self.reach = np.maximum(self.reach, travel)
         # A column that has no slope here may still be moved, as a wheeled robot is sideways.
-        self.drift = travel + 0.1 * min(1, travel.max() or 1) if self.drift is None else self.reach
+        self.drift = travel + 0.1 * min(1, travel[travel < np.inf].max() or 1) if self.drift is None else self.reach
 
     @property
     def columns(self) -> list[int]:
@@ -61,6 +63,7 @@ class Tracking:
         scales = (
             self.units,
             self.angles,
+            self.turns,
             self.reach,
             self.reach if self.drift is None else self.drift,
             float(self.usual_horizon),
@@ -79,16 +82,18 @@ class Tracking:
 
     def rests_short(self, observations: Reals) -> bool:
         """Whether a plan with these, (columns, decisions), stays where it is and away from the last target."""
-        return _rests_short(self.targets, self.weights, self.units, self.angles, observations)
+        return _rests_short(self.targets, self.weights, self.units, self.angles, self.turns, observations)
 
 
-@kernel("f8[:, ::1], f8[::1], f8[:, ::1], f8[::1], i8[::1], f8[::1], f8[::1], f8, b1, f8, f8[::1], f8, f8[:, :, ::1]")
+@kernel("f8[:, ::1], f8[::1], f8[:, ::1], f8[::1], i8[::1], f8[::1], f8[::1], f8[::1], f8, b1, f8, f8[::1], f8, "
+        "f8[:, :, ::1]")  # fmt: skip
 def _write(
     targets: Reals,
     weights: Reals,
     recent: Reals,
     units: Reals,
     angles: Places,
+    turns: Reals,
     reach: Reals,
     drift: Reals,
     usual_horizon: float,
@@ -116,6 +121,7 @@ def _write(
                 resting &= target == targets[step - 1, column]
             cared |= gain > 0
             if cosine >= 0:
+                target *= math.tau / turns[cosine - columns]
                 bands[0, cosine, step] = bands[1, cosine, step] = math.cos(target)
                 bands[2, cosine, step], target = gain / units[cosine], math.sin(target)
             elif gain and guided:
@@ -132,8 +138,8 @@ def _write(
         free, fastest, gone = resting and not bands[2, column, steps - 1], drift[column] / usual_horizon, 0.0
         for row in range(1, len(recent)):
             change = recent[row, column] - recent[row - 1, column]
-            for angle in angles:
-                change = (change + math.pi) % math.tau - math.pi if angle == column else change
+            for index in range(len(angles)):
+                change -= turns[index] * np.floor(change / turns[index] + 0.5) if angles[index] == column else 0.0
             gone += change
         spinning = distances[0, steps - 1] < _ARRIVED**2 and abs(gone) > _SPINNING * fastest * (len(recent) - 1)
         for step in range(steps):
@@ -151,8 +157,10 @@ def _write(
     return cared, moved or growth > 0, resting
 
 
-@kernel("f8[:, ::1], f8[::1], f8[::1], i8[::1], f8[:, :]")
-def _rests_short(targets: Reals, weights: Reals, units: Reals, angles: Places, observations: Reals) -> bool:
+@kernel("f8[:, ::1], f8[::1], f8[::1], i8[::1], f8[::1], f8[:, :]")
+def _rests_short(
+    targets: Reals, weights: Reals, units: Reals, angles: Places, turns: Reals, observations: Reals
+) -> bool:
     steps, short, travel = observations.shape[1], 0.0, 0.0
     for column in range(len(weights)):
         end, unit = observations[column, steps - 1], units[column]
@@ -161,7 +169,8 @@ def _rests_short(targets: Reals, weights: Reals, units: Reals, angles: Places, o
             continue
         for index in range(len(angles)):
             if angles[index] == column:
-                gap, unit = (gap + math.pi) % math.tau - math.pi, max(unit, units[len(weights) + index])
+                gap -= turns[index] * np.floor(gap / turns[index] + 0.5)
+                unit = max(unit, units[len(weights) + index]) * turns[index] / math.tau
         short = max(short, abs(gap) / unit)
         for step in range(steps):
             travel = max(travel, abs(observations[column, step] - end) / unit)

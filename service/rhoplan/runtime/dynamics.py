@@ -42,8 +42,8 @@ def stepwise(
 class Dynamics(ABC):
     """One request's view of a model. A kind of model gives `encode`, `step` and `frames`; the heads are optional.
 
-    Arrays are (rows, size). z is the model's own state. Actions have their bounds at ±1, and observations are in the
-    robot's units. `depths` are the levels of fidelity, cheapest first.
+    Arrays are (rows, size). z is the model's own state. Observations are in the robot's units. Actions have their
+    bounds at ±1, and any disturbances follow them in the same rows. `depths` are the fidelities, cheapest first.
     """
 
     def __init__(self, sessions: Sessions) -> None:
@@ -51,8 +51,7 @@ class Dynamics(ABC):
         self.depths, self.heads = sessions.manifest.depths, sessions.manifest.heads
         self._sessions, self._readout = sessions, sessions.readout
         self.action_scaling = sessions.action_scaling
-        self._offset, self.angles = sessions.readout.offset, sessions.readout.angles
-        self.kinds = sessions.manifest.interface.kinds
+        self._offset, self.kinds = sessions.readout.offset, sessions.manifest.interface.kinds
 
     def centre_on(self, present: Reals) -> None:
         """Before `encode`: count from this observation whatever the dynamics allow. See `Readout`."""
@@ -79,7 +78,7 @@ class Dynamics(ABC):
         """(..., size) for z of any shape. Each starts with the frame that z stands for, in the model's units."""
 
     def observe(self, z: Floats) -> Reals:
-        """The flat observation that each z stands for. A learned model's angles are within ±π."""
+        """The flat observation that each z stands for. A learned model's angles are within half a turn of 0."""
         scale = self._readout.scale
         frames = self.frames(z)[:, : len(scale)] * scale + self._offset
         return self.kinds.unframe(frames) if len(scale) > len(self._readout.leash) else frames
@@ -87,9 +86,9 @@ class Dynamics(ABC):
     def trajectory(self, states: Floats, start: Reals, out: Reals) -> None:
         """Writes the observations of `states`, (steps, rows, size), to `out`, (columns, steps, rows).
 
-        Each angle goes on from its value in `start`, the observation before the first.
+        An angle or a quaternion goes on from its value in `start`, the observation before the first.
         """
-        write_trajectory(self.frames(states), self._readout.scale, self._offset, self.angles, start, out)
+        write_trajectory(self.frames(states), self._readout.scale, self._offset, *self._readout.kinds, start, out)
 
     def stepping(self, z: Floats, actions: Floats, depth: int) -> Generator[None, None, Floats]:
         """`step`, for a caller that works in slices. It yields only if the kind's steps can be long."""
@@ -134,7 +133,7 @@ class Dynamics(ABC):
 
     def prior(self, z: Floats) -> Floats:
         """The action of a policy that is good at the model's own task."""
-        return self._run("prior", self._placed(z))
+        return self._run("prior", self._placed(z))[:, : self.manifest.interface.action_size]
 
     def termination(self, z: Floats) -> Floats:
         """The probability that the episode has ended in this state."""
@@ -155,9 +154,9 @@ class Dynamics(ABC):
     def warm(self) -> None:
         """Run every graph once: the first run is slow, and is where a wrong shape shows."""
         interface = self.manifest.interface
-        frame = np.array(self.manifest.normalisation.mean[: interface.frame_size])
-        actions = np.zeros((2, interface.action_size), np.float32)
-        z = self.encode(interface.unframe(np.array([frame, frame])), actions[:1])
+        typical = interface.unframe(np.array(self.manifest.normalisation.mean[: interface.frame_size]))
+        actions = np.zeros((2, interface.input_size), np.float32)
+        z = self.encode(np.array([typical, typical]), actions[:1])
         for depth in self.depths:
             after = self.step(z, actions, depth)
             if after.shape != z.shape or self.observe(after).shape != (2, interface.observation_size):

@@ -35,7 +35,7 @@ class EarlyExit(Dynamics):
         super().warm()
         rows = len(self.depths)
         z = np.zeros((rows, self.manifest.latent_size), np.float32)
-        actions = np.zeros((rows, self.manifest.interface.action_size), np.float32)
+        actions = np.zeros((rows, self.manifest.interface.input_size), np.float32)
         self.step_each(z, actions, np.arange(rows))
         self.difficulty(z, actions)
 

@@ -6,13 +6,17 @@ from rhoplan.bundle.episodes import Floats
 from rhoplan.runtime.dynamics import Dynamics, Reals
 from rhoplan.runtime.sessions import Sessions
 
+_HUGE = np.finfo(np.float32).max
+
 
 class GraphModel(Dynamics):
     def __init__(self, sessions: Sessions) -> None:
         super().__init__(sessions)
         interface = self.manifest.interface
         self._low, self._high = np.array([interface.action_low, interface.action_high], np.float32)
-        self._middle, self._half_range = (self._low + self._high) / 2, (self._high - self._low) / 2
+        self._middle, self._half_range = sessions.input_scaling
+        if count := len(interface.disturbances):
+            self._low, self._high = np.r_[self._low, [-_HUGE] * count], np.r_[self._high, [_HUGE] * count]
 
     def encode(self, observations: Reals, actions: Floats, first: int = 0) -> Floats:
         return (observations[first:] - self._offset).astype(np.float32)

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Floats
-from rhoplan.runtime.jit import kernel
+from rhoplan.runtime.jit import kernel, subroutine
 
 _FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 _LANES = 16 if "+avx512f" in _FEATURES else 8
@@ -81,11 +81,36 @@ def _layer(*, relu: bool = False, residual: bool = False) -> Callable[..., None]
 _affine, _rectified, _residual = _layer(), _layer(relu=True), _layer(residual=True)
 
 
-@kernel("f4[::1], i8[::1], f4[::1], f4[:, :, ::1], f4[:, :, ::1], i8[::1], f4[:, ::1], i8, i8", nogil=True)
+@subroutine
+def _move_body(places: NDArray[np.int64], scales: Floats, work: Floats, before: int, changed: int, at: int) -> None:
+    """Fills 36 numbers of `work` from `at`, in the order of `Body`. The state and its change are also in `work`."""
+    for i in range(21):
+        work[at + i] = work[(before if i < 12 else changed) + places[i]] * scales[0, i] + scales[1, i]
+    x, y, z = work[at + 18], work[at + 19], work[at + 20]
+    gain = 4 / (4 + x * x + y * y + z * z)
+    for i in range(4):  # The matrix's rows, and then the velocity: each is a vector that the body turns away from.
+        a, b, c = work[at + 3 * i], work[at + 3 * i + 1], work[at + 3 * i + 2]
+        to, pushed_a, pushed_b, pushed_c = at + 27 + 3 * i, 0.0, 0.0, 0.0
+        if i < 3:
+            work[at + 21 + i] = a * work[at + 12] + b * work[at + 13] + c * work[at + 14]
+        else:
+            to, pushed_a, pushed_b, pushed_c = at + 24, work[at + 15], work[at + 16], work[at + 17]
+        a, b, c = a + pushed_a, b + pushed_b, c + pushed_c
+        d, e, f = b * z - c * y, c * x - a * z, a * y - b * x
+        work[to] = pushed_a + gain * (d + (e * z - f * y) / 2)
+        work[to + 1] = pushed_b + gain * (e + (f * x - d * z) / 2)
+        work[to + 2] = pushed_c + gain * (f + (d * y - e * x) / 2)
+
+
+@kernel("f4[::1], i8[::1], f4[::1], f4[::1], i8[::1], f4[:, ::1], f4[:, :, ::1], f4[:, :, ::1], i8[::1], f4[:, ::1], "
+        "i8, i8", nogil=True)  # fmt: skip
 def roll_out(
     weights: Floats,
     sizes: NDArray[np.int64],
     ratios: Floats,
+    fading: Floats,
+    body_places: NDArray[np.int64],
+    body_scales: Floats,
     states: Floats,
     actions: Floats,
     depths: NDArray[np.int64],
@@ -95,15 +120,18 @@ def roll_out(
 ) -> None:
     """Fills `states[first + 1 : last + 1]`. `added` is empty, or has a row to add to each step's result.
 
-    See `PackedNetwork` for the first three.
+    See `PackedNetwork` for the first six.
     """
     width, blocks, between_exits, changes = sizes[0], sizes[1], sizes[2], sizes[3]
     size, frame, action_size = states.shape[2], len(ratios), actions.shape[2]
     inputs, outputs, first_action = size + action_size, -(-frame // PANEL) * PANEL, frame * (1 + changes)
+    first_average = first_action + sizes[4] * action_size
+    # What a running average takes in: the change and the action that leave the remembered ones.
+    oldest_change, oldest_action = first_action - frame, first_average - action_size if sizes[4] else size
     # A row of work: the hidden state; the inputs, whole and clamped; a block's wide layer; the change.
     padded = -(-inputs // ALIGNMENT) * ALIGNMENT
     whole, clamped, wide = width, width + padded, width + 2 * padded
-    change = wide + 2 * width
+    change = wide + max(2 * width, 3 * ALIGNMENT)  # A body's step also works in the wide layer's room.
     stride = change + outputs
     spare = np.empty(min(_GROUP, states.shape[1] + TILE_ROWS) * stride + ALIGNMENT, np.float32)
     for i in range(len(spare)):  # The rows that fill a tile must hold no subnormal number, which would slow it.
@@ -126,7 +154,8 @@ def roll_out(
                     work[unsigned(at + clamped + i)] = one if value > one else -one if value < -one else value
                 for i in range(action_size):
                     value = actions[step, start + row, i]
-                    work[unsigned(at + whole + size + i)] = work[unsigned(at + clamped + size + i)] = value
+                    work[unsigned(at + whole + size + i)] = value
+                    work[unsigned(at + clamped + size + i)] = one if value > one else -one if value < -one else value
             _affine(weights, 0, work, stride, rows, clamped, inputs, 0, width)
             for block in range(depths[step]):
                 at = first_block + block * (expand + shrink)
@@ -143,11 +172,23 @@ def roll_out(
                         states[step + 1, to, unsigned(frame + i)] = moved
                 for i in range(first_action - 2 * frame):
                     states[step + 1, to, unsigned(2 * frame + i)] = work[unsigned(before + frame + i)]
-                for i in range(min(action_size, size - first_action)):
+                for i in range(min(action_size, first_average - first_action)):
                     states[step + 1, to, unsigned(first_action + i)] = work[unsigned(before + size + i)]
-                for i in range(size - first_action - action_size):
+                for i in range(first_average - first_action - action_size):
                     older = work[unsigned(before + first_action + i)]
                     states[step + 1, to, unsigned(first_action + action_size + i)] = older
+                source = before + oldest_change if changes else changed
+                for index in range(len(fading)):
+                    at = first_average + index * (frame + action_size)
+                    for i in range(frame + action_size):
+                        average = work[unsigned(before + at + i)]
+                        newest = work[unsigned(source + i if i < frame else before + oldest_action + i - frame)]
+                        states[step + 1, to, unsigned(at + i)] = average + fading[index] * (newest - average)
+                if len(body_places):
+                    scratch = row * stride + wide
+                    _move_body(body_places, body_scales, work, before, changed, scratch)
+                    for i in range(21, 36):
+                        states[step + 1, to, body_places[i]] += work[scratch + i] * body_scales[0, i]
                 if len(added):
                     for i in range(size):
                         states[step + 1, to, i] += added[step, i]

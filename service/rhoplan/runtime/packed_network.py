@@ -16,8 +16,11 @@ class PackedNetwork(NamedTuple):
     """`weights` are the entry layer, two layers for each block, and each exit joined with the linear path."""
 
     weights: Floats
-    sizes: NDArray[np.int64]  # The padded width, the blocks, those from one exit to the next, and remembered changes.
+    sizes: NDArray[np.int64]  # The padded width; the blocks, and those between exits; remembered changes and inputs.
     ratios: Floats  # What a change of 1 adds to each number of a frame.
+    fading: Floats
+    body_places: NDArray[np.int64]  # Empty, unless the robot is a `Body`.
+    body_scales: Floats  # Its factors, and its offsets.
 
     def macs(self, inputs: int, depth: int) -> int:
         """For one row, padding included."""
@@ -31,8 +34,8 @@ def pack(manifest: WorldModelManifest, files: Mapping[str, bytes]) -> PackedNetw
         return None
     stored = {name.removeprefix("model."): each.astype(np.float64) for name, each in load(files[NETWORK_FILE]).items()}
     size, frame, depths = manifest.latent_size, len(layout.centre), manifest.depths
-    action_size, (blocks, width, _) = manifest.interface.action_size, stored["expand"].shape
-    inputs, padded = size + action_size, _padded(width)
+    input_size, (blocks, width, _) = manifest.interface.input_size, stored["expand"].shape
+    inputs, padded = size + input_size, _padded(width)
     # The kernel checks no index.
     if stored["exits"].shape != (len(depths), width, frame) or stored["fitted"].shape != (inputs + 1, frame):
         raise ValueError("it has other inputs or outputs")
@@ -40,8 +43,7 @@ def pack(manifest: WorldModelManifest, files: Mapping[str, bytes]) -> PackedNetw
         raise ValueError("it has other exits")
 
     gain, mean = stored["gain"], stored["mean"]
-    for action, dead in enumerate(layout.dead):
-        gain[[size + action, *range(frame * (1 + layout.changes) + action, size, action_size)][:dead]] = 0
+    gain[layout.dead_places(input_size)] = 0
     enter = gain[:, None] * stored["enter.weight"].T
     layers = [_panels(stored["enter.bias"] - mean @ enter, enter, inputs, padded)]
     for bias, expand, shrink in zip(stored["bias"], stored["expand"], stored["shrink"], strict=True):
@@ -55,8 +57,15 @@ def pack(manifest: WorldModelManifest, files: Mapping[str, bytes]) -> PackedNetw
     count = sum(map(len, layers))
     spare = np.empty(count + ALIGNMENT, np.float32)
     weights = np.concatenate(layers, out=spare[-(spare.ctypes.data // 4) % ALIGNMENT :][:count])
-    ratios = np.divide(layout.stride, layout.radius).astype(np.float32)
-    return PackedNetwork(weights, np.array([padded, blocks, depths[0], layout.changes], np.int64), ratios)
+    places, *scales = layout.body(manifest.interface) or np.empty((3, 0))
+    return PackedNetwork(
+        weights,
+        np.array([padded, blocks, depths[0], layout.changes, layout.actions], np.int64),
+        layout.ratios(manifest.interface).astype(np.float32),
+        np.array(layout.fading, np.float32),
+        places.astype(np.int64),
+        np.array(scales, np.float32),
+    )
 
 
 def _panels(bias: NDArray[np.float64], matrix: NDArray[np.float64], inputs: int, outputs: int) -> Floats:

@@ -1,5 +1,6 @@
 """A world model's graphs, loaded. One set serves every request, from any thread."""
 
+import numpy as np
 from safetensors import SafetensorError
 
 from rhoplan.bundle.store import Bundle
@@ -33,6 +34,9 @@ class Sessions:
         self.manifest = manifest = bundle.manifest
         compile_kernels()
         self.readout, self.action_scaling = Readout.of(manifest), manifest.interface.action_scaling
+        middle = manifest.interface.robot_actions(np.zeros(manifest.interface.input_size))
+        half_range = manifest.interface.robot_actions(np.ones(len(middle))) - middle
+        self.input_scaling = middle.astype(np.float32), half_range.astype(np.float32)
         try:
             self.network = pack(manifest, bundle.files) if options.compiled and options.provider == "cpu" else None
         except (ValueError, LookupError, SafetensorError) as error:
@@ -54,7 +58,7 @@ class Sessions:
         } | manifest.run_times
         self.routed_time = self.run_times[self.exit_names[manifest.depths[-1]]]  # The step graph's, at most.
         if self.network:
-            inputs = manifest.latent_size + manifest.interface.action_size
+            inputs = manifest.latent_size + manifest.interface.input_size
             for name, depth in blocks.items():
                 row_s = self.network.macs(inputs, depth) / _KERNEL_MACS_PER_S + inputs * _KERNEL_NUMBER_S
                 self.run_times[name] = RunTime(call_s=row_s, row_s=row_s)  # A part-filled tile costs a whole one.

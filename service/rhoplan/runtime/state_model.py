@@ -1,5 +1,6 @@
 """The state-keeping model: z holds the observation itself, and a memory of the last few changes and actions."""
 
+import math
 from collections import Counter
 from collections.abc import Generator
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rhoplan.bundle.body import frame_changes
 from rhoplan.bundle.episodes import Floats
 from rhoplan.bundle.interface import FEATURE_LIMIT
 from rhoplan.runtime import network_kernel
@@ -39,13 +41,25 @@ class StateModel(EarlyExit):
     def encode(self, observations: Reals, actions: Floats, first: int = 0) -> Floats:
         """The encoder only fills in a past that is not known, so it does not run when all is."""
         readout, layout = self._readout, self._layout
-        known = np.empty((len(observations) - first, self.manifest.latent_size), np.float32)
-        past = np.array(observations, np.float64, order="C"), np.array(actions, np.float32, order="C")
-        if past[0].shape[1:] != readout.leash.shape or len(actions) < len(observations) - 1:  # The kernel checks none.
-            raise ValueError("the observations or actions do not fit the model")
-        scales = self._offset, readout.scale, readout.stride
-        unknown = write_states(*past, readout.angles, *scales, layout.changes, FEATURE_LIMIT, known)
+        if observations.shape[1:] != readout.leash.shape or len(actions) < len(observations) - 1:
+            raise ValueError("the observations or actions do not fit the model")  # The kernel checks none.
+        frames, inputs = np.ascontiguousarray(self.kinds.frame(observations)), np.array(actions, np.float32, order="C")
+        if layout.fading or self.kinds.is_body:
+            known = self._states(frames, inputs, first)
+            unknown = math.isnan(known.sum())
+        else:
+            known = np.empty((len(frames) - first, self.manifest.latent_size), np.float32)
+            scales = self._offset, readout.scale, readout.stride
+            unknown = write_states(frames, inputs, *scales, layout.changes, FEATURE_LIMIT, known)
         return self._run("encoder", known) if unknown and self._history else known
+
+    def _states(self, frames: Reals, inputs: Floats, first: int) -> Floats:
+        count, size = len(frames) - 1, frames.shape[1]
+        past = np.full((count + 1, size + inputs.shape[1]), np.nan)  # Its last row stands for all that is not known.
+        past[:count, :size], past[:count, size:] = frame_changes(frames, self.manifest.interface), inputs[:count]
+        windows = past[np.maximum(np.arange(first, count + 1)[:, None] - np.arange(1, self._history + 1), -1)]
+        present = frames[first:] - self._offset + self._readout.offset
+        return self._layout.states(present, windows[..., :size], windows[..., size:])
 
     def frames(self, z: Floats) -> Floats:
         return z
@@ -93,7 +107,7 @@ class CompiledStateModel(StateModel):
         super().warm()
         rng, rows = np.random.default_rng(0), len(self.depths)
         z = rng.uniform(-0.3, 0.3, (rows, self.manifest.latent_size)).astype(np.float32)
-        actions = rng.uniform(-1, 1, (rows, self.manifest.interface.action_size)).astype(np.float32)
+        actions = rng.uniform(-1, 1, (rows, self.manifest.interface.input_size)).astype(np.float32)
         expected = super().step_each(z, actions, np.arange(rows))
         gap = np.abs(self.step_each(z, actions, np.arange(rows)) - expected).max()
         if gap > _AGREEMENT * max(1, np.abs(expected).max()):

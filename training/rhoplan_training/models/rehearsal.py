@@ -69,10 +69,10 @@ def dynamics_of(bundle: Bundle[WorldModelManifest]) -> Dynamics:
 
 
 def encode(model: Dynamics, episodes: Sequence[Episode]) -> list[Episode]:
-    """Each starts once the model has all its history, if the episode is that long."""
+    """Each starts once the model has its recent past, if the episode is that long."""
     paths = []
     for episode in episodes:
-        first = min(model.history, len(episode) - 1)
+        first = min(max(model.manifest.memory), len(episode) - 1)
         actions = model.manifest.interface.unit_actions(episode.actions).astype(np.float32)
         z = model.encode(episode.observations.astype(np.float64), actions, first)
         rewards = None if episode.rewards is None else episode.rewards[first:]
@@ -119,17 +119,19 @@ def _roll_out(
     model: Dynamics, z: Floats, usual: Floats, correction: Correction | None, rng: np.random.Generator
 ) -> list[Episode]:
     """Each path mixes its own share of random actions with the prior's, or else with one of the `usual` ones."""
-    share, random = rng.random((len(z), 1)), rng.uniform(-1, 1, usual.shape)
+    share, random, interface = rng.random((len(z), 1)), rng.uniform(-1, 1, usual.shape), model.manifest.interface
+    lags = max(model.manifest.memory)
     states, actions, inside = [z], [], [np.ones(len(z), bool)]
-    for _ in range(model.history + _DECISIONS):
+    for _ in range(lags + _DECISIONS):
         random = np.where(rng.random(usual.shape) < _NEW_ACTION, rng.uniform(-1, 1, usual.shape), random)
         planned = model.prior(z) if "prior" in model.heads else usual
-        actions.append((share * random + (1 - share) * planned).astype(np.float32))
+        mixed = interface.robot_actions(share * random + (1 - share) * planned)
+        actions.append(interface.unit_actions(interface.on_levels(mixed)).astype(np.float32))
         z = model.step(z, actions[-1], model.depths[-1]) + (correction.of(z, actions[-1]) if correction else 0)
         states.append(z)
         inside.append(inside[-1] & _familiar(model, z))
     paths = zip(np.stack(states, axis=1), np.stack(actions, axis=1), np.sum(inside[1:], axis=0), strict=True)
-    return [Episode(z[: length + 1], taken[:length]) for z, taken, length in paths if length > model.history + 1]
+    return [Episode(z[: length + 1], taken[:length]) for z, taken, length in paths if length > lags + 1]
 
 
 def _familiar(model: Dynamics, z: Floats) -> NDArray[np.bool_]:
@@ -145,9 +147,9 @@ def _familiar(model: Dynamics, z: Floats) -> NDArray[np.bool_]:
 def _seen(model: Dynamics) -> Floats:
     """For each number of z and the action: 1, or 0 for a column that does not affect how the robot moves."""
     manifest = model.manifest
-    seen = np.ones(manifest.latent_size + manifest.interface.action_size, np.float32)
-    if manifest.state and manifest.extent:
-        seen[[column for column in manifest.extent.invariant if column not in manifest.interface.kinds.angles]] = 0
+    seen = np.ones(manifest.latent_size + manifest.interface.input_size, np.float32)
+    if manifest.state:
+        seen[manifest.interface.blind(manifest.invariant_columns)] = 0
     return seen
 
 

@@ -118,10 +118,10 @@ class GraphBuilder:
 
 
 def count_macs(graph_file: bytes) -> int:
-    """Multiply-accumulates a row, in the graph's matrix products."""
+    """Multiply-accumulates a row, in the graph's products with its weights."""
     graph = onnx.load_model_from_string(graph_file).graph
     sizes = {tensor.name: int(np.prod(tensor.dims)) for tensor in graph.initializer}
-    return sum(sizes[node.input[1]] for node in graph.node if node.op_type in ("Gemm", "MatMul"))
+    return sum(sizes.get(node.input[1], 0) for node in graph.node if node.op_type in ("Gemm", "MatMul"))
 
 
 def check_close(name: str, exported: NDArray[np.floating], expected: Tensor) -> None:

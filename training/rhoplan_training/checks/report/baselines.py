@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from rhoplan.bundle.body import frame_changes
 from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan.bundle.state import StateLayout
 from rhoplan_training.checks.report.forecast import Forecast, Values, Windows
@@ -27,7 +28,9 @@ class Inputs:
         return self._normalisation.apply(self._raw(history, past_actions)).astype(np.float64)
 
     def _raw(self, history: Values, past_actions: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(self._layout.states(self._interface.frame(history), past_actions))
+        frames = self._interface.frame(history)
+        changes = frame_changes(frames, self._interface)
+        return np.nan_to_num(self._layout.states(frames[:, -1], changes[:, ::-1], past_actions[:, ::-1]))
 
 
 def persistence(windows: Windows) -> Values:

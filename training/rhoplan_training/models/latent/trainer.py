@@ -18,6 +18,7 @@ from rhoplan.bundle.store import Bundle
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.audit import audit, trajectories
 from rhoplan.diagnosis.rho import Rho
+from rhoplan.errors import RhoplanError
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_training.config import Config, HeadsConfig
 from rhoplan_training.episodes.dataset import Dataset
@@ -46,6 +47,11 @@ class LatentTrainer(Trainer[LatentNetwork]):
 
     @classmethod
     def start(cls, dataset: Dataset, config: Config, declared: Declared) -> Self:
+        if dataset.interface.kinds.is_body:
+            raise RhoplanError(
+                "a latent model does not work in a body's axes: leave out --position, --velocity and --heading, or "
+                'set dynamics = "state"'
+            )
         features = np.concatenate([dataset.interface.features(episode.observations) for episode in dataset.train])
         unscaled = Normalisation(mean=(0,) * features.shape[1], scale=(1,) * features.shape[1])
         normalisation = Normalisation.of(features) if config.model.standardise else unscaled
@@ -54,7 +60,7 @@ class LatentTrainer(Trainer[LatentNetwork]):
     @classmethod
     def load(cls, bundle: Bundle[WorldModelManifest]) -> tuple[Self, LatentNetwork, Heads]:
         manifest = bundle.manifest
-        make = partial(LatentNetwork, len(manifest.normalisation.mean), manifest.interface.action_size)
+        make = partial(LatentNetwork, len(manifest.normalisation.mean), manifest.interface.input_size)
         network, heads = (read_network if has_network(bundle.files) else from_graphs)(bundle, make)
         return cls(manifest.interface, manifest.normalisation, manifest.invariant_columns), network, heads
 

@@ -1,8 +1,7 @@
 """A state model's graphs, each checked against torch.
 
 A step of a plan is a few dozen products of small matrices, so its time goes by the number of nodes. All scaling is
-folded into the weights, and every sum is the third input of a matrix product. A step is then six nodes, and two
-for each block.
+folded into the weights, and every sum is the third input of a matrix product.
 """
 
 import copy
@@ -29,8 +28,8 @@ def export_graphs(model: StateNetwork, heads: Heads, known: Tensor, actions: Ten
     for index, depth in enumerate(DEPTHS):
         graph = graphs.graph(exit_graph(depth), z=model.latent, action=model.action_size)
         hidden = _blocks(graph, model, range(depth), _enter(graph, model))
-        written = graph.weight(model.exits[index] * model.unit @ model.write)
-        graph.finish(graph.op("Gemm", hidden, written, _linear_path(graph, model)), "next_z", model.latent)
+        leaving = graph.weight(model.exits[index] * model.unit)
+        _advance(graph, model, graph.op("Gemm", hidden, leaving, _linear_change(graph, model)))
     _step_graph(graphs.graph("step", z=model.latent, action=model.action_size), model)
     known[::2, model.frame_size :] = torch.nan
     files = graphs.files()
@@ -60,27 +59,32 @@ def _step_graph(graph: GraphBuilder, model: StateNetwork) -> None:
             hidden, leaving = graph.ops("Split", [hidden, splits[index]], 2)
         changes.append(graph.op("Gemm", leaving, graph.weight(model.exits[index] * model.unit)))
     change = graph.op("Concat", *reversed(changes), axis=0)
-    graph.finish(
-        graph.op("Gemm", change, graph.weight(model.write), _linear_path(graph, model)), "next_z", model.latent
-    )
+    _advance(graph, model, graph.op("Add", change, _linear_change(graph, model)))
+
+
+def _advance(graph: GraphBuilder, model: StateNetwork, change: str) -> None:
+    carried = _affine(graph, model, "z", "action", model.carry, torch.zeros(model.latent))
+    after = graph.op("Gemm", change, graph.weight(model.write), carried)
+    if model.geometry:
+        after = model.geometry.add_to(graph, "z", change, after, model.latent)
+    graph.finish(after, "next_z", model.latent)
 
 
 def _enter(graph: GraphBuilder, model: StateNetwork) -> str:
     weights = (model.gain * model.heeded)[:, None] * model.enter.weight.T
-    return _affine(graph, model, _clamped(graph, "z"), weights, model.enter.bias - model.mean @ weights)
+    inputs = _clamped(graph, "z"), _clamped(graph, "action")
+    return _affine(graph, model, *inputs, weights, model.enter.bias - model.mean @ weights)
 
 
-def _linear_path(graph: GraphBuilder, model: StateNetwork) -> str:
-    """The next state, but for what an exit adds."""
+def _linear_change(graph: GraphBuilder, model: StateNetwork) -> str:
     path = model.linear_path()
     weights = (model.gain * model.heeded)[:, None] * path[:-1]
-    bias = (path[-1] - model.mean @ weights) @ model.write
-    return _affine(graph, model, "z", model.carry + weights @ model.write, bias)
+    return _affine(graph, model, "z", "action", weights, path[-1] - model.mean @ weights)
 
 
-def _affine(graph: GraphBuilder, model: StateNetwork, state: str, weights: Tensor, bias: Tensor) -> str:
+def _affine(graph: GraphBuilder, model: StateNetwork, state: str, action: str, weights: Tensor, bias: Tensor) -> str:
     """`weights` has a row for each number of the state, and then of the action."""
-    from_action = graph.op("Gemm", "action", graph.weight(weights[model.latent :]), graph.weight(bias))
+    from_action = graph.op("Gemm", action, graph.weight(weights[model.latent :]), graph.weight(bias))
     return graph.op("Gemm", state, graph.weight(weights[: model.latent]), from_action)
 
 

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.state import StateLayout
 from rhoplan_training.models.network import DEPTHS, Network
 from rhoplan_training.models.state.blocks import run_blocks
+from rhoplan_training.models.state.geometry import Geometry
 
 _RECALL_WIDTH = 64
 _RIDGE = 1e-4  # Of a standardised input's variance.
@@ -18,7 +21,7 @@ class StateNetwork(Network):
     """States are (rows, size), as `StateLayout` has them, and actions (rows, size) with their bounds at ±1.
 
     The blocks see the state clamped to ±1, so far from the data their output stops growing. The linear path sees it
-    whole, and does the extrapolating. Neither sees the level of a `blind` column.
+    whole, and does the extrapolating. Neither sees a `blind` number of the frame.
 
     The buffers are statistics of the first training data. They are set once, and saved with the weights.
     """
@@ -32,8 +35,9 @@ class StateNetwork(Network):
     carry: Tensor  # (inputs, size): from a state and action to the next state, if nothing changed.
     write: Tensor  # (frame, size): where a change goes in the next state.
 
-    def __init__(self, layout: StateLayout, action_size: int, width: int) -> None:
+    def __init__(self, layout: StateLayout, interface: Interface, width: int) -> None:
         super().__init__()
+        action_size = interface.input_size
         self.layout, self.action_size, self.width = layout, action_size, width
         self.shape = {"width": width}
         self.frame_size, self.latent = len(layout.centre), layout.size(action_size)
@@ -53,14 +57,11 @@ class StateNetwork(Network):
         for name, shape in {"mean": [inputs], "gain": [inputs], "unit": [frame], "fitted": [inputs + 1, frame]}.items():
             self.register_buffer(name, torch.zeros(shape))
         self.register_buffer("heeded", torch.ones(inputs), persistent=False)
-        for action, dead in enumerate(layout.dead):
-            newest_first = [
-                self.latent + action,
-                *range(frame * (1 + layout.changes) + action, self.latent, action_size),
-            ]
-            self.heeded[newest_first[:dead]] = 0
-        for name, matrix in zip(("carry", "write"), _shift(layout, action_size), strict=True):
+        self.heeded[layout.dead_places(action_size)] = 0
+        for name, matrix in zip(("carry", "write"), _shift(layout, interface), strict=True):
             self.register_buffer(name, matrix, persistent=False)
+        body = layout.body(interface)
+        self.geometry = Geometry(body, frame) if body else None
 
     def encoder(self, known: Tensor) -> Tensor:
         """States whose unknown past, NaN in `known`, is filled in with the likeliest values given the rest."""
@@ -86,14 +87,26 @@ class StateNetwork(Network):
 
     def changes(self, z: Tensor, action: Tensor) -> Tensor:
         """Every exit's prediction of the frame's change, in strides: (exits, rows, frame)."""
-        hidden = self.enter(self._standard(torch.cat([z.clamp(-1, 1), action], dim=1)))
+        hidden = self.enter(self.standard(torch.cat([z, action], dim=1).clamp(-1, 1)))
         leaving = run_blocks(hidden, self.expand, self.bias, self.shrink)[DEPTHS[0] :: DEPTHS[0]]
+        return torch.baddbmm(self.linear_change(z, action), leaving, self.exits * self.unit)
+
+    def linear_change(self, z: Tensor, action: Tensor) -> Tensor:
         weights = self.linear_path()
-        linear = torch.addmm(weights[-1], self._standard(torch.cat([z, action], dim=1)), weights[:-1])
-        return torch.baddbmm(linear, leaving, self.exits * self.unit)
+        return torch.addmm(weights[-1], self.standard(torch.cat([z, action], dim=1)), weights[:-1])
 
     def advance(self, z: Tensor, action: Tensor, change: Tensor) -> Tensor:
-        return torch.cat([z, action], dim=1) @ self.carry + change @ self.write
+        after = torch.cat([z, action], dim=1) @ self.carry + change @ self.write
+        return (
+            after + functional.pad(self.geometry(z, change), (0, self.latent - self.frame_size))
+            if self.geometry
+            else after
+        )
+
+    def next_frames(self, z: Tensor, change: Tensor) -> Tensor:
+        """The start of `advance`, which is all that a loss needs."""
+        frames = z[:, : self.frame_size] + change * self.write.diagonal()
+        return frames + self.geometry(z, change) if self.geometry else frames
 
     def linear_path(self) -> Tensor:
         return self.fitted + self.linear * self.unit
@@ -106,7 +119,7 @@ class StateNetwork(Network):
         self.mean.copy_(inputs.mean(dim=0))
         self.gain.copy_(torch.where(spread > 1e-6, 1 / spread, 0))
         self.gain[list(blind)] = 0
-        known = torch.cat([self._standard(inputs), torch.ones_like(inputs[:, :1])], dim=1)
+        known = torch.cat([self.standard(inputs), torch.ones_like(inputs[:, :1])], dim=1)
         gram = known.T @ known
         gram.diagonal().add_(_RIDGE * len(known))
         self.fitted.copy_(torch.linalg.solve(gram, known.T @ changes))
@@ -114,22 +127,25 @@ class StateNetwork(Network):
         # Never nothing: a column that is linear today may not be in a later round.
         self.unit.copy_(torch.maximum(missed, _LEAST_UNIT * changes.std(dim=0, correction=0)))
 
-    def _standard(self, inputs: Tensor) -> Tensor:
+    def standard(self, inputs: Tensor) -> Tensor:
         return (inputs - self.mean) * (self.gain * self.heeded)
 
 
-def _shift(layout: StateLayout, action_size: int) -> tuple[Tensor, Tensor]:
-    """The fixed part of a step: the frame stays, and each remembered change and action moves one place back."""
-    frame, size = len(layout.centre), layout.size(action_size)
-    first_action = frame * (1 + layout.changes)
-    carry, write = torch.zeros(size + action_size, size), torch.zeros(frame, size)
-    carry[:frame, :frame] = torch.eye(frame)
-    write[:, :frame] = torch.diag(torch.tensor(layout.stride) / torch.tensor(layout.radius))
-    if layout.changes:
-        write[:, frame : 2 * frame] = torch.eye(frame)
-        carry[frame : first_action - frame, 2 * frame : first_action] = torch.eye(first_action - 2 * frame)
-    if layout.actions:
-        carry[size:, first_action : first_action + action_size] = torch.eye(action_size)
-        older = size - first_action - action_size
-        carry[first_action : first_action + older, first_action + action_size :] = torch.eye(older)
-    return carry, write
+def _shift(layout: StateLayout, interface: Interface) -> tuple[Tensor, Tensor]:
+    """The fixed part of a step: the frame stays, what is remembered moves one place back, and the oldest fades."""
+    frame, inputs, size = len(layout.centre), interface.input_size, layout.size(interface.input_size)
+    step = torch.zeros(size + inputs + frame, size)  # From a state, an action and a change.
+    step[:frame, :frame] = torch.eye(frame)
+    step[-frame:, :frame] = torch.diag(torch.from_numpy(layout.ratios(interface)))
+    at, oldest = frame, []
+    for source, count, lags in ((size + inputs, frame, layout.changes), (size, inputs, layout.actions)):
+        for _ in range(lags):
+            step[source : source + count, at : at + count] = torch.eye(count)
+            source, at = at, at + count
+        oldest.append((source, count))
+    for rate in layout.fading:
+        for source, count in oldest:
+            step[source : source + count, at : at + count] = rate * torch.eye(count)
+            step[at : at + count, at : at + count] = (1 - rate) * torch.eye(count)
+            at += count
+    return step[:-frame], step[-frame:]

@@ -4,10 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rhoplan.bundle.interface import Normalisation
+from rhoplan.bundle.interface import Normalisation, varies
 from rhoplan.bundle.world_model import Search
 from rhoplan_training.models.state.network import StateNetwork
-from rhoplan_training.models.state.structure import varying
 from rhoplan_training.models.state.tape import Tape
 from rhoplan_training.models.trainer import UNGUIDED
 from rhoplan_training.models.windows import Windows
@@ -15,8 +14,8 @@ from rhoplan_training.models.windows import Windows
 _SMOOTHING, _CAUTION = 0.05, 30.0
 
 
-def default_search(network: StateNetwork, windows: Windows, *, has_goal: bool) -> Search:
-    horizon = UNGUIDED.horizon + dead_time(network, *windows.samples())
+def default_search(network: StateNetwork, windows: Windows, actions: int, *, has_goal: bool) -> Search:
+    horizon = UNGUIDED.horizon + dead_time(network, *windows.samples(), actions)
     # A fixed charge would outweigh a reward that is counted in thousandths.
     rewards = windows.rewards[windows.starts]
     spread = 0 if has_goal else float(rewards.max() - rewards.min())
@@ -25,10 +24,12 @@ def default_search(network: StateNetwork, windows: Windows, *, has_goal: bool) -
 
 
 @torch.no_grad()
-def dead_time(model: StateNetwork, known: Tensor, actions: Tensor) -> int:
-    """The decisions that pass before a step in the slowest action shows, from a few real states and actions."""
-    rows, size = actions.shape
-    nudges = 0.5 * torch.cat([torch.zeros(1, size), torch.eye(size)]).to(actions.device)
+def dead_time(model: StateNetwork, known: Tensor, actions: Tensor, size: int) -> int:
+    """The decisions that pass before a step in the slowest action shows, from a few real states and inputs, of
+    which `size` are actions.
+    """
+    rows = len(actions)
+    nudges = 0.5 * torch.cat([torch.zeros(1, actions.shape[1]), torch.eye(size, actions.shape[1])]).to(actions.device)
     held = (actions - nudges[:, None] * actions.sign()).flatten(0, 1)
     z, changes = model.encoder(known).repeat(size + 1, 1), []
     for _ in range(2 * model.layout.actions + 1):
@@ -52,4 +53,5 @@ def goal_units(tape: Tape, horizon: int) -> tuple[float, ...]:
     rows = tape.starts(0, 1)
     moved = np.abs(tape.frames[rows + np.minimum(horizon, tape.remaining[rows])] - tape.frames[rows]).max(axis=0)
     units = np.minimum(np.ptp(tape.frames, axis=0) / 2, moved)
-    return tuple(np.where(varying(tape) & (units > 0), units, Normalisation.of(tape.frames).scale).tolist())
+    units = np.where(varies(tape.frames) & (units > 0), units, Normalisation.of(tape.frames).scale)
+    return tuple(tape.interface.isotropic(units).tolist())

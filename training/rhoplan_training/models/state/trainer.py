@@ -24,9 +24,11 @@ from rhoplan_training.models.heads import Heads
 from rhoplan_training.models.rehearsal import Correction, dynamics_of
 from rhoplan_training.models.state.export import export_graphs
 from rhoplan_training.models.state.fit import Validated, fit
+from rhoplan_training.models.state.linear import refitted
 from rhoplan_training.models.state.network import StateNetwork
+from rhoplan_training.models.state.sampler import CHECKED_DECISIONS, Sampler, clearly_worse
 from rhoplan_training.models.state.search import default_search, goal_units
-from rhoplan_training.models.state.structure import find_structure
+from rhoplan_training.models.state.structure import find_structure, safe_reach
 from rhoplan_training.models.state.tape import Tape
 from rhoplan_training.models.stored import network_files, read_network
 from rhoplan_training.models.trainer import Declared, Fitted, Trainer
@@ -36,6 +38,7 @@ from rhoplan_training.support.device import training_device
 
 _LEAST_SQUARES_ROWS = 50_000
 _WIDEST = 128
+_MOST_BATCHES = 4  # Shorter rollouts leave time for so many times the windows.
 _WORTH_WIDENING = 0.8  # Twice the width takes up to four times as long to plan, so it must cut the error to this.
 _GOOD_ENOUGH = 0.01  # Of the error of predicting no change.
 _DEPTH_HELPS = 0.9  # The deepest exit's error over the shallowest's.
@@ -71,22 +74,39 @@ class StateTrainer(Trainer[StateNetwork]):
     def fit(
         self, experience: Experience, config: Config, folder: Path, start: StateNetwork | None = None
     ) -> Fitted[StateNetwork]:
-        """A new network has the recipe's width, or else the narrowest that twice the width does not clearly beat."""
+        """A new network has the recipe's width, or else the narrowest that twice the width does not clearly beat.
+
+        Unless it clearly beats the linear model, it is that model: its blocks then add nothing.
+        """
         tape, checkpoints = Tape([*experience.episodes, *map(self._observed, experience.imagined)], self.interface), []
         weights = None if experience.weights is None else np.array(experience.weights, float)
+        linear = (
+            _corrected(start, experience.correction)
+            if start
+            else self._untrained(tape, config.model.width, config.seed)
+        )
+        sampler = Sampler(tape, linear, weights)
 
         def trained(network: StateNetwork) -> Validated:
             checkpoints.append(self.checkpoint(config.changed(model=network.shape), folder))
-            return fit(network, tape, config.fit, config.seed, checkpoints[-1], weights)
+            return fit(network, sampler, config.fit, config.seed, checkpoints[-1])
 
         if start is not None:
-            return Fitted(trained(_corrected(start, experience.correction)).model, checkpoints)
-        found = trained(self._untrained(tape, config.model.width, config.seed))
+            return Fitted(trained(linear).model, checkpoints)
+        reach = safe_reach(tape, self.layout)
+        k, checked = min(config.fit.k, reach), max(reach, CHECKED_DECISIONS)
+        config = config.changed(fit={"k": k, "batch": config.fit.batch * min(_MOST_BATCHES, config.fit.k // k)})
+        linear = refitted(linear, sampler, reach, checked)
+        found = trained(linear)
+        if not clearly_worse(sampler.log_errors(linear, k=checked), sampler.log_errors(found.model, k=checked)):
+            linear.recall = found.model.recall
+            return Fitted(linear.requires_grad_(False), checkpoints)
         while not config.model.width and found.model.width < _WIDEST and _wants_room(found):
-            wider = trained(self._untrained(tape, 2 * found.model.width, config.seed))
-            if wider.error > _WORTH_WIDENING * found.error:
+            wider = self._untrained(tape, 2 * found.model.width, config.seed)
+            wider.fitted.copy_(linear.fitted)
+            if (candidate := trained(wider)).error > _WORTH_WIDENING * found.error:
                 break
-            found = wider
+            found = candidate
         return Fitted(found.model, checkpoints)
 
     def checkpoint(self, config: Config, folder: Path) -> Path:
@@ -97,16 +117,14 @@ class StateTrainer(Trainer[StateNetwork]):
         """Each row's features are its state, as far as it is known."""
         tape, device = Tape(episodes, self.interface), training_device()
         windows = Windows(episodes, self.interface, self.normalisation, device)
-        parts = np.array_split(np.arange(len(tape.frames)), 1 + len(tape.frames) // 10_000)
-        states = np.concatenate([tape.states(rows, self.layout) for rows in parts])
-        windows.features = torch.from_numpy(states).to(device)
+        windows.features = torch.from_numpy(tape.states(np.arange(len(tape.frames)), self.layout)).to(device)
         return windows
 
     def export(self, network: StateNetwork, heads: Heads, config: HeadsConfig, windows: Windows) -> dict[str, bytes]:
         return export_graphs(network, heads, *windows.samples()) | network_files(network, heads, config)
 
     def describe(self, network: StateNetwork, data: Dataset, windows: Windows, declared: Declared) -> dict[str, Any]:
-        search = default_search(network, windows, has_goal=declared.goal is not None)
+        search = default_search(network, windows, self.interface.action_size, has_goal=declared.goal is not None)
         units = goal_units(Tape(data.train, self.interface), search.horizon)
         return {"state": self.layout, "search": search, "goal_units": units}
 
@@ -115,16 +133,14 @@ class StateTrainer(Trainer[StateNetwork]):
         return audit_dynamics(dynamics_of(bundle), episodes, horizon=horizon).result
 
     def _network(self, width: int | None) -> StateNetwork:
-        narrowest = 32 if self.interface.frame_size + self.interface.action_size <= 24 else 64
-        return StateNetwork(self.layout, self.interface.action_size, width or narrowest)
+        narrowest = 32 if self.interface.observation_size + self.interface.input_size <= 24 else 64
+        return StateNetwork(self.layout, self.interface, width or narrowest)
 
     def _untrained(self, tape: Tape, width: int | None, seed: int) -> StateNetwork:
         """The least-squares linear model, with blocks that add nothing yet."""
-        rows = tape.starts(self.layout.history, 1, _LEAST_SQUARES_ROWS)
+        rows = tape.starts(self.layout.ages(1)[0].max(), 1, _LEAST_SQUARES_ROWS)
         inputs = np.hstack([tape.states(rows, self.layout), tape.actions[rows]])
-        changes = (tape.frames[rows + 1] - tape.frames[rows]) / self.layout.stride
-        # An angle's sine changes by its cosine, so the network must see it even if the robot does not care.
-        blind = [column for column in self.invariant if column not in self.interface.kinds.angles]
+        changes, blind = tape.changes[rows] / self.layout.stride, self.interface.blind(self.invariant)
         torch.manual_seed(seed)
         network = self._network(width)
         network.start_from(torch.from_numpy(inputs), torch.from_numpy(changes), blind)
@@ -148,7 +164,8 @@ def _corrected(network: StateNetwork, correction: Correction | None) -> StateNet
     if correction is None:
         return network
     network, per_stride, frame = copy.deepcopy(network), network.write.diagonal(), network.frame_size
-    weights, bias = (torch.from_numpy(each[..., :frame]).to(per_stride) / per_stride for each in correction)
+    in_strides = torch.where(per_stride > 0, 1 / per_stride, 0)  # What a body's geometry moves is left to training.
+    weights, bias = (torch.from_numpy(each[..., :frame]).to(per_stride) * in_strides for each in correction)
     network.fitted[:-1] += torch.where(network.gain[:, None] > 0, weights / network.gain[:, None], 0)
     network.fitted[-1] += bias + network.mean @ weights
     return network

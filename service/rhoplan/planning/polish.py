@@ -1,0 +1,108 @@
+"""Improves a rounded plan by moving its switches, in the quadratic program's model of the merit.
+
+Rounding keeps a duty cycle but not a constraint, since its ripple lies on both sides of the relaxed plan. Here a trial
+costs one pass over the program's rows, where a rollout would cost a pass over the network.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rhoplan.bundle.episodes import Floats
+from rhoplan.planning.interpreter import Places
+from rhoplan.planning.switches import ROUNDING, SWITCHES, Switches
+from rhoplan.runtime.dynamics import Reals
+from rhoplan.runtime.jit import kernel
+
+_FARTHEST = 6  # Decisions, beyond a hold, by which an action is moved in one trial.
+_GAIN = 1e-9  # Of the merit, which the program has scaled to about 1.
+
+
+class MeritModel(NamedTuple):
+    """Of a step from `centre`, with a direction for each decision and action."""
+
+    centre: Floats
+    gradient: Reals
+    hessian: Reals
+    slopes: Reals  # (directions, rows)
+    terms: Reals  # (4, rows): each one's lower and upper edge, and its linear and quadratic charge beyond them.
+
+    def sweep(self, plan: Floats, switches: Switches, first: int, last: int) -> bool:
+        """Changes `plan` in place, by trials that start at these decisions. Gives whether any helped."""
+        step = (plan - self.centre).ravel().astype(np.float64)
+        pull, values = self.gradient + self.hessian @ step, step @ self.slopes
+        return _sweep(plan, pull, values, self.hessian, self.slopes, self.terms, *switches, first, last)
+
+    @property
+    def numbers(self) -> int:
+        """About how many are worked out for the trials at one decision."""
+        return 20 * _FARTHEST * self.slopes.shape[1]
+
+
+@kernel(f"f4[:, ::1], f8[::1], f8[::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], {SWITCHES}, i8, i8")
+def _sweep(
+    plan: Floats,
+    pull: Reals,
+    values: Reals,
+    hessian: Reals,
+    slopes: Reals,
+    terms: Reals,
+    actions: Places,
+    levels: Reals,
+    holds: Places,
+    locked: Places,
+    before: Reals,
+    max_change: Reals,
+    first: int,
+    last: int,
+) -> bool:
+    """A trial sets one decision or one hold to a level, or swaps two stretches. The first leaves the plan as it is."""
+    (steps, size), helped, penalty = plan.shape, False, math.inf
+    trial, tried = np.empty(steps), np.empty(len(values))
+    for index in range(len(actions)):
+        which, hold, count = actions[index], holds[index], levels.shape[1]
+        for start in range(max(first, locked[index]), last):
+            for move in range(-1, 2 * (count + hold + _FARTHEST)):
+                length, kind = hold if move % 2 else 1, move // 2
+                if move >= 0 and move % 2 and hold == 1:
+                    continue
+                for step in range(steps):
+                    trial[step] = plan[step, which]
+                for step in range(start, min(steps, start + length) if move >= 0 else 0):
+                    other = step + kind - count + length
+                    if kind < count:
+                        trial[step] = levels[index, kind]
+                    elif other < steps:
+                        trial[step], trial[other] = trial[other], trial[step]
+                allowed, changed, level, kept = True, False, before[index], locked[index]
+                for step in range(steps):
+                    same = abs(trial[step] - level) < ROUNDING
+                    allowed &= same or not (kept > 0 or abs(trial[step] - level) > max_change[index] + ROUNDING)
+                    changed |= abs(trial[step] - plan[step, which]) > ROUNDING
+                    level, kept = trial[step], kept - 1 if same else hold - 1
+                if penalty < math.inf and not (allowed and changed):
+                    continue
+                cost, charge, end = 0.0, 0.0, min(steps, start + 3 * hold + _FARTHEST)
+                for row in range(len(values)):
+                    tried[row] = values[row]
+                for step in range(start, end):
+                    change, at = trial[step] - plan[step, which], step * size + which
+                    for other in range(start, end if change else 0):
+                        cost += change * hessian[at, other * size + which] * (trial[other] - plan[other, which]) / 2
+                    for row in range(len(values) if change else 0):
+                        tried[row] += change * slopes[at, row]
+                    cost += change * pull[at]
+                for row in range(len(values)):
+                    beyond = max(terms[0, row] - tried[row], tried[row] - terms[1, row], 0.0)
+                    charge += beyond * (terms[2, row] + terms[3, row] * beyond / 2)
+                if cost + charge < penalty - _GAIN:
+                    for step in range(start, end):
+                        change, at = trial[step] - plan[step, which], step * size + which
+                        for direction in range(len(pull) if change else 0):
+                            pull[direction] += change * hessian[at, direction]
+                        plan[step, which] = trial[step]
+                    for row in range(len(values)):
+                        values[row] = tried[row]
+                    helped, penalty = helped or changed, charge
+    return helped
