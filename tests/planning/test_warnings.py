@@ -205,7 +205,7 @@ def test_a_body_that_has_turned_over_is_unfamiliar_about_any_axis(heading):
     for degrees, expected in ((50, False), (133, True)):
         half = math.radians(degrees) / 2
         attitude = [math.sin(half) * math.cos(heading), math.sin(half) * math.sin(heading), 0, math.cos(half)]
-        assert bool(familiarity.outside(attitude)[0]) == expected
+        assert bool(familiarity.outside(np.array(attitude))[0]) == expected
 
 
 def test_a_fifth_of_the_range_past_the_data_is_unfamiliar(zoo_drone):

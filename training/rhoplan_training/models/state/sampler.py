@@ -82,7 +82,9 @@ class Sampler:
         """Windows with their whole past, evenly spread over the training part."""
         whole = self._starts[self._tape.age[self._starts] >= self._ages.max()]
         rows = evenly(whole if len(whole) else self._starts, most)
-        return self._cut(rows, k, np.full(len(rows), len(DEPTHS) - 1), within=None if self._kept_back.all() else ~self._kept_back)
+        return self._cut(
+            rows, k, np.full(len(rows), len(DEPTHS) - 1), within=None if self._kept_back.all() else ~self._kept_back
+        )
 
     def check(self, model: StateNetwork, exit_index: int = len(DEPTHS) - 1) -> float:
         """An exit's error over that of predicting no change: a geometric mean over the columns."""
