@@ -1,4 +1,4 @@
-"""What the rover and the heater share: a simulated plant, the log that someone might record of it, and tasks."""
+"""What most of the examples share: a simulated plant, the log that someone might record of it, and tasks."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +23,7 @@ class Plant(gymnasium.Env[Values, Values]):
     actions: ClassVar[tuple[str, ...]]
     low: ClassVar[tuple[float, ...]]
     high: ClassVar[tuple[float, ...]]
+    disturbances: ClassVar[tuple[str, ...]] = ()
     angles: ClassVar[tuple[str, ...]] = ()
     start: ClassVar[tuple[float, ...]]
 

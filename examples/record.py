@@ -1,16 +1,16 @@
 """Writes a simulated log, for `rhoplan-train build`.
 
-python -m examples.record drone flight.csv      # Or rover, or heater.
+python -m examples.record drone flight.csv      # Or rover, heater, quadrotor, house or switched-house.
 """
 
 import argparse
 import csv
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from examples import drone, heater, rover
+from examples import drone, heater, house, quadrotor, rover
 from examples.plant import Plant
 
 SEED = 10_000_000  # Far from the seeds that tasks are judged on.
@@ -47,12 +47,21 @@ def trials(plant: Plant, episodes: int, decisions: int) -> Iterator[Row]:
             reading, left = plant.step(action)[0], left - 1
 
 
+_PLANTS: dict[str, tuple[type[Plant], Callable[[], Iterator[Row]]]] = {
+    "rover": (rover.Rover, lambda: trials(rover.Rover(), **rover.LOG)),
+    "heater": (heater.Heater, lambda: trials(heater.Heater(), **heater.LOG)),
+    "quadrotor": (quadrotor.Quadrotor, lambda: quadrotor.flights(SEED)),
+    "house": (house.House, lambda: house.weeks(SEED, switched=False)),
+    "switched-house": (house.House, lambda: house.weeks(SEED, switched=True)),
+}
+
+
 def record(robot: str, path: Path) -> None:
     if robot == "drone":
         columns, rows = [*drone.Drone().reset()[0], *drone.ACTIONS], flights()
     else:
-        plant, size = {"rover": (rover.Rover(), rover.LOG), "heater": (heater.Heater(), heater.LOG)}[robot]
-        columns, rows = [*plant.noise, *plant.actions], trials(plant, **size)
+        plant, log_rows = _PLANTS[robot]
+        columns, rows = [*plant.noise, *plant.actions, *plant.disturbances], log_rows()
     with path.open("w", newline="") as file:
         log = csv.writer(file)
         log.writerow(["episode", "time_s", *columns])
@@ -61,6 +70,6 @@ def record(robot: str, path: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("robot", choices=["drone", "rover", "heater"])
+    parser.add_argument("robot", choices=["drone", *_PLANTS])
     parser.add_argument("path", type=Path)
     record(**vars(parser.parse_args()))

@@ -267,3 +267,13 @@ def test_the_page_shows_the_stored_results():
     table = runpy.run_path(str(root / "benchmarks/bench_explorer.py"))["table"]
     runs = json.loads((root / "docs/results/explorer.json").read_text())["runs"]
     assert table(runs) == read_section(root / "docs/results.md", "explorer")
+
+
+def test_a_critic_is_taught_a_level_over_all_the_choices_that_round_to_it():
+    replay = Replay(INTERFACE.model_copy(update={"action_levels": ((-1, 0, 1),)}), 1, 0.9)
+    levels = np.array([[-1.0], [0.0], [1.0]])
+    replay.add(Episode(np.vstack([levels, [[9]]]), levels, np.zeros(3)))
+    torch.manual_seed(0)
+    batch = replay.sample(2000)
+    assert torch.equal(batch.actions.round(), batch.observations)
+    assert torch.histc(batch.actions, 20, -1, 1).min() > 30
