@@ -35,6 +35,7 @@ class Asker:
         self._planner, self._model = planner, model
         self._version: str | None = None
         self._bounds: tuple[list[float], list[float]] | None = None  # The model's own, which no plan holds.
+        self._knows_auto = True
         self.levels: Levels | None = None  # Of the model that last answered, if it has discrete actions.
 
     def ask(
@@ -48,6 +49,8 @@ class Asker:
         looked_up, released, timeout_s = False, False, request.get("timeout_s")
         if past.newest and past.newest.status in _OUTSIDE_PLANS:
             request = self._in_reach(request, once, past)
+        if not self._knows_auto and request.get("adapt") == "auto":
+            request = {**request, "adapt": False}
         while True:
             try:
                 plan = self._planner.plan(observation, self._model, **request)
@@ -57,6 +60,8 @@ class Asker:
                     if (eased := self._released(request, once, past)) is None:
                         raise
                     request, released = eased, True
+                elif "adapt" in blamed and request["adapt"] == "auto":  # An older server, which never adapts unasked.
+                    request, self._knows_auto = {**request, "adapt": False}, False
                 elif "max_action_change" in blamed:
                     if looked_up or not _may_jump(once, past):
                         raise
@@ -67,7 +72,7 @@ class Asker:
                     _log.warning("planning without what was remembered, which the server refused: %s", error)
                     dropped = (ours | _MEMORY) - once.keys()
                     request = {name: value for name, value in request.items() if name not in dropped}
-                    past.forget(actions_too="previous_action" in dropped)
+                    past.disown(newest_too="previous_action" in dropped)
                 else:
                     raise
                 request = {**request, **_time_left(timeout_s, started)}
@@ -93,7 +98,7 @@ class Asker:
     def _released(self, request: Mapping[str, Any], once: Mapping[str, Any], past: Past) -> Mapping[str, Any] | None:
         """The bounds win over `min_hold`: an action that lies outside them is not held. None if this call is at fault.
 
-        It is not where the level has lasted long enough, and the server could not see that, as after a lost reading.
+        It is not where the level has lasted long enough, and the server was sent too few actions to see that.
         """
         if past.newest is None:
             return None

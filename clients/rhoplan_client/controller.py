@@ -49,6 +49,7 @@ class Controller:
     that nothing checked, and `on_doubt` with one whose model cannot be trusted. `record` is a folder for episodes.
     Other keywords, such as `preset` and `max_action_change`, go into every request. With a `seed`, the n-th
     decision since `reset` has `seed + n`. A forecast in `disturbances` starts at `reset`, and moves on by itself.
+    A model with data and no prior is corrected by its recent errors, unless `adapt` is False.
 
     After each `act`, `status` says where the action came from; `last_plan` is the latest reply, and `last_error`
     is why this decision had none.
@@ -82,9 +83,9 @@ class Controller:
         self._fallback = None if fallback is None else as_action(fallback, "fallback")
         self._idle = None if idle is None else as_action(idle, "idle")
         self._on_infeasible, self._on_doubt = on_infeasible, on_doubt
-        self._fields = _given({**fields, "timeout_s": timeout_s})
-        if "disturbances" in fields:
-            self._fields = _given({**self._fields, "disturbances": plain(fields["disturbances"])})
+        self._fields = {"adapt": "auto", **_given({**fields, "timeout_s": timeout_s})}
+        if "disturbances" in self._fields:
+            self._fields["disturbances"] = plain(self._fields["disturbances"])
         # What replies have shown of the server and its model. It outlasts an episode.
         self._history_rows, self._answered = LONGEST_HISTORY, False
         self._horizons: dict[tuple[str, str, bool], int] = {}
@@ -193,6 +194,8 @@ class Controller:
             request["history"], request["past_actions"] = past.latest(self._history_rows)
             if "disturbances" in once and (felt := past.disturbances(len(request["history"]))):
                 request["past_disturbances"] = felt
+        if past.decisions and ("min_hold" in once or "min_hold" in request) and "history" not in once:
+            request["past_actions"] = past.started(self._history_rows)  # A run is counted through a lost reading.
         if past.newest and (past.decisions or not past.pending):
             request["previous_action"] = Rows(past.newest.action)
         if past.pending:

@@ -70,17 +70,24 @@ class Past:
         if not self.pending and action != self.newest.action:  # Those on their way are still to run as they are.
             self.newest = given
 
-    def forget(self, *, actions_too: bool = False) -> None:
+    def forget(self) -> None:
         self._readings, self._disturbances, self.running = [], [], None
-        if actions_too:
-            self._actions = []
-        if actions_too and not self.pending:
+
+    def disown(self, *, newest_too: bool) -> None:
+        """The server has refused some of this memory."""
+        self.forget()
+        self._actions = []
+        if newest_too and not self.pending:
             self.newest = None
 
     def latest(self, count: int) -> tuple[Rows, Rows]:
         """Up to `count` observations, which is 1 or more, oldest first, and the action that ran from each."""
         readings = Rows(self._readings[-count:])
-        return readings, Rows(self._actions[-len(readings) :])
+        return readings, self.started(len(readings))
+
+    def started(self, count: int) -> Rows:
+        """Up to `count` actions that have run, oldest first. They may go further back than the observations."""
+        return Rows(self._actions[-count:])
 
     def disturbances(self, count: int) -> Rows | None:
         """Those of the last `count` rows, if each had them."""

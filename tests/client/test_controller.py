@@ -40,7 +40,7 @@ def test_it_carries_the_warm_start_history_and_previous_action(scripted):
     for value in range(3):
         buffer[0] = value
         controller.act(buffer)
-    assert sent[0] == {"model": "m", "observation": [0], "preset": "full", "seed": 10}
+    assert sent[0] == {"model": "m", "observation": [0], "preset": "full", "seed": 10, "adapt": "auto"}
     carried = {"observation": [2], "warm_start": [[5], [6]], "previous_action": [4], "seed": 12}
     assert sent[2] == sent[0] | carried | {"history": [[0], [1]], "past_actions": [[1], [4]]}
     controller.reset()

@@ -96,8 +96,18 @@ def test_a_replay_keeps_to_levels_and_holds(second, replayed):
 
 
 def test_a_run_is_counted_through_lost_readings():
-    controller = scripted(geared(2, 2, 2, 0))[0].controller(min_hold=HELD)
-    assert [controller.act([reading])[0] for reading in (0, math.nan, math.nan, math.nan)] == [2, 2, 2, 0]
+    client, sent = scripted(geared(2, 2, 2, 0, history_wanted=3), geared(0))
+    controller = client.controller(min_hold=HELD)
+    assert [controller.act([reading])[0] for reading in (0, math.nan, math.nan, math.nan, 0)] == [2, 2, 2, 0, 0]
+    assert sent[1]["past_actions"] == [[2], [2], [0]] and "history" not in sent[1]
+
+
+def test_it_adapts_where_the_server_sees_fit_unless_told_or_refused():
+    older = refused("not a boolean", errors=[{"pointer": "/adapt"}])
+    client, sent = scripted(searched(1), older, searched(1), searched(1))
+    played(client.controller(adapt=False), 1)
+    played(client.controller(), 2)
+    assert [each["adapt"] for each in sent] == [False, "auto", False, False]
 
 
 def test_a_fallback_outside_the_bounds_is_not_held():
