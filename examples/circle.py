@@ -41,6 +41,7 @@ panels = figure.subplot_mosaic("ab;ac", per_subplot_kw={"a": {"projection": "3d"
 panels["a"].plot(*places[:DECISIONS].T, color="0.8", linewidth=4)
 panels["a"].plot(*np.transpose(flown), linewidth=1)
 panels["a"].set(xlabel="x, m", ylabel="y, m", zlabel="z, m")
+panels["a"].locator_params(nbins=4)
 panels["b"].plot(times[:DECISIONS], errors)
 panels["b"].set(ylabel="error, cm")
 panels["c"].plot(times[:DECISIONS], np.array(readings)[:, 6:10], label=["qx", "qy", "qz", "qw"])

@@ -57,11 +57,11 @@ for name, policy, colour in (("thermostat", lambda _, inside: control(inside, 20
     inside, pump, bill, outside = run(policy)
     discomfort = np.abs(inside - inside.clip(*COMFORT)).sum() / 4
     print(f"{name:10} bill {bill.sum():.2f}, discomfort {discomfort:.2f} K·h")
-    temperatures.plot(days, inside, color=colour, label=f"{name}: {bill.sum():.2f}")
+    temperatures.plot(days, inside, color=colour, label=f"{name}: a bill of {bill.sum():.2f}")
     pumps.fill_between(days, pump, step="post", color=colour, alpha=0.6, linewidth=0)
 temperatures.axhspan(*COMFORT, color="C2", alpha=0.08)
 temperatures.set(ylabel="inside, °C")
-temperatures.legend(title="bill", loc="upper right")
+temperatures.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
 pumps.set(ylabel="pump")
 given.plot(days, outside, color="C1")
 given.set(ylabel="outside, °C (orange)", xlabel="days")

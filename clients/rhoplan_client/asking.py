@@ -35,7 +35,6 @@ class Asker:
         self._planner, self._model = planner, model
         self._version: str | None = None
         self._bounds: tuple[list[float], list[float]] | None = None  # The model's own, which no plan holds.
-        self._knows_auto = True
         self.levels: Levels | None = None  # Of the model that last answered, if it has discrete actions.
 
     def ask(
@@ -49,8 +48,6 @@ class Asker:
         looked_up, released, timeout_s = False, False, request.get("timeout_s")
         if past.newest and past.newest.status in _OUTSIDE_PLANS:
             request = self._in_reach(request, once, past)
-        if not self._knows_auto and request.get("adapt") == "auto":
-            request = {**request, "adapt": False}
         while True:
             try:
                 plan = self._planner.plan(observation, self._model, **request)
@@ -60,8 +57,6 @@ class Asker:
                     if (eased := self._released(request, once, past)) is None:
                         raise
                     request, released = eased, True
-                elif "adapt" in blamed and request["adapt"] == "auto":  # An older server, which never adapts unasked.
-                    request, self._knows_auto = {**request, "adapt": False}, False
                 elif "max_action_change" in blamed:
                     if looked_up or not _may_jump(once, past):
                         raise

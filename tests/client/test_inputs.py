@@ -102,12 +102,11 @@ def test_a_run_is_counted_through_lost_readings():
     assert sent[1]["past_actions"] == [[2], [2], [0]] and "history" not in sent[1]
 
 
-def test_it_adapts_where_the_server_sees_fit_unless_told_or_refused():
-    older = refused("not a boolean", errors=[{"pointer": "/adapt"}])
-    client, sent = scripted(searched(1), older, searched(1), searched(1))
-    played(client.controller(adapt=False), 1)
-    played(client.controller(), 2)
-    assert [each["adapt"] for each in sent] == [False, "auto", False, False]
+def test_it_adapts_where_the_server_sees_fit_unless_told():
+    client, sent = scripted(searched(1), searched(1))
+    for options in ({}, {"adapt": False}):
+        played(client.controller(**options), 1)
+    assert [each["adapt"] for each in sent] == ["auto", False]
 
 
 def test_a_fallback_outside_the_bounds_is_not_held():

@@ -6,7 +6,7 @@ import pytest
 
 import rhoplan
 from commands import refusal, train
-from plants import A, B, import_arguments, imported, write_graph
+from plants import A, B, import_arguments, imported, linear_graph, simulate, write_graph
 from rhoplan_training.models.imported.graphs import check_graph
 from rhoplan_training.models.imported.signature import Contract
 
@@ -74,6 +74,14 @@ def test_logs_show_the_levels_and_a_wrong_order_of_disturbances(tmp_path):
     assert (
         model.diagnose(episodes=[(rows[:, 1:3], rows[:-1, 3:4], rows[:-1, 4:])], space="observation").errors[1] < 1e-3
     )
+
+
+def test_arrays_are_known_by_the_graphs_names(tmp_path):
+    actions = np.random.default_rng(0).choice([-2.0, 2.0], (60, 1))
+    np.savez(log := tmp_path / "log.npz", obs=[[0, 0], *simulate([0, 0], actions)], acts=actions, indices=np.empty(0))
+    arguments = import_arguments(tmp_path / "m", linear_graph(tmp_path / "g.onnx", b=-B), data=log, sample_period=0.3)
+    assert "give --discrete u, and if it can, --plain u" in refusal("rhoplan-train", *arguments)
+    assert "with the opposite sign" in refusal("rhoplan-train", *arguments, "--plain", "u")
 
 
 TURNING = """x, y, qx, qy, qz, qw = Split<axis = 1, num_outputs = 6>(s) v, w = Split<axis = 1, num_outputs = 2>(u)

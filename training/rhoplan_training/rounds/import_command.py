@@ -1,9 +1,10 @@
 """`rhoplan-train import`."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
@@ -13,12 +14,15 @@ from rhoplan.bundle.interface import Disturbance, Entry, Interface
 from rhoplan.bundle.store import write_bundle
 from rhoplan.engine.presets import MAX_HORIZON
 from rhoplan.errors import RhoplanError, quote
-from rhoplan.terminal import JsonFlag, err, out, print_json
+from rhoplan.terminal import JsonFlag, duration, err, out, print_json
 from rhoplan.views import show_calibration
 from rhoplan_training.config import CalibrateConfig
-from rhoplan_training.episodes.logs import flags, read_logs
+from rhoplan_training.episodes.logs import flags
 from rhoplan_training.episodes.logs.options import LogOptions
 from rhoplan_training.support.destination import reserved
+
+if TYPE_CHECKING:
+    from rhoplan_training.episodes.logs.log import Log
 
 _PERIOD_TOLERANCE = 0.02  # Of a log's decisions from the graph's, as a share.
 _TOL = 0.001
@@ -66,9 +70,9 @@ def import_dynamics(
     if delta and derivative:
         raise RhoplanError("give --delta for the change over a decision, or --derivative for that per second, not both")
     usage = Usage(delta, _inputs(flags.listed(inputs or []), options), output, trust)
-    columns = _invariant(flags.listed(invariant or []), interface)
     with reserved(destination), plain_errors("a graph fails at a state that a plan reached"):
         interface, episodes = _with_logs(interface, data, options) if data else (interface, [])
+        columns = _invariant(flags.listed(invariant or []), interface)
         bundle, warnings = import_graphs(
             destination.name, graphs, prior, interface, horizon, episodes, tol, columns, usage
         )
@@ -145,21 +149,35 @@ def _invariant(names: list[str], interface: Interface) -> list[int]:
 
 def _with_logs(interface: Interface, sources: list[Path], options: LogOptions) -> tuple[Interface, list[Episode]]:
     """Their episodes, and the interface with the levels and the disturbances' ranges that they show."""
-    period = interface.period_s or 0
-    logs = read_logs(sources, options.model_copy(update={"decision_period": period, "frames": 1}))
+    from rhoplan_training.episodes.logs.corpus import merge
+    from rhoplan_training.episodes.logs.sources import read_sources
+
+    period, warnings = interface.period_s or 0, list[str]()
+    options = options.model_copy(update={"decision_period": period, "frames": 1})
+    corpus = merge(
+        [_named(log, interface) for log in read_sources(sources, options, warnings)], options, None, warnings
+    )
+    corpus.check()
+    logs = corpus.dataset()
     for warning in logs.warnings:
         err.print(f"warning: {warning}")
     found = logs.interface
     if found.period_s and not math.isclose(found.period_s, period, rel_tol=_PERIOD_TOLERANCE):
-        raise RhoplanError(f"the logs' rows make decisions of {found.period_s:g} s, and --period is {period:g}")
-    sizes = [(each.observation_size, each.action_size, len(each.disturbances)) for each in (found, interface)]
-    if sizes[0] != sizes[1]:
-        raise RhoplanError(
-            "the logs have {} observations, {} actions and {} disturbances, and the options name {}, {} and {}".format(
-                *sizes[0], *sizes[1]
-            )
-        )
+        raise RhoplanError(f"the logs' rows make decisions of {duration(found.period_s)}, and --period is {period:g}")
     shown = {name: getattr(found, name) for name in ("action_low", "action_high", "action_levels", "kinds")}
     ranges = zip(found.disturbances, options.disturbance, strict=True)
     shown["disturbances"] = tuple(each.model_copy(update={"name": name}) for each, name in ranges)
     return interface.model_copy(update=shown), [*logs.train, *logs.heldout]
+
+
+def _named(log: "Log", interface: Interface) -> "Log":
+    """Arrays take the graph's names, by which the options give their kinds."""
+    found = len(log.columns), len(log.action_columns), len(log.disturbance_names)
+    wanted = interface.observation_size, interface.action_size, len(interface.disturbances)
+    if found != wanted:
+        has = "{} observations, {} actions and {} disturbances".format(*found)
+        raise RhoplanError(f"{log.path} has {has}, and the options name {wanted[0]}, {wanted[1]} and {wanted[2]}")
+    if log.action_names:
+        return log
+    named = log.with_action_names(interface.action_names)
+    return named if log.action_repeat else replace(named, observation=interface.observation)

@@ -73,7 +73,7 @@ def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, w
     """`warnings` are those so far, and are added to."""
     _check_alike(logs)
     if named := _action_names(logs):
-        logs = [replace(log, action_names=named) for log in logs]
+        logs = [log.with_action_names(named) for log in logs]
     options, first = with_recorded(options, [log.declared for log in logs]), logs[0]
     find_places("--plain", options.plain, [*first.columns, *first.action_columns, *first.disturbance_names], "columns")
     kinds, discrete = kinds_of(options, first.columns), discrete_of(options, first.action_columns)

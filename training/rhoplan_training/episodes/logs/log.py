@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry
 from rhoplan.errors import RhoplanError, quote
-from rhoplan_training.episodes.logs.declared import action_columns, columns_of
+from rhoplan_training.episodes.logs.declared import action_columns, columns_of, places_of
 from rhoplan_training.episodes.logs.options import Declarations
 from rhoplan_training.episodes.logs.split import cut
 from rhoplan_training.episodes.table import listing
@@ -47,6 +47,16 @@ class Log:
     @property
     def action_columns(self) -> list[str]:
         return action_columns(self.action_names, self.episodes[0].actions.shape[1] - len(self.disturbance_names))
+
+    def with_action_names(self, names: Sequence[str]) -> "Log":
+        discrete = tuple(
+            each.model_copy(update={"name": names[at]})
+            for each in self.declared.discrete
+            for at in places_of(each.name, self.action_columns)
+        )
+        return replace(
+            self, action_names=tuple(names), declared=self.declared.model_copy(update={"discrete": discrete})
+        )
 
     def without(self, skipped: Sequence[NDArray[np.bool_]], warnings: Sequence[str]) -> "Log":
         """With each episode cut at the steps that its mask marks. `warnings` are added."""
