@@ -237,6 +237,7 @@ NOT_PLAINLY = {
     )
     | {"d": NOISE[0]},
     "modes": {name: (TURN.astype(int) % 4 == at) * 1.0 for at, name in enumerate("abcd")},
+    "touch": {"force": (np.sin(3 * TURN) > 0) * (5.2 + np.cos(20 * TURN))},
     "six volts": {"v": 6.0 * (np.sin(TURN) > 0) + NOISE[0]},
 }
 

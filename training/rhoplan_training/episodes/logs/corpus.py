@@ -113,7 +113,7 @@ def merge(logs: Sequence[Log], options: LogOptions, action_repeat: int | None, w
     warnings += column_warnings(recorded, interface, options)
     refusals = undeclared_kinds(logs, interface, options)
     if not options.keep_jumps:
-        logs = without_resets(logs, kinds, warnings)
+        logs = without_resets(logs, warnings)
 
     samples = _with_usable_rewards(_at_one_period(logs, period, options.sample_period, interface, warnings), warnings)
     samples = [attitudes.canonical(episode, kinds) for episode in samples]

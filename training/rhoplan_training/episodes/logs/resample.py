@@ -5,10 +5,13 @@ request gives as the present one.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
 from rhoplan_training.episodes.logs.log import Values
+
+Rows = NDArray[np.intp]
 
 _JITTER = 0.1  # Of a period. Within it, rows are kept as they are, so that no action is mixed with the next.
 _DRIFT = 0.01
@@ -17,6 +20,16 @@ _DRIFT = 0.01
 def wrap(changes: Values, turn: float = 2 * np.pi) -> Values:
     """The short way round. A turn of 0 is that of a column which is no angle."""
     return (changes + turn / 2) % turn - turn / 2 if turn else changes
+
+
+def between(values: Values, before: Rows, after: Rows, share: Values, turn: float) -> Values:
+    """`values`, interpolated. An angle goes the short way round, and stays within one turn if it was logged so."""
+    found = values[before] + share * wrap(values[after] - values[before], turn)
+    least, most = np.fmin.reduce(values), np.fmax.reduce(values)
+    if not turn or most - least > 1.001 * turn:
+        return found
+    middle = (least + most) / 2
+    return np.where((found < least) | (found > most), middle + wrap(found - middle, turn), found)
 
 
 def on_grid(times: Values, period: float) -> bool:

@@ -4,19 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rhoplan.bundle.kinds import Kinds
 from rhoplan_training.episodes.logs.jumps import find_resets
 from rhoplan_training.episodes.logs.log import Log
 
 
-def without_resets(logs: Sequence[Log], kinds: Kinds, warnings: list[str]) -> list[Log]:
+def without_resets(logs: Sequence[Log], warnings: list[str]) -> list[Log]:
     """Each episode is cut where its observation jumps, which loses that one step. All logs have the same columns."""
     episodes = [(log.path, number, episode) for log in logs for number, episode in enumerate(log.episodes)]
     observations = np.concatenate([episode.observations for *_, episode in episodes], dtype=np.float64)
-    for at, turn in zip(kinds.angles, kinds.turns, strict=True):
-        # Wraps are known by a range of one turn, which interpolation may have overstepped.
-        if turn < np.ptp(observations[:, at]) < 1.5 * turn:
-            observations[:, at] %= turn
     ends = np.cumsum([len(episode) + 1 for *_, episode in episodes])
     inside = np.ones(len(observations), bool)
     inside[ends - 1] = False

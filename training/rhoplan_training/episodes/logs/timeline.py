@@ -9,7 +9,7 @@ from rhoplan.errors import RhoplanError
 from rhoplan_training.episodes.logs.attitudes import continuous
 from rhoplan_training.episodes.logs.clock import period_of
 from rhoplan_training.episodes.logs.log import Values
-from rhoplan_training.episodes.logs.resample import wrap
+from rhoplan_training.episodes.logs.resample import between
 from rhoplan_training.episodes.table import Table
 
 GAP_PERIODS = 3.5  # Two lost samples are bridged, and three are a gap.
@@ -68,10 +68,10 @@ class Timeline:
             return values
         self._fills.append((empty, name, "empty cells are interpolated in time", 0))
         before, after = self._neighbours(empty)
-        span, change = self._times[after] - self._times[before], values[after] - values[before]
+        span = self._times[after] - self._times[before]
         share = np.divide(self._times - self._times[before], span, out=np.zeros(len(span)), where=span > 0)
         near = (self._stretch[before] == self._stretch[after]) & (span <= GAP_PERIODS * self._periods[name])
-        return np.where(near, values[before] + share * wrap(change, turn), np.nan)
+        return np.where(near, between(values, before, after, share, turn), np.nan)
 
     def held(self, name: str) -> Values:
         """A command stays in force until the next. NaN before an episode's first."""

@@ -16,7 +16,7 @@ from rhoplan_training.episodes.logs.declared import discrete_of, plain_places
 from rhoplan_training.episodes.logs.inputs import distinct_levels
 from rhoplan_training.episodes.logs.log import Log, Values
 from rhoplan_training.episodes.logs.options import LogOptions
-from rhoplan_training.episodes.logs.resample import longest_held, wrap
+from rhoplan_training.episodes.logs.resample import between, longest_held
 from rhoplan_training.episodes.logs.tables import Roles, check_roles, episode_starts, log_of
 from rhoplan_training.episodes.logs.timeline import GAP_PERIODS
 from rhoplan_training.episodes.logs.undeclared import has_two_levels
@@ -176,10 +176,10 @@ def _interpolated(times: Values, values: Values, rows: Values, turn: float) -> V
     """NaN where there is no message close enough on both sides."""
     before = np.maximum(np.searchsorted(times, rows, "right") - 1, 0)
     after = np.minimum(np.searchsorted(times, rows), len(times) - 1)
-    span, change = times[after] - times[before], values[after] - values[before]
+    span = times[after] - times[before]
     share = np.divide(rows - times[before], span, out=np.zeros(len(rows)), where=span > 0)
     near = (rows >= times[0]) & (rows <= times[-1]) & (span <= GAP_PERIODS * _period(times))
-    return np.where(near, values[before] + share * wrap(change, turn), np.nan)
+    return np.where(near, between(values, before, after, share, turn), np.nan)
 
 
 def _commands(times: Values, values: Values, rows: Values, as_stamped: bool, has_levels: bool) -> Values:

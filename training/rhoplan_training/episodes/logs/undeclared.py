@@ -65,14 +65,16 @@ def turn_of(values: Values, inside: Mask | None = None) -> float:
     It spans one turn, and each large step is a whole turn, give or take what it moves in its other steps.
     """
     steps = np.abs(np.diff(values))
-    steps = steps if inside is None else steps[inside]
+    inside = np.ones(len(steps), bool) if inside is None else inside
     for turn in TURNS:
-        small, large = steps[steps <= turn / 3], steps[steps > turn / 3]
-        if not (len(large) and small.any()):
+        large = inside & (steps > turn / 3)
+        if not (large.any() and (small := steps[inside & ~large]).any() and 0.9 < np.ptp(values) / turn < 1.001):
             continue
-        slack = 2 * small.max() + 1e-3 * turn
-        # The few others may be resets.
-        if (np.abs(large - turn) <= min(slack, turn / 3)).mean() >= 0.8 and 0.9 * turn < np.ptp(values) < turn + slack:
+        # A touch sensor also leaps across its range, but from a rest at its very end.
+        lowest = np.pad(values == values.min(), 1)
+        rests = (lowest[:-3] & lowest[1:-2]) | (lowest[2:-1] & lowest[3:])
+        slack = np.where(rests[large], 0.01 * turn, 2 * small.max() + 1e-3 * turn)
+        if (turn - steps[large] <= np.minimum(slack, turn / 3)).mean() >= 0.8:  # The few others may be resets.
             return turn
     return 0.0
 
