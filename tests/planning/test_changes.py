@@ -89,19 +89,19 @@ def test_adapt_removes_a_steady_error_and_leaves_the_surprise(model):
     (plain, _), (adapted, replies) = hold(model, PUSH), hold(model, PUSH, adapt=True)
     assert abs(adapted[75:].mean()) < 0.15 * abs(plain[75:].mean())
     assert replies[-1]["surprise"] > 3 and not replies[-1]["settings"]["calibrated"]
-    np.testing.assert_allclose(replies[-1]["adaptation"]["bias"], PUSH, atol=0.006)
+    np.testing.assert_allclose(replies[-1]["adaptation"]["bias"][:2], PUSH, atol=0.006)
 
 
 def test_one_wild_reading_hardly_moves_the_correction(model):
     _, replies = hold(model, 0, 25, lambda step, observation, _: observation + 1e6 * (step == 20), adapt=True)
     assert replies[20]["unfamiliar"] == ["x", "v"]
-    assert np.abs([reply["adaptation"]["bias"] for reply in replies]).max() < 0.03
+    assert np.abs([reply["adaptation"]["bias"][:2] for reply in replies]).max() < 0.03
 
 
 def test_a_forged_correction_cannot_throw_the_robot(model):
     def forge(step, observation, fields):
         if step:
-            fields["adaptation"] = {**fields["adaptation"], "bias": [1e30, 1e30]}
+            fields["adaptation"] = {**fields["adaptation"], "bias": [1e30] * 6}
         return observation
 
     assert np.abs(hold(model, 0, 60, forge, adapt=True)[0]).max() < 0.15

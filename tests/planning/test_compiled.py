@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rhoplan.bundle.body import frame_changes
 from rhoplan.bundle.store import read_bundle, seal
 from rhoplan.bundle.world_model import NETWORK_FILE
 from rhoplan.engine.catalog import locate
@@ -51,7 +52,8 @@ def test_the_encoding_is_the_one_that_training_uses(engines):
     model, episode = engines[0].dynamics(), engines[0].heldout[0]
     layout, interface, rows = model.manifest.state, model.manifest.interface, model.history + 1
     actions = interface.unit_actions(episode.actions[: rows - 1]).astype(np.float32)
-    expected = layout.states(interface.frame(episode.observations[None, :rows]), actions[None])
+    frames = interface.frame(episode.observations[None, :rows])
+    expected = layout.states(frames[:, -1], frame_changes(frames, interface)[:, ::-1], actions[None, ::-1])
     np.testing.assert_allclose(model.encode(episode.observations[:rows], actions, rows - 1), expected, atol=1e-6)
 
 

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from rhoplan.bundle.calibration import Calibration
+from rhoplan.bundle.check import Check
 from rhoplan.bundle.extent import Extent
 from rhoplan.bundle.interface import Interface, Normalisation
 from rhoplan.bundle.manifest import WEIGHTS_FILE, Manifest
@@ -93,6 +94,7 @@ class WorldModelManifest(Manifest):
     goal: tuple[float | None, ...] | None = None  # Flat, in the robot's units; used when a request has none.
     twins: tuple[Twin, ...] = ()  # The first is the served model.
     calibration: Calibration | None = None
+    check: Check | None = None
 
     @property
     def imported(self) -> bool:

@@ -26,7 +26,7 @@ def step_misses(model: Dynamics, episodes: Sequence[Episode], known: int) -> Mis
 def step_misses_by_depth(
     model: Dynamics, episodes: Sequence[Episode], known: int, depths: Iterable[int]
 ) -> dict[int, Misses]:
-    before, after, actions, truth = _sample(model, episodes, 1, known)
+    before, after, actions, truth = sample_windows(model, episodes, 1, known)
 
     def at(depth: int) -> Misses:
         predicted = model.step(before, actions[0], depth)
@@ -46,7 +46,7 @@ def errors_by_step(
     model: Dynamics, episodes: Sequence[Episode], horizon: int, depths: Iterable[int]
 ) -> dict[int, Reals]:
     """By depth: the root mean square miss, (horizon, columns)."""
-    start, _, actions, truth = _sample(model, episodes, horizon, model.history)
+    start, _, actions, truth = sample_windows(model, episodes, horizon, model.history)
     found = {}
     for depth in depths:
         z, errors = start, []
@@ -69,7 +69,7 @@ def yardstick(usual: Reals, model: Dynamics) -> Reals:
     return np.maximum(usual, 1e-6 * (level + normalisation.scale[:size]))
 
 
-def _sample(
+def sample_windows(
     model: Dynamics, episodes: Sequence[Episode], horizon: int, known: int
 ) -> tuple[Floats, Floats, Floats, Reals]:
     """z at each window's start and one decision later; and its actions and observations, (horizon, windows, size)."""

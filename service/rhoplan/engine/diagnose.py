@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from rhoplan.bundle.calibration import Calibration
+from rhoplan.bundle.check import Check
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Interface
 from rhoplan.bundle.store import Bundle
@@ -78,6 +79,7 @@ class DiagnoseReply(BaseModel):
     provisional: bool
     advice: str
     calibration: Calibration | None
+    check: Check | None = Field(description="The build's, if it made one.")
     error_ratios: dict[str, float | None] | None = Field(
         None, description="By column: the RMS error on the caller's episodes over that on the held-out ones."
     )
@@ -187,6 +189,7 @@ class Diagnoser:
             provisional=verdict.seeds < PAPER_SEEDS,
             advice=advice,
             calibration=manifest.calibration,
+            check=manifest.check,
             **verdict._asdict(),
         )
 

@@ -61,6 +61,4 @@ def switches_of(request: PlanRequest, interface: Interface, limits: ActionLimits
 def _taken(request: PlanRequest) -> list[list[float]]:
     """The decisions before the plan, oldest first. A run is counted only as far back as these go, which is safe."""
     past, previous, pending = request.past_actions or [], request.previous_action, request.pending_actions or []
-    if pending or previous is None or past[-1:] == [previous]:
-        return [*past, *pending]
-    return [*past, previous]
+    return [*past, *pending] if pending or previous is None else [*past[:-1], previous]

@@ -246,4 +246,5 @@ class WorldModelInfo(BaseModel):
     goal: list[float | None] | None
     calibrated: bool
     controls: bool | None = Field(description="Whether it beat a random policy in closed loop. Null if untried.")
+    checked: bool | None = Field(description="Whether it passed the check inside wrong models. Null if untried.")
     rho: float | None = Field(description="At horizon 10, as audited when the bundle was built.")

@@ -94,6 +94,7 @@ class WorldModelEngine:
             goal=None if manifest.goal is None else list(manifest.goal),
             calibrated=manifest.calibration is not None,
             controls=manifest.calibration.controls if manifest.calibration else None,
+            checked=manifest.check.passed if manifest.check else None,
             rho=manifest.twins[0].rho if manifest.twins else None,
         )
 
@@ -105,7 +106,7 @@ class WorldModelEngine:
 
     @cached_property
     def _example(self) -> list[float]:
-        """A real observation, the nearest to the median, and its inputs. The median may be a state that cannot exist."""
+        """The real observation nearest to the median, which itself may not exist, and its inputs."""
         interface = self.bundle.manifest.interface
         if not self.heldout:
             rest = np.zeros(interface.observation_size + interface.input_size)

@@ -219,7 +219,7 @@ class Budget:
 
 def enough_knots(horizon: int) -> int:
     """To track by. With fewer, a robot that is sent far at speed cannot shape its braking."""
-    return max(7, horizon // 4)
+    return max(7, min(12, horizon // 4))
 
 
 def candidates_for(directions: int) -> int:

@@ -1,44 +1,79 @@
-"""The deepest exit of a model, standing in for a robot that has no simulator."""
+"""The deepest exit of a model, made wrong by its usual error, standing in for a robot that has no simulator."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rhoplan.bundle.episodes import Episode
 from rhoplan.errors import RhoplanError
 from rhoplan.runtime.dynamics import Dynamics, Reals
 from rhoplan_client.envs import EnvSpec, Step
 from rhoplan_training.checks.calibration.tasks import Moment
 
+_LEAST_DOUBT, _MOST_DOUBT = 0.1, 0.4  # Of an action's gain.
+_MOST_ROWS = 4000
+
+
+class Faults(NamedTuple):
+    """How the robot may differ from its model."""
+
+    misses: Reals  # (decisions, columns): the model's held-out errors over one decision, in their own order.
+    doubts: Reals  # For each action, the standard deviation of its gain's logarithm.
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, model: Dynamics, heldout: Sequence[Episode], doubts: Sequence[float]) -> "Faults":
+        misses, lags = [np.zeros((0, model.manifest.interface.observation_size))], max(model.manifest.memory)
+        for episode in heldout:
+            first, last = min(lags, len(episode) - 1), min(len(episode), lags + _MOST_ROWS // len(heldout) + 1)
+            inputs = model.manifest.interface.bounded_inputs(episode.actions[:last])
+            seen = episode.observations[: last + 1].astype(np.float64)
+            predicted = model.step(model.encode(seen[:-1], inputs[:-1], first), inputs[first:], model.depths[-1])
+            misses.append(model.kinds.difference(seen[first + 1 :], model.observe(predicted)))
+        return cls(np.nan_to_num(np.vstack(misses), posinf=0, neginf=0), np.clip(doubts, _LEAST_DOUBT, _MOST_DOUBT))
+
 
 class StandIn:
     """An `Environment` that starts at a held-out moment, with its past. A step is a whole decision.
 
-    Each observation is the model's prediction plus `noise`, a standard deviation for each column, and the next
-    prediction starts from that. Without noise one good plan would last for ever, and a search that cannot recover
-    from a surprise would look as good as any.
+    Each action's effect is a little more or less than the model's. Each observation is the prediction plus a held-out
+    error, and the next prediction starts from that. Without errors one good plan would last for ever, and a search that
+    cannot recover from a surprise would look as good as any. Disturbances stay as they were at the start.
 
-    `observations` and `actions` are all so far, that past included. `predicted` has no past and no noise.
+    `observations` and `actions` are all so far, that past included. `predicted` has no past and no errors.
     """
 
-    def __init__(self, model: Dynamics, noise: Reals, start: Moment) -> None:
-        self._model, self._noise, self._start = model, np.nan_to_num(noise, posinf=0), start
+    def __init__(self, model: Dynamics, faults: Faults, start: Moment) -> None:
+        self._model, self._faults, self._start = model, faults, start
         self._interface = interface = model.manifest.interface
         shapes = {entry.name: entry.shape for entry in interface.observation}
-        self.spec = EnvSpec(shapes, interface.action_low, interface.action_high, interface.period_s)
+        self.spec = EnvSpec(shapes, interface.action_low, interface.action_high, interface.period_s, interface.action_levels)
+        self._outside = start.inputs[interface.action_size :]
+        self.disturbances = dict(zip(interface.disturbance_names, self._outside.tolist(), strict=True))
 
     def reset(self, seed: int) -> Reals:
-        episode, now = self._start
-        first = max(0, now - self._model.history - 1)
-        self._rng = np.random.default_rng([seed, 1])  # Apart from the draws that made the task.
+        (episode, now), interface = self._start, self._interface
+        first, size = max(0, now - self._model.history - 1), interface.action_size
+        rng = np.random.default_rng([seed, 1])  # Apart from the draws that made the task.
+        self._gains = np.exp(self._faults.doubts * rng.standard_normal(size).clip(-2, 2))
+        self._next_miss, self._usual = int(rng.integers(len(self._faults.misses))), episode.actions[:, :size].mean(axis=0)
         self.observations = list(episode.observations[first : now + 1].astype(np.float64))
-        self.actions = list(np.clip(episode.actions[first:now], self.spec.action_low, self.spec.action_high))
+        self.actions = np.clip(episode.actions[first:now, :size], self.spec.action_low, self.spec.action_high).tolist()
+        self.past_disturbances = episode.actions[first:now, size:].tolist()
+        self._inputs = list(interface.bounded_inputs(episode.actions[first:now]))
         self.predicted: list[Reals] = []
         return self.observations[-1]
 
     @np.errstate(all="ignore")
     def step(self, action: ArrayLike) -> Step:
-        model, known = self._model, min(self._model.history, len(self.actions))
-        self.actions.append(np.asarray(action, np.float64))
-        taken = self._interface.unit_actions(np.array(self.actions[-known - 1 :])).astype(np.float32)
+        model, known, misses = self._model, min(self._model.history, len(self.actions)), self._faults.misses
+        self.actions.append(np.asarray(action, np.float64).tolist())
+        self.past_disturbances.append(self._outside.tolist())
+        felt = np.concatenate([self._usual + self._gains * (self.actions[-1] - self._usual), self._outside])
+        self._inputs.append(self._interface.unit_actions(felt).astype(np.float32))
+        taken = np.array(self._inputs[-known - 1 :])
         z = model.encode(np.array(self.observations[-known - 1 :]), taken[:-1], first=known)
         next_z = model.step(z, taken[-1:], model.depths[-1])
         predicted = model.observe(next_z)[0].astype(np.float64)
@@ -46,7 +81,7 @@ class StandIn:
         if not (np.abs([*predicted, reward]) < 1e12).all():  # The model has blown up, and can say no more.
             return Step(self.observations[-1], 0.0, True, False)
         self.predicted.append(predicted)
-        self.observations.append(self._rng.normal(predicted, self._noise))
+        self.observations.append(model.kinds.moved(predicted, misses[(self._next_miss + len(self.actions)) % len(misses)]))
         ended = "termination" in model.heads and bool(model.termination(next_z)[0] > 0.5)
         return Step(self.observations[-1], reward, ended, False)
 

@@ -33,6 +33,10 @@ class Moment(NamedTuple):
     def observation(self) -> Reals:
         return self.episode.observations[self.now].astype(np.float64)
 
+    @property
+    def inputs(self) -> Reals:
+        return self.episode.actions[self.now].astype(np.float64)
+
 
 @dataclass(frozen=True)
 class StatedTask:
@@ -59,17 +63,31 @@ class StatedTask:
 class Tasks:
     def __init__(self, manifest: WorldModelManifest, episodes: Sequence[Episode]) -> None:
         self._manifest, self._episodes, interface = manifest, episodes, manifest.interface
-        self._units = np.array(manifest.goal_units)
+        self._units = np.array(manifest.goal_units[: interface.observation_size])
+        for cosine, (angle, turn) in enumerate(zip(interface.kinds.angles, interface.kinds.turns, strict=True)):
+            most = max(self._units[angle], manifest.goal_units[interface.observation_size + cosine])
+            self._units[angle] = most * turn / (2 * np.pi)
         self._moments = [Moment(episode, now) for episode in episodes for now in range(len(episode))]
         before = np.concatenate([each.observations[:-1] for each in episodes], dtype=np.float64)
         after = np.concatenate([each.observations[1:] for each in episodes], dtype=np.float64)
         self._states, moves = before, interface.kinds.difference(after, before)
-        self._moves = moves / self._units[: interface.observation_size]
+        self._moves = moves / self._units
         paces = np.sqrt(np.square(self._moves).mean(axis=0))
         # No more columns than there are actions can be held where one likes. One that never moves is no goal.
-        self._slow = np.argsort(np.where(paces > 0, paces, np.inf), kind="stable")[: interface.action_size]
+        # Nor is a part of a quaternion, or a body's speed.
+        ranks = np.where(paces > 0, paces, np.inf)
+        ranks[[*interface.kinds.quaternion, *interface.kinds.velocity]] = np.inf
+        count = len(interface.kinds.position) or min(interface.action_size, max(1, int(np.isfinite(ranks).sum())))
+        ranks[list(interface.kinds.position)] = 0
+        self._slow = np.argsort(ranks, kind="stable")[:count]
+        # People also tend to list first what they want to control.
+        self._first = self._slow if interface.kinds.position else np.argsort(ranks == np.inf, kind="stable")[:count]
         slowest_first = np.argsort(np.square(self._moves / (paces + 1e-12)).sum(axis=1), kind="stable")
         self._calm = slowest_first[: max(2, round(_CALM_SHARE * len(before)))]
+
+    @property
+    def goal_columns(self) -> NDArray[np.intp]:
+        return np.union1d(self._slow, self._first)
 
     def moment(self, rng: np.random.Generator, ahead: int = 0) -> Moment:
         """Any held-out state, with `ahead` decisions after it where its episode is long enough."""
@@ -91,22 +109,31 @@ class Tasks:
             goals = self._partial(goals)
         elif self._manifest.goal is not None:
             goals = np.array([self._manifest.goal], dtype=np.float64)
-        task = StatedTask(start, goals[[self._distances(start.observation, goals).argmax()]])
+        task = StatedTask(start, goals[[self.distances(start.observation, goals).argmax()]])
         plain = [column for column in self._slow if column not in self._manifest.interface.kinds.angles]
         if kind == "obstacle" and len(plain) >= 2:
             return self._with_obstacle(task, np.array(plain[:2]))
         return self._with_limit(task) if kind in ("limit", "obstacle") else task
 
+    def journey(self, seed: int) -> StatedTask:
+        """From rest to rest. Seeds take turns between a goal on the slow columns, and one on the first."""
+        first, *others = np.random.default_rng(seed).choice(self._calm, 1 + _GOAL_DRAWS)
+        start, goals = self._moments[first], self._partial(self._states[others], self._first if seed % 2 else None)
+        if self._manifest.goal is not None and not seed % 2:
+            goals = np.array([self._manifest.goal], dtype=np.float64)
+        return StatedTask(start, goals[[self.distances(start.observation, goals).argmax()]])
+
     def error(self, task: StatedTask, observations: Reals, decisions: int) -> float:
         """The mean distance from the target over `decisions`, in goal units. `observations` followed each that ran."""
         targets = task.targets.take(range(len(observations)), axis=0, mode="clip")
-        errors = self._distances(observations, targets) + _BREACH * np.maximum(task.breach(observations), 0)
+        errors = self.distances(observations, targets) + _BREACH * np.maximum(task.breach(observations), 0)
         lost = (decisions - len(errors)) * max(_LOST, errors.max(initial=0))
         return float(errors[task.settling :].sum() + lost) / (decisions - task.settling) + NEGLIGIBLE
 
-    def _distances(self, observations: Reals, targets: Reals) -> Reals:
-        frame = self._manifest.interface.frame
-        return np.sqrt(np.nansum(np.square((frame(observations) - frame(targets)) / self._units), axis=-1))
+    def distances(self, observations: Reals, targets: Reals) -> Reals:
+        """In goal units, over the columns that `targets` have."""
+        gaps = self._manifest.interface.kinds.difference(observations, targets)
+        return np.sqrt(np.nansum(np.square(gaps / self._units), axis=-1))
 
     def _smoothed(self, rows: Reals) -> Reals:
         """A path such as users draw, which can be followed to the sensors' noise. Only there does a model's own error
@@ -116,8 +143,8 @@ class Tasks:
         smooth = gaussian_filter1d(kinds.unwrapped(rows), self._manifest.search.horizon / 3, axis=0, mode="nearest")
         return kinds.moved(smooth, np.zeros(1))  # A quaternion regains its length.
 
-    def _partial(self, rows: Reals) -> Reals:
-        return np.where(np.isin(np.arange(rows.shape[1]), self._slow), rows, np.nan)
+    def _partial(self, rows: Reals, columns: NDArray[np.intp] | None = None) -> Reals:
+        return np.where(np.isin(np.arange(rows.shape[1]), self._slow if columns is None else columns), rows, np.nan)
 
     def _with_obstacle(self, task: StatedTask, columns: NDArray[np.intp]) -> StatedTask:
         """A disc across the straight way, a little off centre."""
@@ -134,9 +161,10 @@ class Tasks:
 
     def _with_limit(self, task: StatedTask) -> StatedTask:
         """On the column most like the speed towards the goal or, with none, on how far that way the robot may go."""
-        start, angles = task.start.observation, self._manifest.interface.kinds.angles
+        start, kinds = task.start.observation, self._manifest.interface.kinds
+        angles = (*kinds.angles, *kinds.quaternion)
         way = task.targets[0] - start
-        chief = int(np.nanargmax(np.abs(way) / self._units[: len(way)]))
+        chief = int(np.nanargmax(np.abs(way) / self._units))
         others = [column for column in np.flatnonzero(np.isnan(way)) if column not in angles]
         if others:
             spread = self._states[:, others] - self._states[:, others].mean(axis=0)

@@ -1,6 +1,7 @@
 """One trial of one planner: a closed-loop episode, in a simulator or inside the model."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.record import Record
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import WorldModelManifest
-from rhoplan.diagnosis.forecasts import column_errors, step_misses
+from rhoplan.diagnosis.forecasts import column_errors
 from rhoplan.engine.local import Local
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
@@ -24,7 +25,8 @@ from rhoplan_client.drive import Run, run_episode
 from rhoplan_client.envs import Environment, make_env
 from rhoplan_client.episode import Policy, play
 from rhoplan_client.errors import RequestError
-from rhoplan_training.checks.calibration.stand_in import StandIn
+from rhoplan_training.checks.responses import doubts
+from rhoplan_training.checks.calibration.stand_in import Faults, StandIn
 from rhoplan_training.checks.calibration.tasks import NEGLIGIBLE, StatedTask, Tasks
 
 Arm = Planner | Literal["random", "idle", "prior"]
@@ -33,7 +35,13 @@ Arm = Planner | Literal["random", "idle", "prior"]
 LIMITS = Limits(max_predictor_calls=10**7)
 
 _LABELS = {"random": "random policy", "idle": "doing nothing", "prior": "prior alone"}
-_DECISIONS = 24, 80  # A trial inside the model lasts two horizons, within these.
+_DECISIONS = 24, 80  # A trial inside the model lasts two horizons, within these,
+_MOST_STEPS = 1200  # and while `full` rolls out no more decisions than this in it, for each candidate.
+_ARRIVED = 0.15  # Of the way to the goal, or else
+_NOISE = 3.0  # this many of the model's errors over a few decisions.
+_PRECISE = 0.003  # In goal units: a smaller error earns little.
+_FEW = 10  # Decisions.
+_LOST = 2.0  # In goal units.
 
 
 class Course(NamedTuple):
@@ -44,6 +52,12 @@ class Course(NamedTuple):
 
 
 OWN_TASK = Course()
+
+
+class Arrival(NamedTuple):
+    log_error: float  # The mean logarithm of the distance from the goal, which weighs precision as much as haste.
+    arrived: bool
+    stayed: bool  # Within the data.
 
 
 class Outcome(Record):
@@ -63,7 +77,8 @@ class Venue:
     @property
     def decisions(self) -> int:
         """Of a trial inside the model."""
-        usual = int(np.clip(2 * self.bundle.manifest.search.horizon, *_DECISIONS))
+        horizon = self.bundle.manifest.search.horizon
+        usual = int(np.clip(min(2 * horizon, _MOST_STEPS // horizon), *_DECISIONS))
         return min(usual, self.max_decisions or usual)
 
 
@@ -98,17 +113,37 @@ class Trials:
                 return self._simulate(planner, arm, seed)
             return self._rehearse(planner, arm, seed, course.stated)
 
+    def arrive(self, planner: Planner, seed: int, decisions: int) -> Arrival:
+        task = self._tasks.journey(seed)
+        robot, extent = StandIn(self.engine.dynamics(), self._faults, task.start), self._manifest.extent
+        with _without_warnings(), suppress(RequestError):  # A model that has gone wild may have no finite plan.
+            policy = self._controlled(Local(self.engine), planner, robot, task, Run(seed))
+            play(robot, policy, seed, max_decisions=decisions)
+        if len(robot.predicted) < decisions:
+            return Arrival(math.log(_LOST), False, False)
+        assert extent is not None
+        seen, goal, start = np.array(robot.predicted), task.targets[0], task.start.observation
+        errors, way = self._tasks.distances(seen, goal), self._tasks.distances(start, goal)
+        noise = self._tasks.distances(np.nan_to_num(goal) + self._forecast_errors, goal)
+        arrived = np.median(errors[-max(1, decisions // 5) :]) < max(_ARRIVED * way, _NOISE * noise)
+        stayed = not any(extent.unfamiliar(each, self._manifest.interface) for each in seen[::4])
+        return Arrival(float(np.log(np.minimum(errors, _LOST) + _PRECISE).mean()), bool(arrived), stayed)
+
     def heldout_request(self, arm: Arm, seed: int) -> PlanRequest:
         """In mid-run, at a held-out state. A model with no objective of its own aims at the end of that episode."""
         episode, now = self._tasks.moment(np.random.default_rng(seed))
         past = slice(max(0, now - self.engine.dynamics().history - 1), now)
-        fields = {
+        interface = self._manifest.interface
+        actions, outside = np.hsplit(episode.actions, [interface.action_size])
+        fields: dict[str, Any] = {
             "observation": episode.observations[now].tolist(),
             "history": episode.observations[past].tolist(),
-            "past_actions": episode.actions[past].tolist(),
-            "warm_start": episode.actions.take(now + np.arange(self._manifest.search.horizon), 0, mode="clip").tolist(),
+            "past_actions": actions[past].tolist(),
+            "warm_start": actions.take(now + np.arange(self._manifest.search.horizon), 0, mode="clip").tolist(),
             "seed": seed,
         }
+        if interface.disturbances:
+            fields["disturbances"] = dict(zip(interface.disturbance_names, outside[now].tolist(), strict=True))
         if self._manifest.goal is None and "reward" not in self._manifest.heads:
             fields["goal"] = episode.observations[-1].tolist()
         return PlanRequest.parse({**fields, **fields_of(arm)})
@@ -137,7 +172,7 @@ class Trials:
         decisions, run = self._venue.decisions, Run(seed)
         task = self._tasks.draw(seed, decisions) if stated else None
         start = task.start if task else self._tasks.moment(np.random.default_rng(seed))
-        robot = StandIn(self.engine.dynamics(), self._noise, start)
+        robot = StandIn(self.engine.dynamics(), self._faults, start)
         policy = self._blind(arm, seed) or self._controlled(planner, arm, robot, task, run)
         score = 0.0
         with self.allowing_refusals():  # The rest of the episode is then lost.
@@ -156,7 +191,11 @@ class Trials:
 
         def policy(observation: Reals) -> Reals:
             past = {"history": robot.observations[-rows - 1 : -1], "past_actions": robot.actions[-rows:]}
-            action = controller.act(observation, None, **(past if robot.actions else {}))
+            if robot.disturbances:
+                past["past_disturbances"] = robot.past_disturbances[-rows:]
+            outside = {"disturbances": robot.disturbances} if robot.disturbances else {}
+            # Later it has all that the model uses by itself.
+            action = controller.act(observation, None, **outside, **(past if robot.actions and len(robot.predicted) < rows else {}))
             assert controller.last_plan is not None
             run.count(controller.last_plan)
             return action
@@ -167,7 +206,7 @@ class Trials:
         """Doing nothing is holding the mean recorded action: a throttle of 0 would be far too easy to beat."""
         low, high = self._manifest.interface.action_low, self._manifest.interface.action_high
         if arm == "idle":
-            usual = np.clip(np.concatenate([each.actions for each in self.engine.heldout]).mean(axis=0), low, high)
+            usual = np.clip(np.concatenate([each.actions for each in self.engine.heldout]).mean(axis=0)[: len(low)], low, high)
             return lambda _: usual
         rng = np.random.default_rng(seed)
         return (lambda _: rng.uniform(low, high)) if arm == "random" else None
@@ -178,10 +217,21 @@ class Trials:
         return make_env(self._venue.env)
 
     @cached_property
-    def _noise(self) -> Reals:
-        model = self.engine.dynamics()
-        with np.errstate(all="ignore"):
-            return step_misses(model, self.engine.heldout, model.history).columns
+    @np.errstate(all="ignore")
+    def _forecast_errors(self) -> Reals:
+        episodes = self.engine.heldout
+        return np.nan_to_num(column_errors(self.engine.dynamics(), episodes, min(_FEW, *map(len, episodes))), posinf=0)
+
+    @cached_property
+    def _faults(self) -> Faults:
+        """An action's gain is as doubtful as the log leaves it, or as the model's forecasts of the slow columns are."""
+        manifest, episodes, ahead = self._manifest, self.engine.heldout, _FEW // 2
+        moves = [manifest.interface.kinds.difference(each.observations[ahead:], each.observations[:-ahead]) for each in episodes]
+        moved = np.sqrt(np.square(np.vstack(moves)).sum(axis=0) / max(1, sum(map(len, moves))))
+        missed = (self._forecast_errors / (moved + 1e-30))[self._tasks.goal_columns].max()
+        known = doubts(manifest.check.responses, manifest) if manifest.check else {}
+        each_action = [max(missed, known.get(name, 0)) for name in manifest.interface.action_labels]
+        return Faults.of(self.engine.dynamics(), episodes, each_action)
 
 
 @contextmanager

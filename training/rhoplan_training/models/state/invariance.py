@@ -12,10 +12,12 @@ from rhoplan_training.models.state.memory import Memory, past_of
 from rhoplan_training.models.state.regression import FEWEST_ROWS, ROWS, Regression, standard
 from rhoplan_training.models.state.tape import Rows, Tape, Values
 
-_SLACK = 0.05  # The rise in any column's error that hiding a level may cause.
+# Decisions ahead, and the rise in any column's error that hiding a level may cause there. Under feedback, any level
+# tells a little of what a noisy speed really is. One that matters doubles some error.
+_SLACKS = {12: 0.1, 40: 0.35}
 _EXACT = 1e-5  # Of a change's variance: an error that is only the regression's own ridge.
-_PREDICTABLE = 0.4  # A column with more of its change unexplained gives the tests too little to go on.
-_AHEAD = (12, 40)  # Decisions.
+# The share of a position's move that the present may leave unexplained. The regression follows a heading poorly.
+_KINEMATIC, _ALONG_A_HEADING = 0.1, 0.4
 _TELLING = 0.15  # The share of a trained model's errors that a hidden level must explain, to be missed.
 _NEGLIGIBLE = 1e-4  # Of a move's variance.
 _FOLDS = 4
@@ -25,21 +27,23 @@ def find_invariant(tape: Tape, memory: Memory, known: Sequence[int]) -> list[int
     """Those, beside the `known` ones, that can be swapped for their values at other times at no cost to any column.
 
     The test is made with the model's memory, and also with none. A memory can stand in for any level that settles: a
-    tank's follows from what was pumped into it.
+    tank's follows from what was pumped into it. And the present alone must explain the column's own move, as a speed
+    does a position's. A boiler's level only adds up its flows, but the plant is not the same at any level.
     """
     kinds = tape.interface.kinds
     found = [at for at in tape.stepping.tolist() if at not in (*kinds.declared, *known) and _wanders(tape, at)]
-    for ahead in _AHEAD if found else ():
+    for ahead, slack in _SLACKS.items() if found else ():
         rows = tape.starts(memory.needed, ahead, ROWS // 3)
         if len(rows) < FEWEST_ROWS:
-            return found if ahead > _AHEAD[0] else []
+            return found if ahead > min(_SLACKS) else []
         present, past = tape.felt[rows], past_of(tape, rows, memory)
         seen = _errors(tape, rows, ahead, present, past)
         for column in found.copy():
             shifted = present.copy()
             shifted[:, column] = np.random.default_rng(0).permutation(present[:, column])
-            vague = ahead == _AHEAD[0] and seen[0, :, tape.stepping == column].min() > _PREDICTABLE
-            if vague or (_errors(tape, rows, ahead, shifted, past) > (1 + _SLACK) * seen + _EXACT).any():
+            unexplained = seen[0, :, tape.stepping == column].min() if ahead == min(_SLACKS) else 0
+            vague = unexplained > (_ALONG_A_HEADING if kinds.angles else _KINEMATIC)
+            if vague or (_errors(tape, rows, ahead, shifted, past) > (1 + slack) * seen + _EXACT).any():
                 found.remove(column)
     return found
 

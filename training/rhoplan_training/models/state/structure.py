@@ -8,9 +8,10 @@ import numpy as np
 from rhoplan.bundle.body import PUSHED, body_of
 from rhoplan.bundle.interface import varies
 from rhoplan.bundle.state import StateLayout
+from rhoplan_training.models.state.excitation import surprises_of
 from rhoplan_training.models.state.invariance import find_invariant
 from rhoplan_training.models.state.memory import Memory, find_memory, past_of
-from rhoplan_training.models.state.regression import FEWEST_ROWS, ROWS, residuals, with_features
+from rhoplan_training.models.state.regression import FEWEST_ROWS, ROWS, residuals
 from rhoplan_training.models.state.tape import Tape, Values
 
 _MARGIN = 1.2  # The clamp lies this far out, in half ranges of the data.
@@ -49,9 +50,7 @@ def safe_reach(tape: Tape, layout: StateLayout) -> int:
     typical = int(np.median(tape.remaining[tape.remaining > 0]))
     if len(rows) < FEWEST_ROWS or not tape.steps.size:
         return min(_REACHES[2], typical)
-    past, surprises = np.hstack([tape.felt[rows], past_of(tape, rows, memory)]), np.zeros_like(tape.steps)
-    present = with_features(np.hstack([tape.felt[rows], tape.actions[rows]]))
-    surprises[rows] = residuals(np.hstack([present, past]), tape.steps[rows])
+    past, surprises = np.hstack([tape.felt[rows], past_of(tape, rows, memory)]), surprises_of(tape, rows, memory)
     safe = _REACHES[0]
     for reach in _REACHES[1:]:
         chosen = np.flatnonzero(tape.remaining[rows] >= reach)

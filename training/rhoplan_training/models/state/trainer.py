@@ -38,6 +38,7 @@ from rhoplan_training.support.device import training_device
 
 _LEAST_SQUARES_ROWS = 50_000
 _WIDEST = 128
+_FEW_ROWS = 5000  # No wider network can be told from noise by so few.
 _MOST_BATCHES = 4  # Shorter rollouts leave time for so many times the windows.
 _WORTH_WIDENING = 0.8  # Twice the width takes up to four times as long to plan, so it must cut the error to this.
 _GOOD_ENOUGH = 0.01  # Of the error of predicting no change.
@@ -101,7 +102,7 @@ class StateTrainer(Trainer[StateNetwork]):
         if not clearly_worse(sampler.log_errors(linear, k=checked), sampler.log_errors(found.model, k=checked)):
             linear.recall = found.model.recall
             return Fitted(linear.requires_grad_(False), checkpoints)
-        while not config.model.width and found.model.width < _WIDEST and _wants_room(found):
+        while not config.model.width and found.model.width < _WIDEST and len(tape.frames) > _FEW_ROWS and _wants_room(found):
             wider = self._untrained(tape, 2 * found.model.width, config.seed)
             wider.fitted.copy_(linear.fitted)
             if (candidate := trained(wider)).error > _WORTH_WIDENING * found.error:
@@ -154,7 +155,7 @@ class StateTrainer(Trainer[StateNetwork]):
 
 def _wants_room(found: Validated) -> bool:
     """Where ten more blocks gain nothing, what is left is noise, unless the width is a bottleneck for the columns."""
-    narrow = found.model.width < 2 * found.model.frame_size
+    narrow = found.model.width < 2 * int((found.model.unit > 0).sum())
     return found.error > _GOOD_ENOUGH and (narrow or found.error < _DEPTH_HELPS * found.shallow_error)
 
 

@@ -1,0 +1,56 @@
+"""How well a log shows what each action does.
+
+An action teaches nothing where it only follows the other columns, as under a controller with no dither: the plant's
+answer cannot then be told from the controller's. So only the part of it that nothing else in the log explains counts.
+"""
+
+import numpy as np
+
+from rhoplan_training.models.state.memory import Memory, past_of
+from rhoplan_training.models.state.regression import ROWS, residuals, with_features
+from rhoplan_training.models.state.tape import Rows, Tape, Values
+
+_AHEAD = (1, 2, 4, 8, 16, 32)  # Decisions.
+_LEAST_LAGS = 2  # They hold a PID's state.
+_ROWS_A_NUMBER = 3  # With fewer, a regression explains anything.
+_LEAST_NOISE = 0.01  # Of a move's spread. In a log with no noise, that of the model's own form remains.
+_STILL = 2e-3  # Where the bounds are ±1: what rounding, and a regression's own ridge, leave of an action.
+_UNKNOWN = 1e6  # Times a column's range.
+
+
+def standard_errors(tape: Tape, lags: tuple[int, int], decisions: int) -> Values:
+    """(decisions, actions, columns): of the response to a step of 1, where the bounds are ±1."""
+    interface, memory = tape.interface, Memory(*(max(_LEAST_LAGS, each) for each in lags))
+    size, rows = interface.action_size, tape.starts(memory.needed, 1)[-2 * ROWS :]
+    spans = np.ptp(tape.frames, axis=0)[: interface.observation_size]
+    found = {0: np.tile(_UNKNOWN * spans, (size, 1))}
+    if len(rows) > _ROWS_A_NUMBER * (len(spans) + interface.input_size) * (1 + _LEAST_LAGS) and tape.steps.size:
+        past, surprises = np.hstack([tape.felt[rows], past_of(tape, rows, memory)]), surprises_of(tape, rows, memory)
+        for ahead in _AHEAD:
+            chosen = np.flatnonzero(tape.remaining[rows] >= ahead)
+            count, chosen = len(chosen) * len(tape.frames) / len(rows), chosen[:: 1 + len(chosen) // (ROWS // 2)]
+            if len(chosen) < _ROWS_A_NUMBER * (past.shape[1] + interface.input_size + surprises.shape[1]):
+                break
+            later = rows[chosen] + np.arange(ahead)[:, None]
+            inputs, moves = tape.actions[later].mean(axis=0), tape.steps[later].sum(axis=0)
+            shocks = [surprises[part].sum(axis=0) for part in np.array_split(later[:-1], 4)]
+            known = np.hstack([with_features(tape.felt[rows[chosen]]), past[chosen]])
+            left = residuals(np.hstack([known, *shocks]), inputs)
+            own = [residuals(np.delete(left, at, axis=1), left[:, at : at + 1]).std() for at in range(size)]
+            noise = np.maximum(residuals(np.hstack([known, inputs]), moves).std(axis=0), _LEAST_NOISE * moves.std(axis=0))
+            errors = np.zeros((size, len(spans)))
+            shown = np.maximum(np.array(own) - _STILL, 1e-9) * np.sqrt(max(1, count - known.shape[1]) / ahead)
+            errors[:, tape.stepping] = noise / shown[:, None]
+            found[ahead] = np.minimum(errors, found[0])
+    if len(found) > 1:
+        del found[0]
+    table, steps = np.array(list(found.values())), np.arange(1, decisions + 1)
+    within = np.apply_along_axis(lambda each: np.interp(steps, list(found), each), 0, table)
+    return within * np.maximum(1, steps / max(1, *found))[:, None, None]  # Beyond, they add up as a slope's would.
+
+
+def surprises_of(tape: Tape, rows: Rows, memory: Memory) -> Values:
+    """Like the tape's steps: what a regression misses of them at `rows`, and 0 elsewhere."""
+    present, surprises = with_features(np.hstack([tape.felt[rows], tape.actions[rows]])), np.zeros_like(tape.steps)
+    surprises[rows] = residuals(np.hstack([present, past_of(tape, rows, memory)]), tape.steps[rows])
+    return surprises
