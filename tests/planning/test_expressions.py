@@ -104,7 +104,9 @@ def test_the_gradient_is_that_of_the_value(text):
     gradient, program = np.zeros(3), task.program
     given = task.places, task.bands, program.code, program.numbers, task.parameters, program.costs, program.inequalities
     room = np.empty((program.bends, 3)), np.empty((program.kinks, 3)), np.empty((program.kinks, 5))
-    linearise(centre, probed, np.ones(3), *given, task.room, NONE, NONE, 0, 1, gradient, *room, np.empty(9, np.int64), 0)
+    linearise(
+        centre, probed, np.ones(3), *given, task.room, NONE, NONE, 0, 1, gradient, *room, np.empty(9, np.int64), 0
+    )
     values = task.score(centre + 1e-7 * (probed - centre), task.bands, 1, 4)[0][-2]
     np.testing.assert_allclose(gradient, (values[1:] - values[0]) / 1e-7, atol=1e-4)
 

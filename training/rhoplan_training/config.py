@@ -39,7 +39,7 @@ class ModelConfig(Record):
 class FitConfig(Record):
     """How the dynamics are trained."""
 
-    k: int = setting(4, "Decisions that a training rollout runs on the model's own predictions.", ge=1)
+    k: int = setting(4, "Decisions that a training rollout runs on the model's own predictions, at most.", ge=1)
     deep_sup_first_step_only: bool = setting(False, "Shallow exits learn from the first of them alone.", "latent")
     steps: int = setting(4000, "Of AdamW. A state model takes more, up to 6,000, on over 30,000 decisions.", ge=1)
     batch: int = setting(96, "Rollouts in a step.", ge=2)
@@ -79,18 +79,18 @@ class HeadsConfig(Record):
 class SearchConfig(Record):
     """What the bundle plans with, unless a request says otherwise."""
 
-    horizon: int | None = setting(None, "Decisions in a plan. None: 3 with a value, else 20 past any dead time.", ge=1)
+    horizon: int | None = setting(None, "Decisions in a plan. None: 3 with a value, else what the plant needs.", ge=1)
     spread: float | None = setting(None, "Of the first candidates, where the bounds are ±1. None: 0.15 or 0.6.", gt=0)
     correlation: float | None = setting(None, "Of noise from one decision to the next.", ge=0, lt=1)
     anchor: float | None = setting(None, "The charge for straying from the prior's plan. None: 0.", ge=0)
-    smoothing: float | None = setting(None, "For changing the action. None: 0, or 0.05 in a state model.", ge=0)
+    smoothing: float | None = setting(None, "For changing the action. None: 0, or in a state model by trial.", ge=0)
     caution: float | None = setting(None, "For leaving the data. None: 0, or 30 in a state model.", ge=0)
 
 
 class CalibrateConfig(Record):
     """The trials that choose `auto` and `router`."""
 
-    enabled: bool = setting(True, "Without them, `auto` is `full`.")
+    enabled: bool = setting(True, "Without them, `auto` is `full`, and nothing is tuned or checked.")
     episodes: int = setting(32, "The most that any one planner is given.", ge=2)
     check_episodes: int = setting(8, "On other seeds, once the choice is made.", ge=2)
     decisions: int | None = setting(None, "Cuts episodes short; for smoke runs.", ge=1)

@@ -88,7 +88,7 @@ class WorldModelManifest(Manifest):
     search: Search
     goal_units: tuple[PositiveFloat, ...]  # A distance of 1 from a goal, for each number of a frame.
     extent: Extent | None = None  # None if the model came with no data.
-    # Of an imported model, which may have no extent: the columns that its graphs get relative to the present.
+    # The columns that were declared invariant. An import's graphs get them relative to the present.
     invariant: tuple[NonNegativeInt, ...] = Field((), exclude_if=lambda columns: not columns)
     env: str | None = None
     goal: tuple[float | None, ...] | None = None  # Flat, in the robot's units; used when a request has none.
@@ -104,7 +104,7 @@ class WorldModelManifest(Manifest):
     @property
     def invariant_columns(self) -> tuple[int, ...]:
         """The columns whose level does not affect how the robot moves."""
-        return self.invariant or (self.extent.invariant if self.extent else ())
+        return self.extent.invariant if self.extent and self.extent.invariant else self.invariant
 
     @property
     def memory(self) -> tuple[int, int]:

@@ -18,7 +18,7 @@ from rhoplan.errors import quote
 from rhoplan.planning.budget import candidates_for, enough_knots
 from rhoplan_training.checks.calibration.trials import Arrival, Trials, Venue
 from rhoplan_training.checks.responses import Steps, doubts, responses
-from rhoplan_training.config import Config
+from rhoplan_training.config import CalibrateConfig, Config
 from rhoplan_training.support import seeds
 from rhoplan_training.support.progress import progress
 
@@ -33,20 +33,26 @@ _ARRIVING, _STAYING = 0.6, 0.8  # The shares of the trials that must. A drawn go
 _UNTOLD = 1 / 3  # An action's standard error, as a share of its clearest response.
 
 
+def can_check(manifest: WorldModelManifest, config: CalibrateConfig) -> bool:
+    """Drawn goals say nothing of what a reward needs, and trials that are cut short say nothing at all."""
+    own_task = manifest.env or "prior" in manifest.heads or ("reward" in manifest.heads and manifest.goal is None)
+    return config.enabled and not (own_task or config.decisions)
+
+
 def tuned(bundle: WorldBundle, logged: Sequence[Episode], config: Config) -> WorldBundle:
     """With its step responses, and the horizon and smoothing that its recipe leaves open.
 
-    `logged` are the episodes that it learned from, if any. A model with a prior plans otherwise, and is left as it is.
+    `logged` are the episodes that it learned from.
     """
     manifest = bundle.manifest
-    if "prior" in manifest.heads:
+    if not can_check(manifest, config.calibrate):
         return bundle
-    trials = Trials(Venue(bundle, None, config.calibrate.decisions))
+    trials = Trials(Venue(bundle, None))
     steps = Steps.of(trials.engine.dynamics(), trials.engine.heldout)
     bundle = _with(bundle, check=_unfinished(responses(steps, manifest, logged)))
-    if not manifest.state or manifest.env or ("reward" in manifest.heads and manifest.goal is None):
-        return bundle  # Drawn goals say nothing of what a reward needs.
-    flights = _Flights(bundle, steps.pace, config.calibrate.decisions, min(_TRIALS, config.calibrate.states))
+    if not manifest.state:
+        return bundle
+    flights = _Flights(bundle, steps.pace, min(_TRIALS, config.calibrate.states))
     search = manifest.search
     with progress("horizon and smoothing", None) as report:
 
@@ -69,14 +75,16 @@ def tuned(bundle: WorldBundle, logged: Sequence[Episode], config: Config) -> Wor
     return _with(bundle, check=_unfinished(responses(steps, bundle.manifest, logged)))
 
 
-def checked(bundle: WorldBundle, planners: Sequence[Planner], most: int | None, count: int) -> tuple[Check, Planner]:
-    """Of the first of `planners` that passes, or else of the first. `most` limits a trial's decisions."""
-    manifest, trials = bundle.manifest, Trials(Venue(bundle, None, most))
+def checked(bundle: WorldBundle, planners: Sequence[Planner], count: int) -> tuple[Check, Planner]:
+    """Of the first of `planners` or, if its search is at fault, of the next that passes. `count` limits the trials."""
+    manifest, trials = bundle.manifest, Trials(Venue(bundle, None))
     steps = Steps.of(trials.engine.dynamics(), trials.engine.heldout)
     found = manifest.check.responses if manifest.check else responses(steps, manifest, ())
-    flights = _Flights(bundle, steps.pace, most, min(_CHECKS, count), seeds.CHECKING)
+    flights = _Flights(bundle, steps.pace, min(_CHECKS, count), seeds.CHECKING)
     search = manifest.search.horizon, manifest.search.smoothing
-    planner = next((each for each in planners if flights.passes(*search, each)), planners[0])
+    # A larger search is tried only where it can help: where the first does worse than a small one.
+    worse = not flights.passes(*search, planners[0]) and flights.passes(*search)
+    planner = next((each for each in planners[1:] if worse and flights.passes(*search, each)), planners[0])
     outcomes = flights.outcomes(*search, planner)
     arrived, stayed = sum(each.arrived for each in outcomes), sum(each.stayed for each in outcomes)
     causes = _causes_in_the_data(found, manifest)
@@ -109,9 +117,9 @@ def _causes_in_the_data(found: Sequence[Response], manifest: WorldModelManifest)
 class _Flights:
     """The same trials under any horizon and smoothing. By default they have a small search, which is quick."""
 
-    def __init__(self, bundle: WorldBundle, pace: int, most: int | None, count: int, seed: int = seeds.CHOOSING) -> None:
+    def __init__(self, bundle: WorldBundle, pace: int, count: int, seed: int = seeds.CHOOSING) -> None:
         self._bundle, self._seeds = bundle, range(seed, seed + count)
-        self._decisions = min(int(np.clip(2 * pace, *_DECISIONS)), most or _DECISIONS[1])
+        self._decisions = int(np.clip(2 * pace, *_DECISIONS))
         self.known: dict[tuple[int, float, Planner | None], list[Arrival]] = {}
 
     def outcomes(self, horizon: int, smoothing: float, planner: Planner | None = None) -> list[Arrival]:
@@ -121,7 +129,6 @@ class _Flights:
             trials = Trials(Venue(_with(self._bundle, search=search), None))
             planner = planner or _small(manifest, horizon)
             self.known[key] = [trials.arrive(planner, seed, self._decisions) for seed in self._seeds]
-            import os; os.environ.get("SAY") and print(key[:2], self._decisions, round(self.error(horizon, smoothing), 2) if not key[2] else key[2].label, [(round(a.log_error, 1), int(a.arrived), int(a.stayed)) for a in self.known[key]], flush=True)
         return self.known[key]
 
     def error(self, horizon: int, smoothing: float) -> float:

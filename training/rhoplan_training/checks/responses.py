@@ -58,7 +58,7 @@ class Steps(NamedTuple):
 
 
 def responses(steps: Steps, manifest: WorldModelManifest, logged: Sequence[Episode]) -> tuple[Response, ...]:
-    """`logged` are what the model learned from. With none it is a user's own equations, which are taken at their word."""
+    """`logged` are what the model learned from. With none, it is taken at its word."""
     interface, found = manifest.interface, []
     shown = min(_LONGEST, max(manifest.search.horizon, steps.pace))
     errors = np.zeros_like(steps.changes[:shown])

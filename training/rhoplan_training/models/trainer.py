@@ -67,6 +67,10 @@ class Trainer(ABC, Generic[N]):
         It resumes from the work in `folder`, which must be for this `experience` and `start` alone.
         """
 
+    def revised(self, network: N, experience: Experience, declared: Declared) -> Self:
+        """With what a first `network` shows that `start` got wrong. If that is another trainer, it fits afresh."""
+        return self
+
     @abstractmethod
     def checkpoint(self, config: Config, folder: Path) -> Path:
         """Where `fit` keeps the network of these settings."""

@@ -48,7 +48,7 @@ def stage_command(until: str | None) -> Callable[..., None]:
         seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
         horizon: Annotated[
             int | None,
-            typer.Option(min=1, max=MAX_HORIZON, help="Default: 3 with a learned value, else 20 past any dead time."),
+            typer.Option(min=1, max=MAX_HORIZON, help="Default: 3 with a learned value, else what the plant needs."),
         ] = None,
         action_repeat: Annotated[int | None, typer.Option(min=1, help="Steps that a decision is held for.")] = None,
         goal: Annotated[str | None, typer.Option(help="The default goal, as JSON shaped like an observation.")] = None,
@@ -124,6 +124,7 @@ def _run(
     quiet: bool,
 ) -> dict[str, Any]:
     from rhoplan_training.checks import report
+    from rhoplan_training.checks.arrival import tuned
     from rhoplan_training.checks.calibration.table import calibrated
     from rhoplan_training.models.kinds import TRAINERS
     from rhoplan_training.rounds.first import FirstRound
@@ -136,7 +137,7 @@ def _run(
         return {"heads": list(build.heads)}
     bundle = build.bundle(destination.name) if until == "export" else build.audited(destination.name)
     if until is None and config.calibrate.enabled:
-        bundle = calibrated(bundle, config.calibrate, folder)
+        bundle = calibrated(tuned(bundle, source.dataset.train, config), config.calibrate, folder)
     write_bundle(destination, bundle)
     calibration = bundle.manifest.calibration
     result: dict[str, Any] = {"bundle": str(destination), "model": bundle.name, "version": bundle.version}

@@ -52,6 +52,13 @@ class FirstRound(Round[N]):
         trainer = kind.start(source.dataset, config, self._declared)
         super().__init__(trainer, Experience(train), config, run_folder / f"models-{stage_key(self._digest)}")
 
+    @cached_property
+    def fitted(self) -> Fitted[N]:
+        fitted = self.trainer.fit(self.experience, self.config, self.folder)
+        while (revised := self.trainer.revised(fitted.network, self.experience, self._declared)) != self.trainer:
+            self.trainer, fitted = revised, revised.fit(self.experience, self.config, self.folder)
+        return fitted
+
     def fit_twins(self) -> dict[tuple[int, int], Fitted[N]]:
         """By K and seed. The first is the one served, and the others have its shape."""
         config, shape = self.config, self.fitted.network.shape
@@ -86,7 +93,7 @@ class FirstRound(Round[N]):
         return {HELDOUT_FILE: episodes_file(self.heldout)}
 
     def _manifest(self, **graphs: Any) -> WorldModelManifest:
-        trainer, network, goal = self.trainer, self.fitted.network, self._declared.goal
+        network, trainer, goal = self.fitted.network, self.trainer, self._declared.goal
         data = replace(self.source.dataset, heldout=self.heldout)
         fields = trainer.describe(network, data, self.windows, self._declared)
         if self._explorer_file and goal is None:
@@ -101,6 +108,7 @@ class FirstRound(Round[N]):
             latent_size=network.latent,
             depths=DEPTHS,
             extent=Extent.of(data.train, trainer.interface, trainer.invariant),
+            invariant=tuple(self._declared.invariant),
             env=self.source.name if self.source.checkpoint else None,
             goal=None if goal is None else tuple(goal),
             provenance=self._provenance(),

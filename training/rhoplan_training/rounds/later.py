@@ -95,6 +95,7 @@ def finished(
     changes = {
         "twins": (audit(new, heldout, k, seed),) if auditable(heldout, manifest.interface) else (),
         "calibration": calibration,
+        "check": None,  # It was of the old model.
         "provenance": manifest.provenance.model_copy(update=origin),
     }
     files = {HELDOUT_FILE: episodes_file(heldout), LEDGER_FILE: ledger.noting(data.train, data.heldout).file()}

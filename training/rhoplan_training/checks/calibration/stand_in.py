@@ -38,9 +38,9 @@ class Faults(NamedTuple):
 class StandIn:
     """An `Environment` that starts at a held-out moment, with its past. A step is a whole decision.
 
-    Each action's effect is a little more or less than the model's. Each observation is the prediction plus a held-out
-    error, and the next prediction starts from that. Without errors one good plan would last for ever, and a search that
-    cannot recover from a surprise would look as good as any. Disturbances stay as they were at the start.
+    Each action's effect is a little greater or less than the model's, and sooner or later. Each observation is the
+    prediction plus a held-out error, and the next prediction starts from that. Without errors one good plan would last
+    for ever, and a search that cannot recover from a surprise would look as good as any. Disturbances do not change.
 
     `observations` and `actions` are all so far, that past included. `predicted` has no past and no errors.
     """
@@ -49,7 +49,9 @@ class StandIn:
         self._model, self._faults, self._start = model, faults, start
         self._interface = interface = model.manifest.interface
         shapes = {entry.name: entry.shape for entry in interface.observation}
-        self.spec = EnvSpec(shapes, interface.action_low, interface.action_high, interface.period_s, interface.action_levels)
+        self.spec = EnvSpec(
+            shapes, interface.action_low, interface.action_high, interface.period_s, interface.action_levels
+        )
         self._outside = start.inputs[interface.action_size :]
         self.disturbances = dict(zip(interface.disturbance_names, self._outside.tolist(), strict=True))
 
@@ -58,7 +60,11 @@ class StandIn:
         first, size = max(0, now - self._model.history - 1), interface.action_size
         rng = np.random.default_rng([seed, 1])  # Apart from the draws that made the task.
         self._gains = np.exp(self._faults.doubts * rng.standard_normal(size).clip(-2, 2))
-        self._next_miss, self._usual = int(rng.integers(len(self._faults.misses))), episode.actions[:, :size].mean(axis=0)
+        self._haste = self._faults.doubts * rng.standard_normal(size).clip(-2, 2)
+        self._next_miss, self._usual = (
+            int(rng.integers(len(self._faults.misses))),
+            episode.actions[:, :size].mean(axis=0),
+        )
         self.observations = list(episode.observations[first : now + 1].astype(np.float64))
         self.actions = np.clip(episode.actions[first:now, :size], self.spec.action_low, self.spec.action_high).tolist()
         self.past_disturbances = episode.actions[first:now, size:].tolist()
@@ -69,9 +75,11 @@ class StandIn:
     @np.errstate(all="ignore")
     def step(self, action: ArrayLike) -> Step:
         model, known, misses = self._model, min(self._model.history, len(self.actions)), self._faults.misses
-        self.actions.append(np.asarray(action, np.float64).tolist())
+        action = np.asarray(action, np.float64)
+        early = self._haste * (action - self.actions[-1]) if self.actions else 0
+        self.actions.append(action.tolist())
         self.past_disturbances.append(self._outside.tolist())
-        felt = np.concatenate([self._usual + self._gains * (self.actions[-1] - self._usual), self._outside])
+        felt = np.concatenate([self._usual + self._gains * (action + early - self._usual), self._outside])
         self._inputs.append(self._interface.unit_actions(felt).astype(np.float32))
         taken = np.array(self._inputs[-known - 1 :])
         z = model.encode(np.array(self.observations[-known - 1 :]), taken[:-1], first=known)
@@ -81,7 +89,9 @@ class StandIn:
         if not (np.abs([*predicted, reward]) < 1e12).all():  # The model has blown up, and can say no more.
             return Step(self.observations[-1], 0.0, True, False)
         self.predicted.append(predicted)
-        self.observations.append(model.kinds.moved(predicted, misses[(self._next_miss + len(self.actions)) % len(misses)]))
+        self.observations.append(
+            model.kinds.moved(predicted, misses[(self._next_miss + len(self.actions)) % len(misses)])
+        )
         ended = "termination" in model.heads and bool(model.termination(next_z)[0] > 0.5)
         return Step(self.observations[-1], reward, ended, False)
 

@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from rhoplan.bundle.calibration import Calibration, Choice, Depth, Planner, Row
+from rhoplan.bundle.check import Check
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import HELDOUT_FILE, WorldModelManifest
 from rhoplan.engine.presets import full_planner
 from rhoplan.errors import RhoplanError
 from rhoplan_client.envs import make_env
+from rhoplan_training.checks.arrival import can_check, checked
 from rhoplan_training.checks.calibration.anchor import choose_anchor
 from rhoplan_training.checks.calibration.ladder import THRESHOLDS, is_guided, ladder
 from rhoplan_training.checks.calibration.presets import AUTO_TARGET, ERROR_TARGET, ROUTER_TARGET, Chooser
@@ -57,10 +59,27 @@ def calibrated(
             notes.append(note)
         boards = _boards(venue, run, config, anchor)
         calibration = _calibrate(venue, trials, boards, budget_ms)
+        check = None
+        if can_check(manifest, config):
+            calibration, check = _checked(calibration, bundle, config)
         checks = _checks(calibration, run, boards[0], config, full_planner(manifest))
     calibration = _finished(calibration, checks, [*notes, *_notes(venue, calibration)], trials)
     bundle = anchored(bundle, anchor)
-    return seal(bundle.name, bundle.manifest.model_copy(update={"calibration": calibration}), bundle.files)
+    return seal(
+        bundle.name, bundle.manifest.model_copy(update={"calibration": calibration, "check": check}), bundle.files
+    )
+
+
+def _checked(
+    chosen: Calibration, bundle: Bundle[WorldModelManifest], config: CalibrateConfig
+) -> tuple[Calibration, Check]:
+    """Being as good as `full` for a few decisions is not enough. `auto` must also arrive, and stay."""
+    auto, timed = chosen.auto, chosen.budget_ms is not None or not chosen.auto.qualified
+    check, planner = checked(bundle, [auto.planner, *[full_planner(bundle.manifest)] * (not timed)], config.states)
+    if planner != auto.planner:
+        reason = f"{auto.planner.label} met the target, but did not arrive and stay"
+        auto = auto.model_copy(update={"planner": planner, "qualified": False, "reason": reason})
+    return chosen.model_copy(update={"auto": auto}), check
 
 
 def _anchor_given(manifest: WorldModelManifest) -> bool:
@@ -86,7 +105,8 @@ def _calibrate(venue: Venue, trials: Trials, boards: Sequence[Scoreboard], budge
 
     router = Choice(planner=full, target=None, qualified=False, reason="this model has no router")
     if "router" in manifest.graphs:
-        routings = [Planner(depth="routed", threshold=each) for each in THRESHOLDS]
+        # Without a prior, routing saves no time, so its trials are not worth many.
+        routings = [Planner(depth="routed", threshold=each) for each in (THRESHOLDS if guided else THRESHOLDS[1::3])]
         router = chooser.quickest(routings, ROUTER_TARGET, Planner(depth="routed", threshold=0.0))
     threshold = router.planner.threshold if router.qualified else None
     shares = first.row(router.planner, first.race.looks[0]).exit_shares if router.qualified else {}
@@ -160,7 +180,7 @@ def _notes(venue: Venue, calibration: Calibration) -> list[str]:
         notes.append(f"Episodes were cut to {venue.max_decisions} decisions, which says little of the task.")
     if not venue.env:
         notes.append(
-            "Offline: the loops ran inside the model, with its usual error as noise. No robot or simulator ran."
+            "Offline: the loops ran inside the model, made wrong by its usual error. No robot or simulator ran."
         )
     if manifest.imported and "prior" in manifest.heads:
         notes.append("With a prior, a stated task gets `full`. Send the chosen settings with a request to use them.")
@@ -179,10 +199,10 @@ def _finished(calibration: Calibration, checks: Sequence[Row], notes: Sequence[s
         found = (row.model_copy(update={"plan_ms": times.get(row.label, 0.0)}) for row in rows)
         return tuple(sorted(found, key=lambda row: row.blocks))
 
-    def checked(choice: Choice) -> Choice:
+    def with_check(choice: Choice) -> Choice:
         own = (row for row in timed(checks) if row.planner == choice.planner)
         return choice.model_copy(update={"check": next(own, None)})
 
     tables = {"rows": timed(calibration.rows), "goal_rows": timed(calibration.goal_rows), "checks": timed(checks)}
-    choices = {"auto": checked(calibration.auto), "router": checked(calibration.router)}
+    choices = {"auto": with_check(calibration.auto), "router": with_check(calibration.router)}
     return calibration.model_copy(update={**tables, **choices, "notes": (*calibration.notes, *notes)})

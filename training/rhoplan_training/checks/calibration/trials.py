@@ -25,9 +25,9 @@ from rhoplan_client.drive import Run, run_episode
 from rhoplan_client.envs import Environment, make_env
 from rhoplan_client.episode import Policy, play
 from rhoplan_client.errors import RequestError
-from rhoplan_training.checks.responses import doubts
 from rhoplan_training.checks.calibration.stand_in import Faults, StandIn
 from rhoplan_training.checks.calibration.tasks import NEGLIGIBLE, StatedTask, Tasks
+from rhoplan_training.checks.responses import doubts
 
 Arm = Planner | Literal["random", "idle", "prior"]
 
@@ -195,7 +195,9 @@ class Trials:
                 past["past_disturbances"] = robot.past_disturbances[-rows:]
             outside = {"disturbances": robot.disturbances} if robot.disturbances else {}
             # Later it has all that the model uses by itself.
-            action = controller.act(observation, None, **outside, **(past if robot.actions and len(robot.predicted) < rows else {}))
+            action = controller.act(
+                observation, None, **outside, **(past if robot.actions and len(robot.predicted) < rows else {})
+            )
             assert controller.last_plan is not None
             run.count(controller.last_plan)
             return action
@@ -206,7 +208,9 @@ class Trials:
         """Doing nothing is holding the mean recorded action: a throttle of 0 would be far too easy to beat."""
         low, high = self._manifest.interface.action_low, self._manifest.interface.action_high
         if arm == "idle":
-            usual = np.clip(np.concatenate([each.actions for each in self.engine.heldout]).mean(axis=0)[: len(low)], low, high)
+            usual = np.clip(
+                np.concatenate([each.actions for each in self.engine.heldout]).mean(axis=0)[: len(low)], low, high
+            )
             return lambda _: usual
         rng = np.random.default_rng(seed)
         return (lambda _: rng.uniform(low, high)) if arm == "random" else None
@@ -226,7 +230,10 @@ class Trials:
     def _faults(self) -> Faults:
         """An action's gain is as doubtful as the log leaves it, or as the model's forecasts of the slow columns are."""
         manifest, episodes, ahead = self._manifest, self.engine.heldout, _FEW // 2
-        moves = [manifest.interface.kinds.difference(each.observations[ahead:], each.observations[:-ahead]) for each in episodes]
+        moves = [
+            manifest.interface.kinds.difference(each.observations[ahead:], each.observations[:-ahead])
+            for each in episodes
+        ]
         moved = np.sqrt(np.square(np.vstack(moves)).sum(axis=0) / max(1, sum(map(len, moves))))
         missed = (self._forecast_errors / (moved + 1e-30))[self._tasks.goal_columns].max()
         known = doubts(manifest.check.responses, manifest) if manifest.check else {}

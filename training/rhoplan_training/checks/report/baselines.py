@@ -14,12 +14,15 @@ _WIDTH, _BATCH, _RATE = 64, 256, 3e-3
 
 
 class Inputs:
-    """The newest frame, its last `changes` changes and the last `actions` actions, standardised on `training`."""
+    """The newest frame, its last `changes` changes and the last `actions` actions, and any running averages of the
+    older ones, standardised on `training`."""
 
-    def __init__(self, training: Windows, interface: Interface, changes: int, actions: int) -> None:
+    def __init__(
+        self, training: Windows, interface: Interface, changes: int, actions: int, fading: tuple[float, ...] = ()
+    ) -> None:
         usual = Normalisation.of(interface.frame(training.observations[:, 0]))
         self._layout = StateLayout(
-            changes=changes, actions=actions, centre=usual.mean, radius=usual.scale, stride=usual.scale
+            changes=changes, actions=actions, fading=fading, centre=usual.mean, radius=usual.scale, stride=usual.scale
         )
         self._interface = interface
         self._normalisation = Normalisation.of(self._raw(training.history, training.past_actions))
@@ -44,20 +47,22 @@ def linear(training: Windows, inputs: Inputs) -> Forecast:
     change, and not its sine and cosine, lets it use that velocity integrates to position.
     """
 
-    def known(windows: Windows) -> list[Values]:
-        count, horizon, _ = windows.actions.shape
-        start = np.column_stack([np.ones(count), inputs(windows.history, windows.past_actions)])
-        table = np.hstack([start, windows.actions.reshape(count, -1)])
-        return [table[:, : start.shape[1] + steps * windows.actions.shape[2]] for steps in range(1, horizon + 1)]
+    def known(windows: Windows) -> Values:
+        start = inputs(windows.history, windows.past_actions)
+        return np.column_stack([np.ones(len(start)), start, windows.actions.reshape(len(start), -1)])
 
-    weights = []
-    for steps, table in enumerate(known(training), start=1):
-        change = training.observations[:, steps] - training.observations[:, 0]
-        ridge = _RIDGE * len(table) * np.eye(table.shape[1])
-        weights.append(np.linalg.solve(table.T @ table + ridge, table.T @ change))
+    table, (_, horizon, size), weights = known(training), training.actions.shape, []
+    gram = table.T @ table + _RIDGE * len(table) * np.eye(table.shape[1])
+    for steps in range(1, horizon + 1):
+        seen, change = (
+            len(gram) - (horizon - steps) * size,
+            training.observations[:, steps] - training.observations[:, 0],
+        )
+        weights.append(np.linalg.solve(gram[:seen, :seen], table[:, :seen].T @ change))
 
     def forecast(windows: Windows) -> Values:
-        changes = [table @ each for table, each in zip(known(windows), weights, strict=True)]
+        table = known(windows)
+        changes = [table[:, : len(each)] @ each for each in weights]
         return windows.observations[:, :1] + np.stack(changes, axis=1)
 
     return forecast

@@ -2,7 +2,9 @@
 
 from pydantic import BaseModel
 
+from rhoplan.bundle.check import Check
 from rhoplan.errors import quote
+from rhoplan.terminal import duration
 
 # Shuffling the actions must raise the error by this factor, or the planner has little to choose between.
 _HEEDS_ACTIONS = 1.1
@@ -45,6 +47,7 @@ class Report(BaseModel):
     regime: str
     advice: str
     calibration: str | None  # "closed_loop" or "offline".
+    check: Check | None = None
     period_s: float | None
     plan_times: list[PlanTime]  # `auto` first.
     warnings: list[str]  # About the model.
@@ -69,7 +72,7 @@ def prediction_warnings(mse: Errors, rmse: dict[str, Errors]) -> list[str]:
         name = min(beaten, key=beaten.__getitem__)
         warnings.append(
             f"The model loses to {name}, with {mse.model / beaten[name]:.2g} times its error. It may still control, "
-            "but these data allow a better one: declare angles with --angle, or raise fit.steps in a recipe."
+            "but these data allow a better one: raise fit.steps in a recipe, or record more."
         )
     elif worse := [
         quote(name)
@@ -81,6 +84,13 @@ def prediction_warnings(mse: Errors, rmse: dict[str, Errors]) -> list[str]:
     return warnings
 
 
+def exogenous_warning(names: list[str]) -> str:
+    return (
+        f"No action seems to move {', '.join(map(quote, names))}, though the plant answers. If that is the weather "
+        f"or a load, give --disturbance {','.join(names)}: plans then take a forecast, and cannot hope to change it."
+    )
+
+
 def speed_warnings(auto: PlanTime, period_s: float | None) -> list[str]:
     if period_s is None:
         return ["The control period is unknown, so plan time is not checked. For logs, give --sample-period."]
@@ -88,6 +98,6 @@ def speed_warnings(auto: PlanTime, period_s: float | None) -> list[str]:
         return []
     return [
         f"Planning is too slow on this machine: a plan takes {auto.median_ms:.3g} ms ({auto.p95_ms:.3g} at the "
-        f"95th percentile), and a decision lasts {1000 * period_s:g} ms. Run `rhoplan-train calibrate "
+        f"95th percentile), and a decision lasts {duration(period_s)}. Run `rhoplan-train calibrate "
         "--budget-ms`, lengthen the decision, or plan ahead with `pending_actions`."
     ]

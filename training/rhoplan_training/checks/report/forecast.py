@@ -14,6 +14,8 @@ from rhoplan.runtime.dynamics import Dynamics
 Values = NDArray[np.float64]
 Starts = Sequence[tuple[int, int]]  # An episode, and a decision in it.
 
+_NEEDED = 32  # Earlier decisions. A running average makes do with part of its reach.
+
 
 @dataclass(frozen=True)
 class Windows:
@@ -44,7 +46,8 @@ Forecast = Callable[[Windows], Values]  # (windows, horizon, size): the observat
 def spread_starts(episodes: Sequence[Episode], earlier: int, horizon: int, most: int) -> Starts:
     """Evenly spaced among all windows, leaving out those whose history would be made up where others exist."""
     lengths = np.array([len(episode) for episode in episodes])
-    first = min(earlier, int(lengths.max()) - horizon)
+    spare = int(lengths.max()) - horizon
+    first = min(earlier, spare, max(_NEEDED, spare // 2))
     counts = np.maximum(lengths - horizon - first + 1, 0)
     ends = np.cumsum(counts)
     chosen = np.linspace(0, ends[-1] - 1, min(most, ends[-1])).round().astype(int)

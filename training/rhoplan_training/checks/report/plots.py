@@ -10,8 +10,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from rhoplan.bundle.check import Response
 from rhoplan_training.checks.report.forecast import Values
 
+_MOST_PANELS = 6  # Each way. The table has the rest.
 _COLOURS = {
     "model": "#2563eb",
     "persistence": "#8b949e",
@@ -58,7 +60,7 @@ def trajectories(pieces: Sequence[Piece], columns: Mapping[int, str], period_s: 
             axes.locator_params(nbins=4)
         stack[-1].set_xlabel("seconds" if period_s else "decisions")
     for axes, name in zip(grid[:, 0], columns.values(), strict=True):
-        axes.set_ylabel(name if len(name) <= 20 else "…" + name[-19:])
+        axes.set_ylabel(_short(name))
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="upper center", ncols=3)
     return _svg(figure)
 
@@ -81,6 +83,36 @@ def curves(by_step: Mapping[str, Values], by_depth: Mapping[int, float | None]) 
     depth.axhline(1, color=_COLOURS["persistence"], lw=0.8)
     depth.set(xlabel="exit depth (blocks)", ylabel="rollout error / the deepest exit's", xticks=list(by_depth))
     return _svg(figure)
+
+
+@_style
+def responses(found: Sequence[Response]) -> str:
+    actions, columns = (
+        list(dict.fromkeys(getattr(each, part) for each in found))[:_MOST_PANELS] for part in ("action", "column")
+    )
+    height = 1.2 * len(columns) + 0.8
+    figure = Figure((9, height))
+    grid = figure.subplots(len(columns), len(actions), squeeze=False, sharex=True)
+    figure.subplots_adjust(0.1, 0.45 / height, 0.99, 1 - 0.35 / height, wspace=0.4, hspace=0.2)
+    for each in (each for each in found if each.action in actions and each.column in columns):
+        axes = grid[columns.index(each.column), actions.index(each.action)]
+        steps, spread = np.array([(0, *each.steps), (0, *each.spread)])
+        axes.plot(steps, "-" if each.told else "--", color=_COLOURS["model"], lw=1.4)
+        axes.autoscale(False)  # A band that the log cannot narrow would hide the line.
+        axes.fill_between(
+            range(len(steps)), steps - 2 * spread, steps + 2 * spread, color=_COLOURS["model"], alpha=0.15, lw=0
+        )
+        axes.locator_params(nbins=3)
+    for top, bottom, name in zip(grid[0], grid[-1], actions, strict=True):
+        top.set_title(_short(name), fontsize=9)
+        bottom.set_xlabel("decisions")
+    for axes, name in zip(grid[:, 0], columns, strict=True):
+        axes.set_ylabel(_short(name))
+    return _svg(figure)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 20 else "…" + name[-19:]
 
 
 def _broken(rows: Values) -> Values:

@@ -3,10 +3,11 @@
 from rich import box
 from rich.table import Table
 
-from rhoplan.terminal import out
+from rhoplan.terminal import duration, out
 from rhoplan_training.checks.report.findings import Errors, Report
 
 HEADINGS = ("column", "model", "persistence", "linear", "small MLP", "shuffled")
+GAIN_HEADINGS = ("a step of 1 in", "moves", "within the horizon", "steady gain", "")
 _MOST_ROWS = 16  # In the terminal. The page has all.
 
 _CALIBRATION = {
@@ -47,7 +48,7 @@ def facts(report: Report) -> list[tuple[str, str]]:
             f"{report.history} earlier decisions, which a controller sends" if report.history else "none needed",
         ),
         ("Invariant columns", invariant + ": no value is unfamiliar there" if invariant else "none"),
-        ("Control period", "unknown" if report.period_s is None else f"{1000 * report.period_s:g} ms"),
+        ("Control period", "unknown" if report.period_s is None else duration(report.period_s)),
         *(
             (f"Plan time, {each.preset}", f"{each.median_ms:.3g} ms; 95th percentile {each.p95_ms:.3g} ms")
             for each in report.plan_times
@@ -56,6 +57,21 @@ def facts(report: Report) -> list[tuple[str, str]]:
         ("Regime", report.regime),
         ("Calibration", _CALIBRATION[report.calibration]),
         ("Advice", report.advice),
+        ("Check", report.check.verdict if report.check else "not made"),
+    ]
+
+
+def gain_rows(report: Report) -> list[list[str]]:
+    """Under `GAIN_HEADINGS`."""
+    return [
+        [
+            each.action,
+            each.column,
+            f"{each.steps[: report.plan_horizon][-1]:.3g} ± {each.spread[: report.plan_horizon][-1]:.2g}",
+            "does not settle" if each.gain is None else f"{each.gain:.3g}",
+            "" if each.told else "the log cannot tell",
+        ]
+        for each in (report.check.responses if report.check else ())
     ]
 
 
@@ -67,6 +83,11 @@ def show(report: Report) -> None:
         errors.add_row(f"{len(rows) - _MOST_ROWS} more on the page")
     out.print(error_caption(report))
     out.print(errors)
+    if 0 < len(rows := gain_rows(report)) <= _MOST_ROWS:
+        gains = Table(*GAIN_HEADINGS, box=box.SIMPLE_HEAD)
+        for row in rows:
+            gains.add_row(*row)
+        out.print(gains)
     grid = Table.grid(padding=(0, 2))
     for fact in [*facts(report), ("Plots", report.page)]:
         grid.add_row(*fact)

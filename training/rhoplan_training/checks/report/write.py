@@ -17,13 +17,22 @@ from rhoplan.engine.plan_messages import PlanRequest, PresetName
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_training.checks.report import baselines, forecast, plots
-from rhoplan_training.checks.report.findings import Errors, PlanTime, Report, prediction_warnings, speed_warnings
+from rhoplan_training.checks.report.exogenous import exogenous_columns
+from rhoplan_training.checks.report.findings import (
+    Errors,
+    PlanTime,
+    Report,
+    exogenous_warning,
+    prediction_warnings,
+    speed_warnings,
+)
 from rhoplan_training.checks.report.forecast import Forecast, Values, Windows
 from rhoplan_training.checks.report.page import page
 from rhoplan_training.episodes.dataset import Dataset
+from rhoplan_training.models.state.tape import Tape
 from rhoplan_training.support.files import replacing
 
-_HORIZON = 10
+_HORIZON = 10  # The fewest decisions of a forecast, and those of ρ.
 _TEST_WINDOWS, _TRAINING_WINDOWS = 1024, 10_000
 _PLOTTED_PIECES, _PLOTTED_WINDOWS, _PLOTTED_COLUMNS = 3, 6, 6
 _FEWEST_PLANS, _MOST_PLANS, _TIMING_S = 2, 40, 0.5
@@ -34,14 +43,16 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
     """`mlp_steps` is how long the baseline MLP trains."""
     manifest, interface = bundle.manifest, bundle.manifest.interface
     engine = WorldModelEngine(bundle, RuntimeOptions(), Limits())
-    horizon = min(_HORIZON, max(map(len, dataset.train)), max(map(len, dataset.heldout)))
+    longest = min(max(map(len, dataset.train)), max(map(len, dataset.heldout)))
+    horizon = min(longest, max(_HORIZON, min(manifest.search.horizon, longest // 2)))
     dynamics = engine.dynamics()
     earlier = dynamics.history
     training, test = (
         Windows.at(forecast.spread_starts(episodes, earlier, horizon, most), episodes, earlier, horizon, interface)
         for episodes, most in ((dataset.train, _TRAINING_WINDOWS), (dataset.heldout, _TEST_WINDOWS))
     )
-    model, inputs = forecast.learned(dynamics), baselines.Inputs(training, interface, *manifest.memory)
+    fading = manifest.state.fading if manifest.state else ()
+    model, inputs = forecast.learned(dynamics), baselines.Inputs(training, interface, *manifest.memory, fading)
     forecasts = {
         "model": model,
         "persistence": baselines.persistence,
@@ -60,9 +71,13 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
         for at, column in enumerate(interface.columns)
     }
 
-    diagnosis = engine.diagnose(DiagnoseRequest(horizon=horizon))
+    diagnosis = engine.diagnose(DiagnoseRequest(horizon=min(horizon, _HORIZON)))
     plan_times = [_time_plans(engine, "auto", test), _time_plans(engine, "full", test)]
     warnings = [*prediction_warnings(mse, rmse), *speed_warnings(plan_times[0], interface.period_s)]
+    if outside := [interface.columns[at] for at in exogenous_columns(Tape(dataset.train, interface))]:
+        warnings.insert(0, exogenous_warning(outside))
+    if check := manifest.check:
+        warnings[:0] = check.causes
     if not diagnosis.healthy:
         warnings.insert(0, f"By its rollout errors, {diagnosis.reason}.")
     if manifest.calibration and manifest.calibration.controls is False:
@@ -85,6 +100,7 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
         regime=diagnosis.regime + (f" ({diagnosis.reason})" if diagnosis.reason else ""),
         advice=diagnosis.advice,
         calibration=manifest.calibration.mode if manifest.calibration else None,
+        check=manifest.check,
         period_s=interface.period_s,
         plan_times=plan_times,
         warnings=warnings,
@@ -98,17 +114,22 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
     plotted = varying[_evenly(len(varying), _PLOTTED_COLUMNS)] if len(varying) else [0]
     trajectories = plots.trajectories(pieces, {at: interface.columns[at] for at in plotted}, interface.period_s)
     curves = plots.curves(by_step, diagnosis.curve)
+    responses = plots.responses(check.responses) if check and check.responses else ""
     with replacing(path) as partial:
-        partial.write_text(page(report, trajectories=trajectories, curves=curves), encoding="utf-8")
+        partial.write_text(
+            page(report, trajectories=trajectories, curves=curves, responses=responses), encoding="utf-8"
+        )
     return report
 
 
 def _time_plans(engine: WorldModelEngine, preset: PresetName, test: Windows) -> PlanTime:
     manifest, milliseconds = engine.bundle.manifest, []
     needs_goal = "reward" not in manifest.heads and manifest.goal is None
+    usual = dict(zip(manifest.interface.disturbance_names, engine.info().example_disturbances, strict=True))
     stop = time.perf_counter() + _TIMING_S
     for first, *_, last in (test.observations[at].tolist() for at in _evenly(len(test.observations), _MOST_PLANS)):
-        request = PlanRequest(observation=first, goal=last if needs_goal else None, preset=preset, seed=0)
+        goal = last if needs_goal else None
+        request = PlanRequest(observation=first, goal=goal, disturbances={**usual}, preset=preset, seed=0)
         request = request.model_copy(update={"warm_start": engine.plan(request).actions})  # As in mid-run.
         started = time.thread_time()  # Not the clock, which would count whatever else the machine is doing.
         engine.plan(request)

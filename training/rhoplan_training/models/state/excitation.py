@@ -20,7 +20,7 @@ _UNKNOWN = 1e6  # Times a column's range.
 
 def standard_errors(tape: Tape, lags: tuple[int, int], decisions: int) -> Values:
     """(decisions, actions, columns): of the response to a step of 1, where the bounds are ±1."""
-    interface, memory = tape.interface, Memory(*(max(_LEAST_LAGS, each) for each in lags))
+    interface, memory = tape.interface, Memory(max(_LEAST_LAGS, lags[0]), max(_LEAST_LAGS, lags[1]))
     size, rows = interface.action_size, tape.starts(memory.needed, 1)[-2 * ROWS :]
     spans = np.ptp(tape.frames, axis=0)[: interface.observation_size]
     found = {0: np.tile(_UNKNOWN * spans, (size, 1))}
@@ -37,7 +37,9 @@ def standard_errors(tape: Tape, lags: tuple[int, int], decisions: int) -> Values
             known = np.hstack([with_features(tape.felt[rows[chosen]]), past[chosen]])
             left = residuals(np.hstack([known, *shocks]), inputs)
             own = [residuals(np.delete(left, at, axis=1), left[:, at : at + 1]).std() for at in range(size)]
-            noise = np.maximum(residuals(np.hstack([known, inputs]), moves).std(axis=0), _LEAST_NOISE * moves.std(axis=0))
+            noise = np.maximum(
+                residuals(np.hstack([known, inputs]), moves).std(axis=0), _LEAST_NOISE * moves.std(axis=0)
+            )
             errors = np.zeros((size, len(spans)))
             shown = np.maximum(np.array(own) - _STILL, 1e-9) * np.sqrt(max(1, count - known.shape[1]) / ahead)
             errors[:, tape.stepping] = noise / shown[:, None]

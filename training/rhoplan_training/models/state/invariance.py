@@ -18,7 +18,7 @@ _SLACKS = {12: 0.1, 40: 0.35}
 _EXACT = 1e-5  # Of a change's variance: an error that is only the regression's own ridge.
 # The share of a position's move that the present may leave unexplained. The regression follows a heading poorly.
 _KINEMATIC, _ALONG_A_HEADING = 0.1, 0.4
-_TELLING = 0.15  # The share of a trained model's errors that a hidden level must explain, to be missed.
+_TELLING = 0.25  # The share of a trained model's errors that a hidden level must explain, to be missed.
 _NEGLIGIBLE = 1e-4  # Of a move's variance.
 _FOLDS = 4
 

@@ -85,9 +85,10 @@ class StateNetwork(Network):
         changes = self.changes(z, action)
         return self.advance(z, action, changes if shallow else changes[-1:])
 
-    def changes(self, z: Tensor, action: Tensor) -> Tensor:
+    def changes(self, z: Tensor, action: Tensor, jitter: Tensor | None = None) -> Tensor:
         """Every exit's prediction of the frame's change, in strides: (exits, rows, frame)."""
-        hidden = self.enter(self.standard(torch.cat([z, action], dim=1).clamp(-1, 1)))
+        seen = self.standard(torch.cat([z, action], dim=1).clamp(-1, 1))
+        hidden = self.enter(seen if jitter is None else seen + jitter)
         leaving = run_blocks(hidden, self.expand, self.bias, self.shrink)[DEPTHS[0] :: DEPTHS[0]]
         return torch.baddbmm(self.linear_change(z, action), leaving, self.exits * self.unit)
 

@@ -18,6 +18,9 @@ CHECKED_DECISIONS = 10
 _HIDDEN_SHARE = 0.25  # Of windows, which lose some or all of their past, as a request may.
 _OWN_SHARE = 0.5  # Of windows, which go on from a shallow exit's prediction, as a shallow plan does.
 _FLOOR = 1e-4  # Of a column's mean square change in a decision. Below it, a smaller error earns little.
+# Of an input's spread. In a log with no noise, the blocks would otherwise fit it with kinks that are far too small to
+# see in a forecast, and far too steep to plan by.
+_JITTER = 0.05
 _CHECKED_WINDOWS = 1024
 _HOPELESS = 50.0  # The logarithm of an error that is not finite.
 
@@ -28,6 +31,7 @@ class Rollouts(NamedTuple):
     actions: Tensor  # (steps, rows, size)
     frames: Tensor  # (steps, rows, frame): what followed each action, in a state's units.
     valid: Tensor  # (steps, rows): 0 past the end of an episode.
+    jitter: Tensor | None  # (rows, inputs): added to what the blocks see, at every step.
     exits: Tensor  # (rows,): the exit whose prediction the rollout goes on from.
 
 
@@ -35,7 +39,7 @@ def rollout_misses(model: StateNetwork, z: Tensor, batch: Rollouts) -> Tensor:
     """Of every exit at every step, (exits, steps, rows, frame), in a state's units."""
     frames, rows = [], torch.arange(len(z), device=z.device)
     for action in batch.actions:
-        changes = model.changes(z, action)
+        changes = model.changes(z, action, batch.jitter)
         frames.append(model.next_frames(z, changes))
         z = model.advance(z, action, changes[batch.exits, rows])
     return torch.stack(frames, dim=1) - batch.frames
@@ -49,6 +53,7 @@ class Sampler:
         self._tape, self._layout, self._device = tape, model.layout, model.mean.device
         self._states = tape.states(np.arange(len(tape.frames)), model.layout)
         self._ages, self._of_inputs = model.layout.ages(model.action_size)
+        self._felt = (model.gain * model.heeded > 0).cpu().numpy()
         starts = tape.starts(0, 1)
         moved = np.square((tape.frames[starts + 1] - tape.frames[starts]) / model.layout.radius).mean(axis=0)
         self.judged = torch.from_numpy(moved > 1e-16).to(self._device) & (
@@ -76,7 +81,8 @@ class Sampler:
         known = np.where(self._of_inputs, actions[:, None], frames[:, None])
         hidden = (self._ages > known) & (np.arange(size) < _HIDDEN_SHARE * size)[:, None]
         exits = np.where(rng.random(size) < _OWN_SHARE, rng.integers(len(DEPTHS) - 1, size=size), len(DEPTHS) - 1)
-        return self._cut(rows, k, exits, hidden)
+        jitter = _JITTER * rng.standard_normal((size, len(self._felt))) * self._felt
+        return self._cut(rows, k, exits, hidden)._replace(jitter=self._tensor(jitter))
 
     def spread(self, most: int, k: int) -> Rollouts:
         """Windows with their whole past, evenly spread over the training part."""
@@ -115,7 +121,7 @@ class Sampler:
             valid &= np.logical_and.accumulate(within.take(rows + np.arange(steps)[:, None], mode="clip"))
         known = whole if hidden is None else np.where(hidden, np.nan, whole)
         parts = known, whole, taken, (followed - layout.centre) / layout.radius, valid
-        return Rollouts._make([*(self._tensor(part) for part in parts), torch.from_numpy(exits).to(self._device)])
+        return Rollouts._make([*(self._tensor(part) for part in parts), None, torch.from_numpy(exits).to(self._device)])
 
     def _tensor(self, values: ArrayLike) -> Tensor:
         return torch.from_numpy(np.asarray(values, np.float32)).to(self._device)

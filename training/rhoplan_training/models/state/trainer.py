@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,19 +24,21 @@ from rhoplan_training.models.heads import Heads
 from rhoplan_training.models.rehearsal import Correction, dynamics_of
 from rhoplan_training.models.state.export import export_graphs
 from rhoplan_training.models.state.fit import Validated, fit
+from rhoplan_training.models.state.invariance import missed_levels
 from rhoplan_training.models.state.linear import refitted
 from rhoplan_training.models.state.network import StateNetwork
-from rhoplan_training.models.state.sampler import CHECKED_DECISIONS, Sampler, clearly_worse
+from rhoplan_training.models.state.sampler import CHECKED_DECISIONS, Sampler, clearly_worse, rollout_misses
 from rhoplan_training.models.state.search import default_search, goal_units
 from rhoplan_training.models.state.structure import find_structure, safe_reach
 from rhoplan_training.models.state.tape import Tape
 from rhoplan_training.models.stored import network_files, read_network
-from rhoplan_training.models.trainer import Declared, Fitted, Trainer
+from rhoplan_training.models.trainer import UNGUIDED, Declared, Fitted, Trainer
 from rhoplan_training.models.windows import Windows
 from rhoplan_training.support.checkpoint import stage_key
 from rhoplan_training.support.device import training_device
 
 _LEAST_SQUARES_ROWS = 50_000
+_JUDGED_WINDOWS = 2000
 _WIDEST = 128
 _FEW_ROWS = 5000  # No wider network can be told from noise by so few.
 _MOST_BATCHES = 4  # Shorter rollouts leave time for so many times the windows.
@@ -102,13 +104,32 @@ class StateTrainer(Trainer[StateNetwork]):
         if not clearly_worse(sampler.log_errors(linear, k=checked), sampler.log_errors(found.model, k=checked)):
             linear.recall = found.model.recall
             return Fitted(linear.requires_grad_(False), checkpoints)
-        while not config.model.width and found.model.width < _WIDEST and len(tape.frames) > _FEW_ROWS and _wants_room(found):
+        while (
+            not config.model.width
+            and found.model.width < _WIDEST
+            and len(tape.frames) > _FEW_ROWS
+            and _wants_room(found)
+        ):
             wider = self._untrained(tape, 2 * found.model.width, config.seed)
             wider.fitted.copy_(linear.fitted)
             if (candidate := trained(wider)).error > _WORTH_WIDENING * found.error:
                 break
             found = candidate
         return Fitted(found.model, checkpoints)
+
+    @torch.no_grad()
+    def revised(self, network: StateNetwork, experience: Experience, declared: Declared) -> Self:
+        """A column that was found invariant is not, if its level explains the errors of a model blind to it."""
+        found = [at for at in self.invariant if at not in (*declared.invariant, *self.interface.kinds.position)]
+        if not found:
+            return self
+        batch = Sampler(Tape(experience.episodes, self.interface), network, None).spread(
+            _JUDGED_WINDOWS, UNGUIDED.horizon
+        )
+        misses, whole = rollout_misses(network, network.encoder(batch.known), batch)[-1, -1], batch.valid[-1] > 0
+        moves = batch.frames[-1] - batch.known[:, : network.frame_size]
+        missed = missed_levels(*(each[whole].double().cpu().numpy() for each in (batch.known[:, found], misses, moves)))
+        return replace(self, invariant=tuple(at for at in self.invariant if at not in [found[each] for each in missed]))
 
     def checkpoint(self, config: Config, folder: Path) -> Path:
         key = stage_key(self.layout, self.invariant, config.fit)
