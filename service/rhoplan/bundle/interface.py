@@ -112,6 +112,11 @@ class Interface(Record):
         """For each number of a frame, the column of the observation that it comes from."""
         return [*range(self.observation_size), *self.kinds.appended]
 
+    @property
+    def attitude_places(self) -> list[int]:
+        """The numbers of a frame that hold a quaternion or a heading."""
+        return list(self.kinds.matrix_places(self.observation_size) or self.kinds.unfelt(self.observation_size)[-2:])
+
     def blind(self, invariant: Sequence[int]) -> list[int]:
         """The numbers of a frame that a network is not shown, given the invariant columns.
 
@@ -121,11 +126,9 @@ class Interface(Record):
         return sorted({*invariant} - turning | {*self.kinds.unfelt(self.observation_size)})
 
     def isotropic(self, units: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Units for a frame, made alike for the numbers that a turn mixes. Each group gets its largest."""
-        kinds, units = self.kinds, units.copy()
-        attitude = kinds.matrix_places(self.observation_size) or kinds.unfelt(self.observation_size)[-2:]
-        for group in (kinds.position[:2], kinds.velocity[:2], attitude):
-            units[list(group)] = units[list(group)].max(initial=0)
+        """As `Kinds.isotropic`, for each number of a frame."""
+        units, attitude = self.kinds.isotropic(units), self.attitude_places
+        units[attitude] = units[attitude].max(initial=0)
         return units
 
     def frame(self, observations: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -76,6 +76,13 @@ class Kinds(Record):
             return (*self.position, self.heading, size + self.angles.index(self.heading))
         return (*self.position, *self.matrix_places(size)[:6]) if self.is_body else ()
 
+    def isotropic(self, sizes: Reals) -> Reals:
+        """Of each column, made alike for those that a turn about the vertical mixes. Each group gets its largest."""
+        sizes = sizes.copy()
+        for group in filter(None, (self.position[:2], self.velocity[:2], self.quaternion)):
+            sizes[..., group] = sizes[..., group].max(axis=-1, keepdims=True)
+        return sizes
+
     def attitude(self, observations: Values) -> Reals:
         """Matrices, from body to world. There must be a quaternion or a heading."""
         if self.heading is None:

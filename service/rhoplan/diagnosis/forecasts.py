@@ -62,11 +62,14 @@ def ratios(errors: Reals, usual: Reals, model: Dynamics) -> Reals:
 
 
 def yardstick(usual: Reals, model: Dynamics) -> Reals:
-    """An exact model of a simulator misses only by rounding, and that must not be blown up."""
+    """An exact model of a simulator misses only by rounding, and that must not be blown up.
+
+    A robot may also face where its data never did.
+    """
     normalisation, size = model.manifest.normalisation, len(usual)
     level = np.abs(normalisation.mean[:size])
     level[list(model.manifest.invariant_columns)] = 0  # Those are counted from nearby, and rounded no more far away.
-    return np.maximum(usual, 1e-6 * (level + normalisation.scale[:size]))
+    return model.kinds.isotropic(np.maximum(usual, 1e-6 * (level + normalisation.scale[:size])))
 
 
 def sample_windows(

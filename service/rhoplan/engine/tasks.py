@@ -237,8 +237,7 @@ def _scales(manifest: WorldModelManifest, heldout: Sequence[Episode], horizon: i
     for episode in heldout:
         values, lag = kinds.unwrapped(episode.observations), min(horizon, len(episode))
         reach = np.maximum(reach, np.abs(values[lag:] - values[: len(values) - lag]).max(axis=0))
-    for group in map(list, (kinds.position[:2], kinds.velocity[:2], kinds.quaternion)):  # It may face any way.
-        reach[group] = reach[group].max(initial=0)
+    reach = kinds.isotropic(reach)
     if not kinds.quaternion:
         return units, reach
     turn = np.full(len(EULER), units[kinds.quaternion[0]])

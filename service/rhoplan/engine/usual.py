@@ -50,7 +50,10 @@ class Usual:
                 for depth, misses in by_depth.items()
             }
             ahead = errors_by_step(dynamics(), heldout, steps, depths)
-            self._ahead = {depth: np.maximum.accumulate(np.nan_to_num(ahead[depth], posinf=0)).T for depth in depths}
+            self._ahead = {
+                depth: np.maximum.accumulate(model.kinds.isotropic(np.nan_to_num(ahead[depth], posinf=0))).T
+                for depth in depths
+            }
             self.learning = {
                 depth: _learning(dynamics(), heldout, depth, size, self._misses[model.history][depth])
                 for depth in depths
@@ -73,6 +76,8 @@ def _learning(model: Dynamics, episodes: Sequence[Episode], depth: int, size: in
     """Errors that persist are worth following quickly. Following noise only shakes the robot."""
     noise = np.nan_to_num(misses.states[:size], posinf=0)
     limits = np.maximum(_MOST_MISSES * noise, _MOST_MOVES * np.nan_to_num(misses.moves[:size], posinf=0))
+    if model.manifest.state:  # A bias of those would mean something else after every turn.
+        limits[model.manifest.interface.attitude_places] = 0
     left, drifts, count = np.zeros((len(_RATES), size)), np.zeros((len(_RATES), size)), 0
     for run in _runs(model, episodes, depth):
         errors = np.nan_to_num(run[:, :size].astype(np.float64) / noise, posinf=0, neginf=0)

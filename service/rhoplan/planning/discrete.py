@@ -16,10 +16,12 @@ from rhoplan.planning.switches import Switches
 from rhoplan.planning.task import Work
 
 # See `Switches.carried`. Longer spans switch less, which a charge for smoothing may prefer.
-_STYLES = np.array([(0, 0), (1, 0), (1, 0.45), (1, -0.45), (3, 0), (3, 0.45), (3, -0.45), (8, 0)], np.float64)
+_STYLES = np.array(
+    [(0, 0), (1, 0), (1, 0.45), (1, -0.45), (3, 0), (3, 0.45), (3, -0.45), (8, 0), (8, 0.45)], np.float64
+)
 _POLISHED = ROUNDINGS - len(_STYLES) - 1
 _SWEEPS = 6
-_NUMBER_S = 1e-9
+_NUMBER_S, _LONGEST_S = 0.5e-9, 2 * SLICE_S
 
 
 def relax_and_round(planning: Planning, starts: Floats) -> Work[bool]:
@@ -41,6 +43,9 @@ def relax_and_round(planning: Planning, starts: Floats) -> Work[bool]:
     plans = np.concatenate([starts[:, :1], rounded], axis=1)
     polished = plans[:, :_POLISHED].swapaxes(0, 1).copy()
     if model := search.program and search.program.merit_model():
+        yield
+        polished[1] = model.beam(relaxed.actions, switches, _LONGEST_S / _NUMBER_S)
+        polished = planning.allowed(polished.swapaxes(0, 1)).swapaxes(0, 1).copy()
         for plan in polished:
             yield from _polish(model, plan, switches)
     polished = polished.swapaxes(0, 1)
@@ -52,6 +57,7 @@ def relax_and_round(planning: Planning, starts: Floats) -> Work[bool]:
     if len(switches.actions) < starts.shape[2] and (complete := complete and planning.may_iterate()):
         # The continuous actions were chosen beside levels that do not exist.
         relaxed.pins[..., switches.actions] = best.plan.actions[:, None, switches.actions]
+        relaxed.accept(best.plan)
         yield from search.iterate(best.plan.actions, planning.budget.shape)
         planning.accept(relaxed.scored)
     planning.stuck &= relaxed.stuck or not len(switches.levels[0]) > 1  # A ripple about the goal is no fault.

@@ -81,6 +81,7 @@ class QuadraticProgram:
         self._price, self._backoff = tuning.price, tuning.backoff
         self.keeps_model = False  # For `merit_model`.
         self._centre, self._undamped, self._table = plan, self._hessian, self._terms
+        self._multipliers = self._gradient[:0]
 
     def step(self, damping: float) -> Work[Step | None]:
         """None if the model is not finite, or DAQP fails."""
@@ -114,7 +115,12 @@ class QuadraticProgram:
         terms[3] = np.where(terms[2] > 0, 0, 1 / terms[3])
         slopes = self._rows[soft].T.copy()
         return MeritModel(
-            self._centre, self._gradient, self._undamped / self.scale, slopes, np.ascontiguousarray(terms)
+            self._centre,
+            self._gradient,
+            self._undamped / self.scale,
+            slopes,
+            np.ascontiguousarray(terms),
+            self._multipliers[soft],
         )
 
     def _linearise(self, trial: Reals, tolerances: Reals) -> Work[None]:
@@ -150,11 +156,11 @@ class QuadraticProgram:
         self._table = table
         if not 0 < self.scale < math.inf:
             return None
-        change = np.empty(directions)
+        change, self._multipliers = np.empty(directions), np.zeros(self._count)
         if directions > _FEW_DIRECTIONS or not qp_kernels.solve_if_nothing_binds(
             gradient, hessian, rows, table, change
         ):
-            change = yield from _by_daqp(hessian, gradient, rows[: self._count], table, senses)
+            change = yield from _by_daqp(hessian, gradient, rows[: self._count], table, senses, self._multipliers)
         if not len(change):
             return None
         priced = table, self._horizon, self._price, self.backoffs
@@ -165,13 +171,15 @@ class QuadraticProgram:
         return Step(change, gain * self.scale, penalty * self.scale) if math.isfinite(gain) else None
 
 
-def _by_daqp(hessian: Reals, gradient: Reals, rows: Reals, table: Reals, senses: NDArray[np.int32]) -> Work[Reals]:
-    """The solution, or NONE if it fails. See `qp_kernels.weigh` for the last two."""
-    directions = len(gradient)
+def _by_daqp(
+    hessian: Reals, gradient: Reals, rows: Reals, table: Reals, senses: NDArray[np.int32], multipliers: Reals
+) -> Work[Reals]:
+    """The solution, or NONE if it fails. It writes the rows' `multipliers`. See `qp_kernels.weigh` for the rest."""
+    directions, kept = len(gradient), np.arange(len(rows))
     if len(rows) > (most_soft := most_soft_rows(directions)):  # The line search guards those that are left out.
         soft = np.flatnonzero(senses[directions:])
         looseness = np.minimum(-table[0], table[1])[directions:][soft]
-        kept = np.delete(np.arange(len(rows)), soft[looseness.argsort(kind="stable")[most_soft:]])
+        kept = np.delete(kept, soft[looseness.argsort(kind="stable")[most_soft:]])
         chosen = np.r_[:directions, directions + kept]
         rows, table, senses = rows[kept], np.ascontiguousarray(table[:, chosen]), senses[chosen]
     solver = daqp.Model()
@@ -194,8 +202,9 @@ def _by_daqp(hessian: Reals, gradient: Reals, rows: Reals, table: Reals, senses:
     at_once = min(most, max(4, int(SLICE_S / qp_iteration_s(directions, len(rows)))))
     solver.settings = {"iter_limit": at_once}
     for _ in range(0, most, at_once):
-        change, _, flag, _ = solver.solve()
+        change, _, flag, found = solver.solve()
         if flag != _OUT_OF_ITERATIONS:
             break
         yield
+    multipliers[kept] = found["lam"][directions:]
     return change if flag > 0 else NONE
