@@ -2,11 +2,10 @@
 
 from urllib.parse import urlencode
 
+import numpy as np
 import pytest
 
 expect = pytest.importorskip("playwright.sync_api").expect
-
-PHONE = {"width": 390, "height": 664}
 
 _UNCOVERED = """node => {
     const { left, right, top, bottom } = node.getBoundingClientRect();
@@ -70,6 +69,27 @@ def replan(page):
     return sent.value.request.post_data_json, sent.value.json()
 
 
+def constraints(page):
+    """The margin and the room of each, as they are shown."""
+    rows = (row.locator("td").all_text_contents() for row in page.locator("[data-group=Margins] tbody tr").all())
+    return {name: (margin, room) for name, margin, room, _ in rows}
+
+
 def shown(page, group):
     box = page.locator(f"[data-group='{group}']")
     return dict(zip(box.locator("dt").all_text_contents(), box.locator("dd").all_text_contents(), strict=True))
+
+
+def middle(element):
+    box = element.evaluate("node => node.getBoundingClientRect().toJSON()")
+    return np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2])
+
+
+def to_pixels(page):
+    """From metres, by where the drone and its goal are drawn, so it holds only while the two differ in x."""
+    now, goal = (
+        np.array([float(field(page, f"{axis} {kind}").input_value()) for axis in "xz"]) for kind in ("now", "goal")
+    )
+    drone = page.locator(".drone").evaluate("node => (({ e, f }) => [e, f])(node.getScreenCTM())")
+    scale = (middle(page.locator(".goal circle").first)[0] - drone[0]) / (goal[0] - now[0])
+    return lambda *place: drone + scale * (place - now) * [1, -1]

@@ -8,11 +8,11 @@ from urllib.parse import urlencode
 import pytest
 
 from page.models import FLOW, MARKUP, write_models
+from page.screens import LAPTOP
 from rhoplan.server.child import child_server
 from rhoplan_client import Client
 
 KEY = "open-sesame"
-LAPTOP = {"width": 1366, "height": 657}
 
 _FLAGS = [
     "--disable-background-networking",
@@ -62,10 +62,8 @@ def site(browser, tmp_path_factory):
         yield Site(server.url, client, server.process)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def open_page(browser, site):
-    pages = []
-
     def watch(holds, fault):
         if not holds:
             site.faults.append(fault)
@@ -73,7 +71,6 @@ def open_page(browser, site):
     def opened(path="/", url=site.url, key=KEY, **options):
         """Nothing off this machine can be reached. With `key`, the page's form is filled in."""
         page = browser.new_page(**{"viewport": LAPTOP, **options})
-        pages.append(page)
         page.on("pageerror", lambda error: site.faults.append(str(error)))
         page.on("dialog", lambda dialog: (site.faults.append("a script ran"), dialog.dismiss()))
         page.on("console", lambda message: watch("Content Security Policy" not in message.text, message.text))
@@ -84,20 +81,31 @@ def open_page(browser, site):
             page.get_by_role("button", name="Connect").click()
         return page
 
-    yield opened
-    for page in pages:
-        page.close()
+    return opened
+
+
+@pytest.fixture(scope="package")
+def page(open_page, site):
+    """With every panel drawn, which takes seconds. A file that needs less has a `page` of its own."""
+    opened = open_page("/#" + urlencode({"world": site.world}))
+    opened.locator("#flow canvas").last.wait_for()
+    return opened
 
 
 @pytest.fixture(scope="module")
 def open_model(open_page):
+    pages = []
+
     def opened(name, **options):
         """With no flow network open, since its maps take the server seconds."""
         page = open_page("/#" + urlencode({"world": name, "flow": "none"}), **options)
+        pages.append(page)
         page.wait_for_function("() => document.querySelector('.path')")
         return page
 
-    return opened
+    yield opened
+    for page in pages:
+        page.close()
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from websockets.sync.client import connect
 
+from page.screens import LAPTOP
 from servers import until
 
 # With no names resolved, its updates and telemetry reach nothing. An address on loopback needs no name.
@@ -30,7 +31,7 @@ class Tab:
         return message["result"]
 
     def open(self, url):
-        self._call("browsingContext.setViewport", context=self._context, viewport={"width": 1366, "height": 657})
+        self._call("browsingContext.setViewport", context=self._context, viewport=LAPTOP)
         self._call("browsingContext.navigate", context=self._context, url=url, wait="complete")
 
     def _evaluate(self, script):

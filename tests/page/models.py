@@ -83,14 +83,27 @@ def _write_three_feature_flow(folder):
     )
 
 
-def _import_drone(folder, scratch):
-    """A point mass that is pushed directly. It has no data, router, reward or second depth."""
-    a, b, step = np.eye(5), np.zeros((5, 2)), 0.1
-    a[0, 3] = a[1, 4] = b[3, 0] = b[4, 1] = step
-    shapes = {"inputs": "float[rows, 5] s, float[rows, 2] u", "outputs": "float[rows, 5] next"}
-    graph = linear_graph(scratch / "drone.onnx", a, b, np.zeros(5), **shapes)
+def _import_linear(folder, scratch, a, b, **flags):
+    """It has no data, router, reward or second depth."""
+    size, inputs = b.shape
+    shapes = {"inputs": f"float[rows, {size}] s, float[rows, {inputs}] u", "outputs": f"float[rows, {size}] next"}
+    graph = linear_graph(scratch / f"{folder.name}.onnx", a, b, np.zeros(size), **shapes)
+    imported(folder, graph, **flags, action_low=-8, action_high=8, period=0.1, horizon=12)
+
+
+def _import_drones(models, scratch):
+    """A point mass that is pushed directly; and the same with a wind along x, and a lift that has three levels."""
+    a, b = np.eye(5), np.zeros((5, 3))
+    a[0, 3] = a[1, 4] = b[3, 0] = b[4, 1] = b[3, 2] = 0.1
     names = {"observation": "x,z,pitch,vx,vz", "action": "fx,fz"}
-    imported(folder, graph, **names, action_low=-8, action_high=8, period=step, horizon=12)
+    _import_linear(models / "mass", scratch, a, b[:, :2], **names)
+    _import_linear(models / "windy", scratch, a, b, **names, disturbance="wind", discrete="fz=-8:0:8")
+
+
+def _import_attitude(folder, scratch):
+    """A quaternion that never turns, and then a height."""
+    b = np.array([[0.0], [0], [0], [0], [0.1]])
+    _import_linear(folder, scratch, np.eye(5), b, observation="qx,qy,qz,qw,h", action="u", quaternion="qx,qy,qz,qw")
 
 
 def write_models(models, scratch):
@@ -101,5 +114,6 @@ def write_models(models, scratch):
     _write(models / "noisy", cartpole, calibration=_calibration(doubt=0.12))
     _write(models / "tracker", cartpole, calibration=_calibration_on_goals())
     (models / f"{MARKUP} damaged").mkdir()
-    _import_drone(models / "mass", scratch)
+    _import_drones(models, scratch)
+    _import_attitude(models / "rigid", scratch)
     _write_three_feature_flow(models / FLOW)

@@ -1,14 +1,12 @@
 """Flying a drone on the page: what is drawn, and what may be done meanwhile."""
 
 import math
-import re
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
-from page.browsing import expect, field, press, replan, settle
-from rhoplan_client import Client
+from page.browsing import choose, expect, field, press, replan, settle, to_pixels
 
 
 @pytest.fixture(scope="module")
@@ -37,21 +35,6 @@ def await_plans(page, count):
     for _ in range(count):
         with page.expect_response("**/plan"):
             pass
-
-
-def middle(element):
-    box = element.evaluate("node => node.getBoundingClientRect().toJSON()")
-    return np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2])
-
-
-def to_pixels(page):
-    """From metres, by where the drone and its goal are drawn, so it holds only while the two differ in x."""
-    now, goal = (
-        np.array([float(field(page, f"{axis} {kind}").input_value()) for axis in "xz"]) for kind in ("now", "goal")
-    )
-    drone = page.locator(".drone").evaluate("node => (({ e, f }) => [e, f])(node.getScreenCTM())")
-    scale = (middle(page.locator(".goal circle").first)[0] - drone[0]) / (goal[0] - now[0])
-    return lambda *place: drone + scale * (place - now) * [1, -1]
 
 
 def shaded(page, *place):
@@ -178,15 +161,25 @@ def test_typing_does_not_disturb_a_flight_and_counts_once_it_is_finished(page):
     assert sent[-1]["observation"] != sent[-2]["observation"] and "warm_start" in sent[-1]
 
 
-def test_a_newcomers_first_plan_steers_and_is_in_view(open_page, server):
-    page = open_page("/#flow=none", url=server.url, key=None)
-    page.locator(".path").first.wait_for()
-    expect(page.locator("#world [aria-pressed=true]")).to_have_text(re.compile("^drone"))
-    request, _ = replan(page)
-    pixels, arena = to_pixels(page), page.locator(".arena").bounding_box()
-    with Client(server.url) as client:
-        plans = [client.plan(**request, seed=seed) for seed in range(40)]
-    assert all(plan.feasible and np.ptp(plan.actions, axis=0).min() > 0.01 for plan in plans)
-    drawn = np.array([pixels(*row[:2]) for plan in plans for row in plan.predicted_observations])
-    assert (np.abs(drawn - middle(page.locator(".arena"))) < [arena["width"] / 2, arena["height"] / 2]).all()
-    page.close()
+def test_a_disturbance_has_a_field_whose_forecast_is_planned_for_drawn_and_flown(page):
+    choose(page, "windy")
+    assert replan(page)[0]["disturbances"] == {"wind": 0}
+    field(page, "wind").fill("1,5")
+    press(page, "Plan")
+    expect(field(page, "wind")).to_have_attribute("aria-invalid", "true")
+
+    field(page, "wind").fill("2, -3")
+    field(page, "Constraints").fill("lee: x <= 1 + wind")
+    request, reply = replan(page)
+    assert request["disturbances"] == {"wind": [2, -3]}
+    speeds = [0, *(row[3] for row in reply["predicted_observations"])]
+    assert np.diff(speeds)[:3] / 0.1 - np.array(reply["actions"])[:3, 0] == pytest.approx([2, -3, -3], abs=1e-3)
+    assert (shaded(page, 2.9, 1), shaded(page, 3.1, 1)) == ([], ["lee"])
+    lines = [line.get_attribute("d").count("L") for line in page.locator(".path.fixed .ct-line").all()]
+    assert lines == [11, 22]  # The discrete action is drawn in steps.
+
+    with plans_sent(page) as sent:
+        press(page, "Fly")
+        await_plans(page, 4)
+    assert sent[-1]["history"] and sent[-1]["disturbances"] == {"wind": [2, -3]}
+    expect(page.locator("#plan .trouble")).to_be_empty()

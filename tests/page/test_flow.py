@@ -12,13 +12,6 @@ def cells(page, selector):
     return page.locator(selector).locator("td").all_inner_texts()
 
 
-@pytest.fixture(scope="module")
-def page(open_page):
-    page = open_page()
-    expect(page.locator("#flow canvas")).to_have_count(2)
-    return page
-
-
 def test_the_dial_redraws_the_maps_at_a_new_cost(page):
     def forces():
         return float(cells(page, "#flow tbody tr:first-child")[1])

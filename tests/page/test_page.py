@@ -9,16 +9,9 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from page.browsing import PHONE, choose, expect, in_view, settle, strength, type_key
-from page.proxy import proxy
+from page.browsing import choose, expect, settle, strength, type_key
+from page.screens import PHONE
 from servers import HANGING, Scrape, connect, until
-
-
-@pytest.fixture(scope="module")
-def page(open_page, site):
-    page = open_page("/#" + urlencode({"world": site.world}))
-    expect(page.locator("#flow canvas")).to_have_count(2)
-    return page
 
 
 def test_a_key_is_asked_for_and_markup_stays_text_even_without_the_content_security_policy(open_page, site):
@@ -58,15 +51,16 @@ def test_each_model_is_said_to_control_or_not_or_to_be_untested(page, site):
     expect(page.locator("#world .panel")).to_contain_text("No planner was shown to beat not planning.")
 
 
-def test_an_unknown_model_in_the_address_is_named_and_no_other_is_opened(open_page, site):
-    page = open_page("/#world=<b>mas&flow=moon")
-    expect(page.locator("#world [role=alert]")).to_contain_text("“<b>mas”")
-    expect(page.locator("#flow [role=alert]")).to_contain_text("“moon”")
-    expect(page.locator("[aria-pressed=true], #plan:visible, #flow .panel:visible")).to_have_count(0)
-    page.get_by_role("button", name="mass").click()
+def test_an_unknown_model_in_the_address_is_named_and_no_other_is_opened(page):
+    page.evaluate("location.hash = 'world=<b>mas&flow=moon'")
+    try:
+        expect(page.locator("#world [role=alert]")).to_contain_text("“<b>mas”")
+        expect(page.locator("#flow [role=alert]")).to_contain_text("“moon”")
+        expect(page.locator("[aria-pressed=true], #plan:visible, #flow .panel:visible")).to_have_count(0)
+    finally:
+        page.evaluate("location.hash = ''")
     expect(page.locator(".arena")).to_be_visible()
-    expect(page.locator("#world [role=alert]:visible")).to_have_count(0)
-    page.close()
+    expect(page.locator(".unknown:visible")).to_have_count(0)
 
 
 def test_a_tab_opens_another_model_and_the_address_remembers_it(page, site):
@@ -178,49 +172,3 @@ def test_a_503_from_diagnose_is_shown_leaves_planning_alone_and_can_be_retried(p
     expect(page.locator(".path")).to_have_count(6)
     page.get_by_role("button", name="Try again").click()
     expect(page.locator("#world .badge")).to_have_text("undetermined")
-
-
-def test_under_a_proxys_prefix_everything_loads_and_the_copied_request_has_it(open_model, server):
-    with proxy(server.url) as front:
-        page = open_model("cartpole-swingup", url=front.url, key=None)  # Any request outside the prefix is a fault.
-        expect(page.locator("#world .chart svg")).to_have_count(2)
-        expect(page.locator("#by-model")).to_contain_text("cartpole-swingup")
-        assert shlex.split(page.get_by_label("The request").text_content())[1] == f"{front.url}/plan"
-        page.get_by_role("link", name="API").click()
-        expect(page.locator(".opblock-summary-path[data-path='/plan']")).to_be_visible()
-        page.close()
-
-
-def test_a_server_that_comes_back_with_a_new_key_asks_in_view_and_polling_goes_on(open_model, site, server):
-    with proxy(server.url) as front:
-        page = open_model("cartpole-swingup", url=front.url, key=None)
-        page.locator("#by-model").scroll_into_view_if_needed()
-        front.upstream = site.url
-        expect(page.locator("#status")).to_have_text("locked")
-        assert in_view(page.get_by_label("API key")) and page.evaluate("scrollY") > 500
-
-        front.upstream = server.url
-        expect(page.locator("#status")).to_contain_text("models")
-        expect(page.get_by_label("API key")).to_be_hidden()
-
-        front.upstream = site.url
-        type_key(page, site.key)
-        expect(page.locator("#status")).to_have_text(f"{len(site.client.models())} models")
-        page.close()
-
-
-@pytest.mark.parametrize("keyed", [False, True])
-def test_the_api_viewer_sends_a_plan_with_no_internet(open_page, site, server, keyed):
-    page = open_page("/docs", url=site.url if keyed else server.url, key=None)
-    if keyed:
-        page.get_by_role("button", name="Authorize").click()
-        page.locator(".modal-ux input").fill(site.key)
-        page.get_by_label("Apply credentials").click()
-        page.get_by_role("button", name="Close", exact=True).last.click()
-    page.locator(".opblock-summary-path[data-path='/plan']").click()
-    page.get_by_role("button", name="Try it out").click()
-    if keyed:
-        page.locator(".body-param__text").fill('{"observation": [0, -1, 0, 0, 0]}')
-    page.get_by_role("button", name="Execute").click()
-    expect(page.locator(".live-responses-table")).to_contain_text('"action"')
-    page.close()

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from page.browsing import PHONE, choose, expect, field, in_view, press, replan, settle, shown
+from page.browsing import choose, constraints, expect, field, press, replan, shown
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def test_a_typed_task_is_sent_and_its_reply_is_shown(page):
     assert request["constraints"] == {"it's near": "abs(position[0]) <= end", "action[0] > 2": "action[0] > 2"}
     assert (request["parameters"], request["horizon"]) == ({"k": 0.5, "end": [1, 0.9]}, 4)
 
-    margins = {name: float(text) for name, text in shown(page, "Margins").items()}
+    margins = {name: float(margin) for name, (margin, _) in constraints(page).items()}
     assert margins == pytest.approx(reply["margins"], rel=0.01)
     assert float(shown(page, "Costs")["<img src=x>"]) == pytest.approx(reply["costs"]["<img src=x>"], rel=0.01)
     assert shown(page, "Compute")["Blocks"].startswith(f"{reply['compute']['blocks']:,}")
@@ -134,23 +134,10 @@ def test_decisions_ahead_is_what_the_preset_and_the_task_come_to(page):
     assert len(set(horizons)) == 4
 
 
-@pytest.mark.parametrize("screen", [{}, {"viewport": PHONE}], ids=["laptop", "phone"])
-def test_the_action_or_the_error_and_its_field_are_in_view(open_model, server, screen):
-    page = open_model("drone", url=server.url, key=None, **screen)
-    action = page.locator("[data-group='Action to take now'] dd").first
-    assert in_view(action)
-    choose(page, "humanoid-walk")
-    for label, text in (("velocity[26] now", "x"), ("joint_angles[0] now", ""), ("Constraints", "speed < 1")):
-        before = field(page, label).input_value()
-        field(page, label).clear()
-        field(page, label).press_sequentially(text)
-        field(page, "Decisions ahead").focus()
-        settle(page)
-        press(page, "Plan")
-        settle(page)
-        assert in_view(page.locator("#plan .problem")) and in_view(field(page, label))
-        field(page, label).fill(before)
-        press(page, "Plan")
-        settle(page)
-        assert in_view(action)
-    page.close()
+def test_a_model_with_a_quaternion_starts_with_a_plan_and_takes_a_goal_in_its_angles(page):
+    choose(page, "rigid")
+    request, reply = replan(page)
+    assert (request["goal"], "action" in reply) == ({"h": 0}, True)
+    field(page, "yaw goal").fill("0.5")
+    request, reply = replan(page)
+    assert (request["goal"], "action" in reply) == ({"h": 0, "yaw": 0.5}, True)

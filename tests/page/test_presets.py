@@ -5,7 +5,8 @@ from itertools import combinations
 
 import pytest
 
-from page.browsing import PHONE, choose, expect, replan
+from page.browsing import choose, expect, replan
+from page.screens import PHONE
 from rhoplan_client import Client
 
 _BOXES = "nodes => nodes.map(node => ({ text: node.textContent, ...node.getBoundingClientRect().toJSON() }))"
@@ -117,13 +118,13 @@ def test_the_chart_and_the_table_rank_the_presets_by_one_figure(page):
 
 
 def test_the_terms_and_every_preset_are_explained(page, site):
-    for words in ("ρ (rho) is", "The regime says", "A block is", "Kept is", "Return is"):
-        assert words in page.locator("#world .panel").inner_text()
     presets = next(model.presets for model in site.client.models() if model.name == site.world)
     assert {*presets, "prior", "cascade", "corrected", "routed", "tapered"} <= set(
         page.locator("#world .words dt").all_inner_texts()
     )
     assert all(text.endswith(".") for text in page.locator("#world .words dd").all_inner_texts())
+    for words in ("ρ (rho) is", "The regime says", "A block is", "Kept is", "Return is"):
+        assert words in page.locator("#world .panel").inner_text()
 
 
 def test_presets_are_called_alike_only_where_their_bounds_meet(page):

@@ -124,25 +124,32 @@ export class Arena {
     for (const region of regions) {
       if (!this.#shapes.has(identity(region))) this.#shapes.set(identity(region), this.#shape(region));
       const shape = Object.assign(this.#shapes.get(identity(region)), { place: region.place });
+      const traced = (least) => contour((...at) => region.slack(view.metres(...at)) - least, view.width, view.height);
       const key = [region.key, view.middle, view.scale, view.width, view.height].join();
-      if (shape.key === key) continue;
-      shape.key = key;
-      const { area, edge, middle } = contour((...at) => region.slack(view.metres(...at)), view.width, view.height);
-      shape.area.setAttribute("d", area);
-      shape.edge.setAttribute("d", edge);
-      shape.label.setAttribute("visibility", middle ? "visible" : "hidden");
-      const half = shape.label.getComputedTextLength() / 2;
-      shape.label.setAttribute("x", clamp(middle?.x ?? 0, half, view.width - half));
-      shape.label.setAttribute("y", clamp((middle?.y ?? 0) + 4, 12, view.height - 4));
+      const room = Number(region.room.toPrecision(2)); // Or it would be traced again at every decision.
+      if (shape.key !== key) this.#fill(shape, traced(0));
+      if (shape.key !== key || shape.room !== room) shape.outline.setAttribute("d", room ? traced(room).edge : "");
+      Object.assign(shape, { key, room });
     }
   }
 
+  #fill({ area, edge, label }, traced) {
+    const [{ width, height }, { middle }] = [this.#view, traced];
+    area.setAttribute("d", traced.area);
+    edge.setAttribute("d", traced.edge);
+    label.setAttribute("visibility", middle ? "visible" : "hidden");
+    const half = label.getComputedTextLength() / 2;
+    label.setAttribute("x", clamp(middle?.x ?? 0, half, width - half));
+    label.setAttribute("y", clamp((middle?.y ?? 0) + 4, 12, height - 4));
+  }
+
   #shape({ name, parameters }) {
-    const [area, edge, label] = [svg("path", { class: "area" }), svg("path", { class: "edge" }), svg("text", {}, name)];
-    const shape = { area, edge, label };
+    const [area, edge, outline] = ["area", "edge", "room"].map((kind) => svg("path", { class: kind }));
+    const label = svg("text", {}, name);
+    const shape = { area, edge, label, outline };
     const move = (place) => this.moveRegion(parameters, (shape.place = place));
     const grip = parameters && { class: "region handle", ...this.#grip(name, () => shape.place, move) };
-    shape.node = svg("g", { class: "region", ...grip }, area, edge, label);
+    shape.node = svg("g", { class: "region", ...grip }, area, edge, outline, label);
     this.regions.append(shape.node);
     return shape;
   }

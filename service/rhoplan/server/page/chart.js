@@ -110,9 +110,13 @@ export function plot({ label, x, y, xTitle, series, joined = true, level, named 
   return [canvas, html("p", { class: "note axis" }, xTitle)];
 }
 
-/** One quantity over time, with no axes, stretched to its box. `level` is dashed. With `filled`, it rises from 0. */
-export function sparkline(values, { level, filled = false } = {}) {
-  const { low, high } = ends([...values, level, filled ? 0 : null].filter(Number.isFinite));
+/**
+ * One quantity over time, with no axes, stretched to its box. `level` is dashed, and `spread` is shaded to each side.
+ * A `filled` one rises from 0, and a `stepped` one holds each value until the next.
+ */
+export function sparkline(values, { level, spread, filled = false, stepped = false } = {}) {
+  const [under, over] = [-1, 1].map((sign) => spread?.map((width, index) => values[index] + sign * width) ?? []);
+  const { low, high } = ends([...values, ...under, ...over, level, filled ? 0 : null].filter(Number.isFinite));
   const range = high > low ? { low, high } : filled ? { low: 0, high: 1 } : { low: low - 1, high: high + 1 };
   const steps = values.length > 1 ? values : [...values, ...values];
   const config = {
@@ -123,7 +127,11 @@ export function sparkline(values, { level, filled = false } = {}) {
     }),
     padding: { top: 2, right: 0, bottom: 2, left: 0 },
     className: "sparkline",
-    layers: [line({ lineSmooth: false, showPoint: false, showArea: filled }), levelLayer(level)],
+    layers: [
+      ...(spread ? [chartist.band({ low: under, high: over, lineSmooth: false })] : []),
+      line({ lineSmooth: stepped && chartist.Interpolation.step(), showPoint: false, showArea: filled }),
+      levelLayer(level),
+    ],
   };
   const scene = chartist.toScene(config, { width: 100, height: 30 });
   const stretched = { viewBox: "0 0 100 30", preserveAspectRatio: "none", "aria-hidden": "true" };

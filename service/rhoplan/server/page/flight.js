@@ -6,8 +6,9 @@ import { regionsOf } from "./regions.js";
 import { columnsOf } from "./task.js";
 
 const IN_FLIGHT =
-  "Drag the goal or the mast. The green line is the plan, and constraints forbid what is shaded. The drone moves as " +
-  "its model predicts, so this shows the planner, and not how right the model is.";
+  "Drag the goal or the mast. The green line is the plan, and constraints forbid what is shaded. A thin line marks " +
+  "the room left for the model's error. The drone moves as its model predicts, so this shows the planner, and not " +
+  "how right the model is.";
 
 export const canFly = ({ observation, period_s }) =>
   Boolean(period_s) && ["x", "z", "pitch"].every((name) => observation[name]?.length === 0);
@@ -103,19 +104,21 @@ export class Flight {
 
   #placeOf = (flat) => ["x", "z"].map((name) => flat[this.form.place(name)]);
 
+  /** In radians. */
+  #pitchOf = (flat) => flat[this.form.place("pitch")] * (this.model.degrees.includes("pitch") ? Math.PI / 180 : 1);
+
   showTask({ now, goal }) {
     if (!this.carried(now)) {
       this.#memory = null;
       this.arena.clearTrail();
     }
-    this.arena.show({ drone: this.#placeOf(now), pitch: now[this.form.place("pitch")], goal: this.#placeOf(goal) });
+    this.arena.show({ drone: this.#placeOf(now), pitch: this.#pitchOf(now), goal: this.#placeOf(goal) });
   }
 
   showPlan({ now }, request, reply) {
     const { regions, undrawn } = regionsOf(this.model, request, reply);
     update(this.remarks, undrawn.length > 0 && ` Not drawn: ${listed(undrawn)}.`);
     const path = [now, ...(reply.predicted_observations ?? [])].map(this.#placeOf);
-    const pitch = now[this.form.place("pitch")];
-    this.arena.show({ drone: path[0], pitch, path, feasible: reply.feasible, regions });
+    this.arena.show({ drone: path[0], pitch: this.#pitchOf(now), path, feasible: reply.feasible, regions });
   }
 }

@@ -1,9 +1,9 @@
 // A reply of /plan: whether to trust it, its predicted path, and its figures.
 
 import { sparkline } from "./chart.js";
-import { facts, html, listed, note, percent, rounded, warning, whole } from "./dom.js";
+import { facts, html, listed, note, percent, rounded, table, warning, whole } from "./dom.js";
 import { columnsOf } from "./task.js";
-import { WARNINGS, plannerLabel } from "./words.js";
+import { MARGINS, WARNINGS, plannerLabel } from "./words.js";
 
 const CHARGES = {
   _smoothing: "action changes",
@@ -35,44 +35,57 @@ export function action(model, reply) {
 
 /** A small chart for each column and each action. Columns with a goal come first. */
 export function paths(model, now, goal, { predicted_observations: predicted, actions }) {
-  const chart = (kind, name, values, level) =>
+  const chart = (kind, name, values, options) =>
     html(
       "div",
       { class: `path ${kind}` },
       html("b", { title: name }, name),
       html("span", { class: "note" }, `${rounded(values[0])} → ${rounded(values.at(-1))}`),
-      sparkline(values, { level }),
+      sparkline(values, options),
     );
   const path = (index) => [now, ...predicted].map((row) => row[index]);
   const columns = predicted ? columnsOf(model).map(({ name }, index) => ({ name, index })) : [];
   return [
     columns
       .toSorted((a, b) => (goal[a.index] === null) - (goal[b.index] === null))
-      .map(({ name, index }) => chart("accent", name, path(index), goal[index])),
+      .map(({ name, index }) => chart("accent", name, path(index), { level: goal[index] })),
     actions[0].map((_, index) =>
       chart(
         "fixed",
         actionName(model, index),
         actions.map((row) => row[index]),
+        { stepped: Boolean(model.action_levels?.[index]) },
       ),
     ),
   ];
 }
 
+/** Each constraint's margin and room, also as two bars to one scale. */
+function margins({ margins: least, room }) {
+  const rows = Object.entries(least ?? {}).map(([name, margin]) => {
+    const sizes = { room: room[name], margin };
+    const most = Math.max(room[name], Math.abs(margin)) || 1;
+    const bar = ([kind, size]) =>
+      html("i", { class: size < 0 ? "broken" : kind, style: { width: `${(100 * Math.abs(size)) / most}%` } });
+    const bars = html("div", { class: "bars", "aria-hidden": "true" }, Object.entries(sizes).toReversed().map(bar));
+    return [name, html("span", { class: margin < 0 ? "problem" : "" }, rounded(margin)), rounded(room[name]), bars];
+  });
+  if (!rows.length) return [html("h3", {}, "Constraints"), note("None.")];
+  return [table(["Constraint", "Margin", "Room", ""], rows), note(MARGINS)];
+}
+
 export function figures(model, reply) {
   const { settings, compute, timing } = reply;
-  const group = (title, pairs, ...more) =>
-    html("div", { "data-group": title }, html("h3", {}, title), pairs.length ? facts(pairs) : note("None."), more);
-  const margin = (value) => html("span", { class: value < 0 ? "problem" : "" }, rounded(value));
+  const group = (title, pairs, remark) =>
+    html("div", { "data-group": title }, html("h3", {}, title), facts(pairs), remark);
   const costs = Object.entries(reply.costs ?? {}).map(([name, total]) => [termName(name), rounded(total)]);
-  const margins = Object.entries(reply.margins ?? {}).map(([name, value]) => [name, margin(value)]);
   const work = [
     ["Time", `${rounded(timing.compute_ms)} ms`],
     ["Blocks", `${whole(compute.blocks)}, ${percent(compute.blocks / compute.baseline_blocks)} of full's`],
     ...(compute.field_evaluations ? [["Field evaluations", whole(compute.field_evaluations)]] : []),
   ];
   return [
-    group("Margins", margins, margins.length > 0 && note("The least predicted slack. Negative is broken.")),
+    html("div", { "data-group": "Margins" }, margins(reply)),
     group("Costs", [...costs, ["Score", rounded(reply.predicted_return)]], note("The search seeks the highest.")),
     group("Compute", work, note(settings.depth ? `Search: ${plannerLabel(settings)}.` : "No search.")),
   ];

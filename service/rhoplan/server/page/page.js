@@ -9,13 +9,15 @@ import { Shelf, Slot } from "./shelf.js";
 import { worldPanel } from "./world.js";
 
 const POLL_MS = 2000;
+// The fields of /models that the planning panel is made from.
+const LAYOUT = "name observation quaternion action_names disturbance_names presets goal controls".split(" ");
 
 const byId = (id) => document.getElementById(id);
 
 const panelOf = (id) => byId(id).querySelector(".panel");
 const live = new Live(panelOf("live"));
 // A new version of a model must not take the form from under a user who is typing or flying.
-const layout = (model) => ["name", "observation", "action_names", "presets", "controls"].map((field) => model[field]);
+const layout = (model) => LAYOUT.map((field) => model[field]);
 const worldSlots = [new Slot(byId("plan"), planPanel, layout), new Slot(panelOf("world"), worldPanel)];
 const shelves = [
   new Shelf(byId("world"), "world_model", worldSlots),

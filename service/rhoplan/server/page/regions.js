@@ -5,12 +5,17 @@ import { columnsOf } from "./task.js";
 
 /** What an expression sees at the plan's first decision, by name. The model's own names come last, and so win. */
 function firstDecision(model, request, { action, predicted_observations: predicted }) {
-  const after = predicted?.[0] ?? [];
+  // The server's sin, cos and wrap know a column in degrees, and those here do not.
+  const after = columnsOf(model).map(({ name }, index) => (model.degrees.includes(name) ? NaN : predicted?.[0][index]));
+  const first = (numbers) => [numbers].flat()[0];
+  const felt = model.disturbance_names.map((name) => first(request.disturbances[name]));
   const pairs = [
     ["pi", Math.PI],
-    ...Object.entries(request.parameters ?? {}).map(([name, numbers]) => [name, [numbers].flat()[0]]),
+    ...Object.entries(request.parameters ?? {}).map(([name, numbers]) => [name, first(numbers)]),
     ...action.map((value, index) => [`action[${index}]`, value]),
     ...after.map((value, index) => [`observation[${index}]`, value]),
+    ...felt.map((value, index) => [`disturbance[${index}]`, value]),
+    ...felt.map((value, index) => [model.disturbance_names[index], value]),
     ...(model.action_names ?? []).map((name, index) => [name, action[index]]),
     ...columnsOf(model).map(({ name }, index) => [name, after[index]]),
   ];
@@ -24,8 +29,8 @@ function placing(text, parameters = {}) {
 }
 
 /**
- * `regions` have a `name`, a `slack` at each [x, z], and a `key` that changes when that does. One that can be dragged
- * also has the `parameters` that hold its `place`. `undrawn` are the names of those that read what a reply lacks.
+ * `regions` have a `name`, a `slack` at each [x, z], a `key` that changes when that does, and their `room`. One that
+ * can be dragged also has the `parameters` that hold its `place`. `undrawn` names those that read what a reply lacks.
  */
 export function regionsOf(model, request, reply) {
   const values = firstDecision(model, request, reply);
@@ -48,7 +53,7 @@ export function regionsOf(model, request, reply) {
     else {
       const parameters = placing(text, request.parameters);
       const place = parameters?.map((each) => request.parameters[each]);
-      found.regions.push({ name, slack, key: `${text} ${held}`, parameters, place });
+      found.regions.push({ name, slack, key: `${text} ${held}`, room: reply.room?.[name] ?? 0, parameters, place });
     }
   }
   return found;

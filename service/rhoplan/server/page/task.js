@@ -7,6 +7,7 @@ import * as typed from "./typed.js";
 import { PRESETS } from "./words.js";
 
 const HORIZON = "Decisions ahead";
+const ANGLES = ["roll", "pitch", "yaw", "tilt"]; // Of a quaternion, which a goal may give in its place.
 
 /** The flat observation's names, each with the entry that it belongs to and its place in that. */
 export function columnsOf({ observation }) {
@@ -20,8 +21,11 @@ export function columnsOf({ observation }) {
 const pointer = (...parts) => parts.map((part) => `/${part}`.replaceAll("~", "~0").replace(/(?<!^)\//g, "~1")).join("");
 
 /** The task that a model starts with. One without a task of its own is asked to stay where it is. */
-function ownTask({ example_observation: now, goal, has_reward: rewarded }) {
-  return { now, goal: goal ?? (rewarded ? [] : [Number(typed.short(now[0]))]) };
+function ownTask(model) {
+  const { example_observation: now, goal, has_reward: rewarded, quaternion } = model;
+  const held = columnsOf(model).findIndex(({ name }) => !quaternion?.includes(name)); // A part of one is no goal.
+  const still = now.map((value, index) => (index === held || held < 0 ? Number(typed.short(value)) : null));
+  return { now, goal: goal ?? (rewarded ? [] : still) };
 }
 
 export class TaskForm {
@@ -41,6 +45,15 @@ export class TaskForm {
     this.goal = this.columns.map(({ entry, at, name }, index) =>
       input(pointer("goal", entry, at), start.goal[index] ?? "", { "aria-label": `${name} goal`, placeholder: "any" }),
     );
+    const angles = model.quaternion ? ANGLES.filter((name) => !Object.hasOwn(model.observation, name)) : [];
+    this.angles = angles.map((name) => [
+      name,
+      input(pointer("goal", name), "", { "aria-label": `${name} goal`, placeholder: "any" }),
+    ]);
+    this.disturbances = model.disturbance_names.map((name, index) => [
+      name,
+      input(pointer("disturbances", name), typed.short(model.example_disturbances[index]), { "aria-label": name }),
+    ]);
     this.costs = area("costs", "effort: 0.1 * action[0]**2");
     this.constraints = area("constraints", `limit: abs(${first}) <= 1`);
     this.parameters = area("parameters", "a = 0.5");
@@ -64,7 +77,9 @@ export class TaskForm {
     this.node = html(
       "form",
       { id: "task", class: "task", novalidate: "", ...events },
-      table(["Observation", "Now", "Goal"], rows),
+      table(["Observation", "Now", "Goal"], [...rows, ...this.angles.map(([name, goal]) => [name, "", goal])]),
+      this.disturbances.length > 0 &&
+        html("div", { class: "disturbances" }, table(["Disturbance", "Now, and any forecast"], this.disturbances)),
       model.has_reward && !model.goal && note("With no goal, it pursues the reward that the model learned."),
       field(this.constraints, "Constraints", "must hold at every decision"),
       field(this.costs, "Costs", "are added up over the plan"),
@@ -131,11 +146,15 @@ export class TaskForm {
     const optional = (field) => (field.value.trim() ? parsed(field, typed.number) : null);
     const now = this.now.map((field) => parsed(field, typed.number));
     const goal = this.goal.map(optional);
-    const aimed = goal.some((value) => value !== null);
+    const angles = this.angles.map(([name, field]) => [name, optional(field)]).filter(([, value]) => value !== null);
+    const aimed = angles.length > 0 || goal.some((value) => value !== null);
+    const own = !angles.length && JSON.stringify(goal) === JSON.stringify(this.model.goal);
+    const forecasts = this.disturbances.map(([name, field]) => [name, parsed(field, typed.series)]);
     // A request with no goal gets the model's own, which the form would then not show.
     if (this.model.goal && !aimed) throw new Refused("This model needs a goal: give one column a number.", ["/goal"]);
     const fields = {
-      goal: aimed && JSON.stringify(goal) !== JSON.stringify(this.model.goal) ? this.#keyed(goal) : undefined,
+      goal: aimed && !own ? { ...this.#keyed(goal), ...Object.fromEntries(angles) } : undefined,
+      disturbances: forecasts.length ? Object.fromEntries(forecasts) : undefined,
       constraints: parsed(this.constraints, (text) => typed.expressions(text, "constraints")),
       costs: parsed(this.costs, (text) => typed.expressions(text, "costs")),
       parameters: parsed(this.parameters, typed.parameters),

@@ -29,6 +29,10 @@ export const ERROR_RATIO =
 export const SURPRISE =
   "Surprise is the model's error on a robot's last step, over its usual error: about 1 if the robot has not changed.";
 
+export const MARGINS =
+  "Margin (green) is the least predicted slack, and is negative if broken. " +
+  "Room (amber) is the most that was left for the model's error.";
+
 export const PRESETS = {
   auto:
     "The quickest search that was measured to do nearly as well as `full`, or the best within a time limit. " +
