@@ -1,12 +1,14 @@
 """Flying a drone on the page: what is drawn, and what may be done meanwhile."""
 
 import math
+import re
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 from page.browsing import choose, expect, field, press, replan, settle, to_pixels
+from rhoplan.planning.expressions import FUNCTIONS
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +126,7 @@ def test_the_page_reads_an_expression_as_the_server_does(page, site):
         "sqrt(z) + exp(x) * log(z) <= sin(x) * cos(z) + tanh(x) + wrap(5 * x) + pi",
         "0 < observation[0] + µ < z",
     ]
+    assert set(FUNCTIONS) == set(re.findall(r"(\w+)\(", " ".join(texts)))
     constraints = {f"c{index}": text for index, text in enumerate(texts)}
     request = {"model": "mass", "constraints": constraints, "parameters": {"µ": [0.25, 9]}}
     task = {"costs": {"effort": "fx**2"}, "horizon": 1, "predict": True}

@@ -5,10 +5,12 @@ import os
 import shlex
 import subprocess
 import sys
+from typing import get_args
 
 import pytest
 
 from page.browsing import choose, constraints, expect, field, press, replan, shown
+from rhoplan.engine.plan_messages import WarningCode
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +34,7 @@ def test_a_typed_task_is_sent_and_its_reply_is_shown(page):
     assert margins == pytest.approx(reply["margins"], rel=0.01)
     assert float(shown(page, "Costs")["<img src=x>"]) == pytest.approx(reply["costs"]["<img src=x>"], rel=0.01)
     assert shown(page, "Compute")["Blocks"].startswith(f"{reply['compute']['blocks']:,}")
-    expect(page.locator("#plan .cautions")).to_contain_text("No plan was found that keeps action[0] > 2.")
+    expect(page.locator("#plan .cautions")).to_contain_text("No plan was found that keeps “action[0] > 2”.")
     first = page.locator(".path").first
     assert first.locator("b").inner_text() == "velocity[1]"
     assert first.locator(".ct-line").get_attribute("d").count("L") == 4
@@ -59,6 +61,9 @@ def test_a_replys_warnings_are_shown_with_their_names(page):
         said = page.locator("#plan .cautions .warning", has_text=code).all_inner_texts()
         assert len(said) == 1 and all(name in said[0] for name in names)
     field(page, "position[0] now").fill("0.25")
+    assert page.evaluate("async () => Object.keys((await import('./page/words.js')).WARNINGS)") == [
+        *get_args(WarningCode)
+    ]
 
 
 def test_a_typed_task_outlives_a_change_of_model_and_back_until_it_is_reset(page, site):

@@ -15,12 +15,14 @@ const actionName = ({ action_names: names }, index) => names?.[index] ?? `action
 
 const termName = (name) => (Object.hasOwn(CHARGES, name) ? CHARGES[name] : name);
 
+const quoted = (names) => listed(names.map((name) => `“${termName(name)}”`));
+
 export function cautions({ margins, feasible, warnings, stopped }) {
   const broken = Object.entries(margins ?? {}).flatMap(([name, margin]) => (margin < 0 ? [name] : []));
   return [
-    feasible === false && warning(`No plan was found that keeps ${listed(broken)}. This one breaks it least.`),
+    feasible === false && warning(`No plan was found that keeps ${quoted(broken)}. This one breaks it least.`),
     Object.entries(warnings).map(([code, names]) =>
-      warning(html("code", {}, code), " ", WARNINGS[code](listed(names.map(termName)))),
+      warning(html("code", {}, code), ": ", WARNINGS[code](quoted(names))),
     ),
     stopped === "evaluations" && warning("The search was cut short by the limit on field evaluations."),
   ];
