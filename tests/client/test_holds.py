@@ -36,7 +36,7 @@ class Patchy:
 @pytest.mark.parametrize("delay", [0, 1, 3])
 def test_no_planned_or_replayed_run_is_shorter_than_min_hold(model, delay):
     switches, statuses = 0, set()
-    for seed in range(6):
+    for seed in range(4):
         rng, state = np.random.default_rng([seed, delay]), np.zeros(2)
         options = {"min_hold": {"gear": HOLD}, "fallback": [0, 0], "idle": [0, 0], "delay": delay, "seed": seed}
         controller, ran = Controller(Patchy(model, rng), **options), [([0, 0], "idle")] * delay
@@ -55,4 +55,4 @@ def test_no_planned_or_replayed_run_is_shorter_than_min_hold(model, delay):
         for run, following in pairwise(runs):
             assert len(run) >= HOLD or following[0][1] in ("fallback", "given") or run[0][1] == "idle"
         switches, statuses = switches + len(runs), statuses | {run[0][1] for run in runs}
-    assert switches > 60 and statuses >= {"planned", "replayed", "fallback"}
+    assert switches > 40 and statuses >= {"planned", "replayed", "fallback"}

@@ -64,7 +64,10 @@ def test_each_form_of_graph_predicts_with_the_forecast(tmp_path, form):
     np.testing.assert_allclose(plan.predicted_observations, np.cumsum(inputs @ change[2:], axis=0), 1e-5, 1e-3)
 
 
-def test_logs_show_the_levels_and_a_wrong_order_of_disturbances(tmp_path):
+def test_logs_show_the_levels_and_a_wrong_order_of_disturbances(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "rhoplan_training.checks.calibration.table.calibrated", lambda bundle, *_: bundle
+    )  # It is slow.
     graph, log = windy(tmp_path / "g.onnx", {"a": 5}, "a"), windy_log(tmp_path / "log.csv")
     swapped = import_arguments(tmp_path / "m", graph, disturbance="tide,wind", discrete="u", data=log)
     assert "Its columns seem to be --disturbance wind,tide" in refusal("rhoplan-train", *swapped)
