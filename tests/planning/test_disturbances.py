@@ -45,7 +45,7 @@ def test_an_expression_sees_the_value_during_its_own_action(room, pending, total
 def test_a_cold_spell_is_met_before_it_comes(room):
     task = {"task_weight": 0, "costs": {"bill": "heat"}, "constraints": {"warm": "T >= 20"}, "horizon": 12}
     outside = [10.0] * 6 + [-40]  # It takes 2 to stay at 20, and then 12, which is more than there is.
-    plan = room.plan([20], disturbances={"outside": outside[:-1] + [-40, 10], "sun": 0}, seed=0, **task)
+    plan = room.plan([20], disturbances={"outside": [*outside, 10], "sun": 0}, seed=0, **task)
     np.testing.assert_allclose(plan.actions[:4, 0], 2, atol=0.02)
     assert plan.actions[5, 0] > 6 and min(warmed(20, plan.actions[:7, 0], outside, 0)) > 19.999
 

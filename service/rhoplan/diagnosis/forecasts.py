@@ -1,6 +1,7 @@
 """How far a model's forecasts miss, column by column: the yardstick for noticing that a robot has changed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -47,14 +48,16 @@ def errors_by_step(
 ) -> dict[int, Reals]:
     """By depth: the root mean square miss, (horizon, columns)."""
     start, _, actions, truth = sample_windows(model, episodes, horizon, model.history)
-    found = {}
-    for depth in depths:
-        z, errors = start, []
-        for action, observed in zip(actions, truth, strict=True):
-            z = model.step(z, action, depth)
-            errors.append(_rms(model.kinds.difference(observed, model.observe(z))))
-        found[depth] = np.array(errors)
-    return found
+    return {depth: misses_along(model, partial(model.step, depth=depth), start, actions, truth) for depth in depths}
+
+
+def misses_along(model: Dynamics, step: Callable[[Floats, Floats], Floats], z: Floats, actions: Floats, truth: Reals) -> Reals:
+    """The same for any way to `step`, on what `sample_windows` gives."""
+    errors = []
+    for action, observed in zip(actions, truth, strict=True):
+        z = step(z, action)
+        errors.append(_rms(model.kinds.difference(observed, model.observe(z))))
+    return np.array(errors)
 
 
 def ratios(errors: Reals, usual: Reals, model: Dynamics) -> Reals:

@@ -41,8 +41,7 @@ class MeritModel(NamedTuple):
         decided = np.isin(np.arange(directions) % plan.shape[1], switches.actions)
         last = ((self.slopes != 0) * (decided * np.arange(1, directions + 1))[:, None]).max(axis=0) - 1
         width = int(np.clip(numbers / (directions * (3 * rows + directions) * switches.levels.shape[1]), 1, _WIDEST))
-        model = self.hessian, self.slopes, self.terms, self.multipliers
-        _beam(plan, reduced, values, *model, last, *switches, width)
+        _beam(plan, reduced, values, self.hessian, self.slopes, self.terms, self.multipliers, last, width, *switches)
         return plan
 
     def sweep(self, plan: Floats, switches: Switches, first: int, last: int) -> bool:
@@ -57,7 +56,7 @@ class MeritModel(NamedTuple):
         return 20 * _FARTHEST * self.slopes.shape[1]
 
 
-@kernel(f"f4[:, ::1], f8[::1], f8[::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[::1], i8[::1], {SWITCHES}, i8")
+@kernel(f"f4[:, ::1], f8[::1], f8[::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[::1], i8[::1], i8, {SWITCHES}")
 def _beam(
     plan: Floats,
     reduced: Reals,
@@ -67,13 +66,13 @@ def _beam(
     terms: Reals,
     multipliers: Reals,
     last: Places,
+    width: int,
     actions: Places,
     levels: Reals,
     holds: Places,
     locked: Places,
     before: Reals,
     max_change: Reals,
-    width: int,
 ) -> None:
     """`last` has each row's last direction on levels. From there on it is charged in earnest."""
     (steps, size), rows, count = plan.shape, len(values), len(actions)

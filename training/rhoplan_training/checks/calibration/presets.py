@@ -55,6 +55,12 @@ class Chooser:
             reason=reason,
         )
 
+    def of_one_size(self, planners: Sequence[Planner], full: Planner) -> list[Planner]:
+        """Those with the smallest search that will do at the deepest exit. Less depth cannot mend one that will not."""
+        deepest = [each for each in planners if each.depth == full.depth]
+        size = self.quickest(deepest, AUTO_TARGET, full).planner
+        return [each for each in planners if (each.candidates, each.iterations) == (size.candidates, size.iterations)]
+
     def within_budget(self, planners: Sequence[Planner], budget_ms: float) -> Choice:
         """Timed here, one plan at a time, so calibrate on the machine that will serve."""
         times = slow_plan_ms(self._trials, planners, budget_ms)

@@ -105,23 +105,21 @@ def _calibrate(venue: Venue, trials: Trials, boards: Sequence[Scoreboard], budge
 
     router = Choice(planner=full, target=None, qualified=False, reason="this model has no router")
     if "router" in manifest.graphs:
-        # Without a prior, routing saves no time, so its trials are not worth many.
-        routings = [Planner(depth="routed", threshold=each) for each in (THRESHOLDS if guided else THRESHOLDS[1::3])]
-        router = chooser.quickest(routings, ROUTER_TARGET, Planner(depth="routed", threshold=0.0))
-    threshold = router.planner.threshold if router.qualified else None
-    shares = first.row(router.planner, first.race.looks[0]).exit_shares if router.qualified else {}
+        routings, deep = [Planner(depth="routed", threshold=each) for each in THRESHOLDS], Planner(depth="routed", threshold=0.0)
+        router = _by_forecasts(trials, routings, deep) if first.course.stated else chooser.quickest(routings, ROUTER_TARGET, deep)
+    threshold = router.planner.threshold if router.qualified and guided else None
+    shares = first.row(router.planner, first.race.looks[0]).exit_shares if threshold else {}
     rungs = ladder(manifest.depths, manifest.interface.action_size, manifest.search.horizon, guided, threshold)
     # Inside the model, the deepest exit is the truth. Only the data show what a shallow one misses of the robot.
-    ratios = {} if guided else trials.forecast_ratios()
-    crude: dict[Depth, float] = {depth: ratio for depth, ratio in ratios.items() if ratio > ERROR_TARGET}
+    ratios = [] if guided else trials.forecast_ratios([Planner(depth=depth) for depth in manifest.depths])
+    crude: dict[Depth, float] = {depth: ratio for depth, ratio in zip(manifest.depths, ratios, strict=False) if ratio > ERROR_TARGET}
     planners = quickest_first(trials, [*rungs, full], shares)
     period_s, late = manifest.interface.period_s, None
     if budget_ms is not None:
         auto = chooser.within_budget(planners, budget_ms)
     else:
-        auto = chooser.quickest(
-            [each for each in planners[: planners.index(full)] if each.depth not in crude], AUTO_TARGET, full
-        )
+        quicker = [each for each in planners[: planners.index(full)] if each.depth not in crude]
+        auto = chooser.quickest(quicker if guided else chooser.of_one_size(quicker, full), AUTO_TARGET, full)
         if period_s:
             auto, late = chooser.within_period(auto, planners, 1000 * period_s)
     prior_suffices = guided and bool(chooser.keeps("prior", AUTO_TARGET))
@@ -145,6 +143,16 @@ def _calibrate(venue: Venue, trials: Trials, boards: Sequence[Scoreboard], budge
         fits_period=late is None if period_s and budget_ms is None else None,
         notes=tuple(filter(None, [late, _crude_note(crude)])),
     )
+
+
+def _by_forecasts(trials: Trials, routings: Sequence[Planner], otherwise: Planner) -> Choice:
+    """Inside the model, a router's trials would take longer than all the others, and show less than the data do."""
+    for planner, ratio in zip(routings, trials.forecast_ratios(routings), strict=True):
+        if ratio <= ERROR_TARGET:
+            reason = f"the most saving that forecasts held-out data within {ERROR_TARGET}× of the deepest exit's error"
+            return Choice(planner=planner, target=None, error_target=ERROR_TARGET, qualified=True, reason=reason)
+    reason = f"no threshold forecasts held-out data within {ERROR_TARGET}× of the deepest exit's error"
+    return Choice(planner=otherwise, target=None, error_target=ERROR_TARGET, qualified=False, reason=reason)
 
 
 def _crude_note(ratios: Mapping[Depth, float]) -> str | None:

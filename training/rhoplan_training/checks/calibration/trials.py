@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +14,13 @@ from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.record import Record
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import WorldModelManifest
-from rhoplan.diagnosis.forecasts import column_errors
+from rhoplan.diagnosis.forecasts import column_errors, misses_along, sample_windows
 from rhoplan.engine.local import Local
 from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.world_model import WorldModelEngine
+from rhoplan.planning.fidelity import make_fidelity
+from rhoplan.runtime.step_control import finish
 from rhoplan.runtime.dynamics import Reals
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_client.drive import Run, run_episode
@@ -40,7 +42,7 @@ _MOST_STEPS = 1200  # and while `full` rolls out no more decisions than this in 
 _ARRIVED = 0.15  # Of the way to the goal, or else
 _NOISE = 3.0  # this many of the model's errors over a few decisions.
 _PRECISE = 0.003  # In goal units: a smaller error earns little.
-_FEW = 10  # Decisions.
+_FEW, _MOST_FORECAST = 10, 50  # Decisions.
 _LOST = 2.0  # In goal units.
 
 
@@ -148,14 +150,21 @@ class Trials:
             fields["goal"] = episode.observations[-1].tolist()
         return PlanRequest.parse({**fields, **fields_of(arm)})
 
-    def forecast_ratios(self) -> dict[int, float]:
-        """Each exit's error on the held-out episodes, over the deepest's, in the column where that is greatest."""
+    @np.errstate(all="ignore")
+    def forecast_ratios(self, planners: Sequence[Planner]) -> list[float]:
+        """The error of each one's depth on held-out episodes, over the deepest exit's, in the column where that is
+        greatest.
+        """
         model, episodes = self.engine.dynamics(), self.engine.heldout
-        horizon = min(self._manifest.search.horizon, max(map(len, episodes)))
+        horizon = min(self._manifest.search.horizon, max(map(len, episodes)), _MOST_FORECAST)
         least = NEGLIGIBLE * np.array(self._manifest.goal_units[: self._manifest.interface.observation_size])
-        with np.errstate(all="ignore"):
-            errors = {depth: column_errors(model, episodes, horizon, depth) + least for depth in model.depths}
-            return {depth: float((each / errors[model.depths[-1]]).max()) for depth, each in errors.items()}
+        z, _, actions, truth = sample_windows(model, episodes, horizon, model.history)
+        errors = []
+        for planner in [Planner(depth=model.depths[-1]), *planners]:
+            level = make_fidelity(model, planner, 1).level
+            misses = misses_along(model, lambda *given: finish(level.step(*given)), z, actions, truth)  # noqa: B023
+            errors.append(np.sqrt(np.square(misses).mean(axis=0)) + least)
+        return [float((each / errors[0]).max()) for each in errors[1:]]
 
     def allowing_refusals(self) -> AbstractContextManager[None]:
         """A derivative may be impossible to integrate from some states. No other model has cause to refuse a trial."""
