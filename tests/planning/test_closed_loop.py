@@ -39,7 +39,7 @@ def test_a_goal_on_a_model_with_a_value_is_within_its_horizon(cartpole):
 
 def test_a_far_goal_does_not_swamp_the_other_columns(drone):
     states = flight(drone, (0, 2), (1000, 2), 12, constraints={"speed": "abs(vx) <= 1"}).states
-    assert np.abs(states[:, 1] - 2).max() < 0.5 and states[-1, 0] > 11 and states[:, 3].max() < 1.05
+    assert np.abs(states[:, 1] - 2).max() < 0.5 and states[-1, 0] > 10.5 and states[:, 3].max() < 1
 
 
 def test_the_score_of_a_far_goal_is_still_the_stated_one(drone):

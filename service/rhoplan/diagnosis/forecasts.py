@@ -51,7 +51,9 @@ def errors_by_step(
     return {depth: misses_along(model, partial(model.step, depth=depth), start, actions, truth) for depth in depths}
 
 
-def misses_along(model: Dynamics, step: Callable[[Floats, Floats], Floats], z: Floats, actions: Floats, truth: Reals) -> Reals:
+def misses_along(
+    model: Dynamics, step: Callable[[Floats, Floats], Floats], z: Floats, actions: Floats, truth: Reals
+) -> Reals:
     """The same for any way to `step`, on what `sample_windows` gives."""
     errors = []
     for action, observed in zip(actions, truth, strict=True):

@@ -13,6 +13,7 @@ from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.goals import Goals
 from rhoplan.engine.inputs import Reader
 from rhoplan.engine.plan_messages import PlanRequest
+from rhoplan.engine.spare import Spare, spare_columns
 from rhoplan.errors import InvalidRequest, quote
 from rhoplan.planning.budget import MOST_CUTS, TaskSize
 from rhoplan.planning.expressions import BadExpression
@@ -84,6 +85,7 @@ class Template(NamedTuple):
     bare: bool
     horizon: int  # The decisions that the reply has. The bands may look further.
     size: TaskSize
+    spare: tuple[tuple[Spare, int, float], ...]  # Each with its band, and that band's gain while it is idle.
 
 
 class Tasks:
@@ -95,6 +97,7 @@ class Tasks:
         self.usual_horizon = max(manifest.search.horizon, _GOAL_HORIZON * leans_on_value)
         self.signals = Signals.of(interface)
         self._units, self._reach = _scales(manifest, heldout, self.usual_horizon)
+        self._spare = spare_columns(manifest, heldout)
         self._ones = np.ones(len(self._reach))
         self._vocabulary = lru_cache(64)(lambda parameters: Vocabulary(interface, parameters))
         self._expression = lru_cache(256)(self._compile)
@@ -118,12 +121,16 @@ class Tasks:
         if smoothing:
             changes = zip(signals.changes, per_action, strict=True)
             bands += [(signal, SMOOTHING, 0, 0, 0, math.sqrt(smoothing) * unit) for signal, unit in changes]
+        program, spare = self._program(statement), []
         if caution:
             bands += self._caution(caution)
+            for each in (each for each in self._spare if tracks and not each.is_named(program, signals)):
+                spare.append((each, len(bands), math.sqrt(caution) / manifest.goal_units[each.column]))
+                bands.append((signals.observations[each.column], CAUTION, 0, each.low, each.high, 0))
         if anchor:
             gain, actions = math.sqrt(anchor / len(per_action)), zip(signals.actions, per_action, strict=True)
             bands += [(signal, ANCHOR, 0, 0, 0, gain * unit) for signal, unit in actions]
-        table, program = np.array(bands, np.float64).reshape(-1, 6), self._program(statement)
+        table = np.array(bands, np.float64).reshape(-1, 6)
         parameters = np.zeros((1 + len(manifest.interface.disturbances) + len(statement.parameters), lookahead))
         parameters[FINAL, horizon - 1] = 1
         one_sided = len(signals.frame) * bool(caution) + program.kinks + MOST_CUTS * program.curved
@@ -140,6 +147,7 @@ class Tasks:
             tracks=tracks,
             bare=bare,
             horizon=horizon,
+            spare=tuple(spare),
             size=TaskSize(
                 signals.size, signals.size + len(table) + len(program.code), one_sided + len(program.inequalities)
             ),
@@ -190,6 +198,10 @@ class Tasks:
         drift = self._reach if manifest.extent else None
         task.tracking, task.bands = Tracking(targets, weights, recent, *scales, *smoothing, drift), task.bands.copy()
         cared, task.guided, task.resting = task.tracking.write(task.bands, guided=not template.bare)
+        last = targets[-1].tolist() if template.spare else []
+        for each, band, gain in template.spare:
+            if each.is_idle(last, weights, recent[-1]):
+                task.bands[2, band] = gain
         # A reference may be empty here and have waypoints beyond the horizon.
         if not cared and len(request.reference or ()) <= lookahead:
             raise InvalidRequest(

@@ -105,14 +105,23 @@ def _calibrate(venue: Venue, trials: Trials, boards: Sequence[Scoreboard], budge
 
     router = Choice(planner=full, target=None, qualified=False, reason="this model has no router")
     if "router" in manifest.graphs:
-        routings, deep = [Planner(depth="routed", threshold=each) for each in THRESHOLDS], Planner(depth="routed", threshold=0.0)
-        router = _by_forecasts(trials, routings, deep) if first.course.stated else chooser.quickest(routings, ROUTER_TARGET, deep)
+        routings, deep = (
+            [Planner(depth="routed", threshold=each) for each in THRESHOLDS],
+            Planner(depth="routed", threshold=0.0),
+        )
+        router = (
+            _by_forecasts(trials, routings, deep)
+            if first.course.stated
+            else chooser.quickest(routings, ROUTER_TARGET, deep)
+        )
     threshold = router.planner.threshold if router.qualified and guided else None
     shares = first.row(router.planner, first.race.looks[0]).exit_shares if threshold else {}
     rungs = ladder(manifest.depths, manifest.interface.action_size, manifest.search.horizon, guided, threshold)
     # Inside the model, the deepest exit is the truth. Only the data show what a shallow one misses of the robot.
     ratios = [] if guided else trials.forecast_ratios([Planner(depth=depth) for depth in manifest.depths])
-    crude: dict[Depth, float] = {depth: ratio for depth, ratio in zip(manifest.depths, ratios, strict=False) if ratio > ERROR_TARGET}
+    crude: dict[Depth, float] = {
+        depth: ratio for depth, ratio in zip(manifest.depths, ratios, strict=False) if ratio > ERROR_TARGET
+    }
     planners = quickest_first(trials, [*rungs, full], shares)
     period_s, late = manifest.interface.period_s, None
     if budget_ms is not None:

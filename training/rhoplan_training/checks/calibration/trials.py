@@ -20,9 +20,9 @@ from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.planning.fidelity import make_fidelity
-from rhoplan.runtime.step_control import finish
 from rhoplan.runtime.dynamics import Reals
 from rhoplan.runtime.graph import RuntimeOptions
+from rhoplan.runtime.step_control import finish
 from rhoplan_client.drive import Run, run_episode
 from rhoplan_client.envs import Environment, make_env
 from rhoplan_client.episode import Policy, play

@@ -12,10 +12,12 @@ from rhoplan_training.models.state.excitation import surprises_of
 from rhoplan_training.models.state.invariance import find_invariant
 from rhoplan_training.models.state.memory import Memory, find_memory, past_of
 from rhoplan_training.models.state.regression import FEWEST_ROWS, ROWS, residuals
-from rhoplan_training.models.state.tape import Tape, Values
+from rhoplan_training.models.state.tape import Rows, Tape, Values
 
 _MARGIN = 1.2  # The clamp lies this far out, in half ranges of the data.
 _REACHES = (2, 4, 8, 16, 32)  # Decisions.
+_ANSWERED = 3  # Decisions.
+_BY_CHANCE = 16  # The square of four standard errors.
 _MOST_BIAS = 0.15
 _ANSWERS = 0.1  # Of the variance of a column's move: the least effect that a bias is measured against.
 
@@ -51,6 +53,8 @@ def safe_reach(tape: Tape, layout: StateLayout) -> int:
     if len(rows) < FEWEST_ROWS or not tape.steps.size:
         return min(_REACHES[2], typical)
     past, surprises = np.hstack([tape.felt[rows], past_of(tape, rows, memory)]), surprises_of(tape, rows, memory)
+    if not _under_feedback(tape, rows, past, surprises):
+        return max(each for each in _REACHES if each <= max(typical, _REACHES[0]))
     safe = _REACHES[0]
     for reach in _REACHES[1:]:
         chosen = np.flatnonzero(tape.remaining[rows] >= reach)
@@ -66,6 +70,17 @@ def safe_reach(tape: Tape, layout: StateLayout) -> int:
             break
         safe = reach
     return safe
+
+
+def _under_feedback(tape: Tape, rows: Rows, past: Values, surprises: Values) -> bool:
+    """Whether the next few actions answer a surprise by more than chance would have it."""
+    chosen = tape.remaining[rows] > _ANSWERED
+    later = tape.actions[rows[chosen] + np.arange(_ANSWERED + 1)[:, None], : tape.interface.action_size]
+    if chosen.sum() < FEWEST_ROWS / 2:
+        return False
+    taken = residuals(np.hstack([past[chosen], later[0]]), np.hstack(later[1:]))
+    explained = taken.var(axis=0) - residuals(surprises[rows[chosen]], taken).var(axis=0)
+    return bool((explained * len(taken) > (_BY_CHANCE + surprises.shape[1]) * taken.var(axis=0) + 1e-12).any())
 
 
 def _bias(known: Values, taken: Values, shocks: Values, moves: Values) -> float:
