@@ -29,8 +29,8 @@ def test_errors_are_in_the_users_units_and_names_stay_text(built, tmp_path, caps
     report = write_report(replace(bundle, name=NAME, manifest=manifest), dataset, tmp_path / "report.html", 10)
 
     speeds = np.array([episode.observations[:, 1] for episode in dataset.heldout])
-    changes = [speeds[:, ahead : ahead + 90] - speeds[:, :90] for ahead in range(1, 11)]
-    assert report.windows == 90 * len(speeds)
+    changes = [speeds[:, ahead : ahead + 80] - speeds[:, :80] for ahead in range(1, 21)]
+    assert report.horizon == report.plan_horizon == 20 and report.windows == 80 * len(speeds)
     assert report.rmse[NAME].persistence == pytest.approx(np.sqrt(np.mean(np.square(changes))))
     assert report.mse.linear < report.mse.persistence
     assert report.mse.model < report.mse.shuffled_actions / 100

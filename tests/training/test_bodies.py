@@ -19,11 +19,11 @@ from rhoplan.runtime.kinds import open_dynamics
 from rhoplan.runtime.sessions import Sessions
 from rhoplan_client import RequestError
 from rhoplan_training.config import make_config
+from rhoplan_training.episodes.analysis.tape import Tape
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.split import hold_out
 from rhoplan_training.models.state.network import StateNetwork
 from rhoplan_training.models.state.structure import find_structure
-from rhoplan_training.models.state.tape import Tape
 from rhoplan_training.models.state.trainer import StateTrainer
 from rhoplan_training.rounds.first import FirstRound, Source
 

@@ -14,7 +14,7 @@ from rhoplan.views import show_calibration
 from rhoplan_client.episode import play
 from rhoplan_training.checks.calibration.anchor import choose_anchor
 from rhoplan_training.checks.calibration.command import read_world_model
-from rhoplan_training.checks.calibration.stand_in import StandIn
+from rhoplan_training.checks.calibration.stand_in import Faults, StandIn
 from rhoplan_training.checks.calibration.table import calibrated
 from rhoplan_training.checks.calibration.tasks import KINDS, Moment, StatedTask, Tasks
 from rhoplan_training.checks.calibration.timing import predicted_s, quickest_first
@@ -120,13 +120,22 @@ def test_a_planner_that_fits_the_period_is_preferred_and_a_lack_is_said(tmp_path
     assert said in " ".join([table.auto.reason, *table.notes])
 
 
-def test_the_stand_in_is_the_deepest_level_with_the_noise_it_is_given(plant):
+def test_the_stand_in_is_the_deepest_level_with_the_faults_it_is_given(plant):
     engine = Trials(Venue(plant, None)).engine
     start, actions = Moment(engine.heldout[0], 20), np.full((400, 1), 0.1)
-    exact = play(StandIn(engine.dynamics(), np.zeros(2), start), lambda _: [0.1], 0, max_decisions=10)
+    exact = play(
+        StandIn(engine.dynamics(), Faults(np.zeros((1, 2)), np.zeros(1)), start), lambda _: [0.1], 0, max_decisions=10
+    )
     np.testing.assert_allclose(exact.observations[1:], simulate(start.observation, actions[:10]), atol=1e-5)
-    seen = play(StandIn(engine.dynamics(), np.array([0.1, 0.0]), start), lambda _: [0.1], 0, max_decisions=400)[0]
+    noisy = Faults(np.random.default_rng(0).normal(0, [0.1, 0], (400, 2)), np.zeros(1))
+    seen = play(StandIn(engine.dynamics(), noisy, start), lambda _: [0.1], 0, max_decisions=400)[0]
     np.testing.assert_allclose((seen[1:] - seen[:-1] @ A.T - actions @ B.T).std(axis=0), [0.1, 0], atol=0.01)
+    wrong, usual = (
+        StandIn(engine.dynamics(), Faults(np.zeros((1, 2)), np.array([0.3])), start),
+        start.episode.actions.mean(),
+    )
+    rests = [play(wrong, lambda _: [1], seed, max_decisions=80).observations[-1, 1] for seed in range(40)]
+    assert np.log((np.array(rests) / 4 - usual) / (1 - usual)).std() == pytest.approx(0.3, abs=0.07)
 
 
 def test_a_trial_is_the_same_each_time_and_no_planner_escapes_the_noise(plant):

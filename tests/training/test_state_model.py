@@ -16,6 +16,7 @@ from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.kinds import open_dynamics
 from rhoplan.runtime.sessions import Sessions
 from rhoplan_training.config import make_config
+from rhoplan_training.episodes.analysis.tape import Tape
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.split import hold_out
 from rhoplan_training.models.experience import Experience
@@ -26,7 +27,6 @@ from rhoplan_training.models.state import trainer as training
 from rhoplan_training.models.state.blocks import run_blocks
 from rhoplan_training.models.state.sampler import Sampler, clearly_worse
 from rhoplan_training.models.state.structure import find_structure
-from rhoplan_training.models.state.tape import Tape
 from rhoplan_training.models.state.trainer import StateTrainer
 from rhoplan_training.models.trainer import Declared
 from rhoplan_training.rounds.first import FirstRound, Source

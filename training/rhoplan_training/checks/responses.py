@@ -10,8 +10,8 @@ from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.diagnosis.forecasts import sample_windows
 from rhoplan.runtime.dynamics import Dynamics, Reals
-from rhoplan_training.models.state.excitation import standard_errors
-from rhoplan_training.models.state.tape import Tape
+from rhoplan_training.episodes.analysis.excitation import standard_errors
+from rhoplan_training.episodes.analysis.tape import Tape
 
 _LONGEST = 200  # Decisions.
 _STEP = 0.1  # Where the bounds are ±1.

@@ -20,7 +20,7 @@ from rhoplan.runtime.dynamics import Dynamics
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.kinds import open_dynamics
 from rhoplan.runtime.sessions import Sessions
-from rhoplan_training.models.windows import evenly
+from rhoplan_training.episodes.analysis.tape import evenly
 
 _MOST_ROWS = 20_000
 # A row. The first leaves only a constant. The last still ignores what varied by under a tenth of its range: a slope

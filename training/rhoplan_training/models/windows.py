@@ -23,10 +23,6 @@ class Batch(NamedTuple):
     valid: Tensor
 
 
-def evenly(rows: NDArray[np.intp], most: int) -> NDArray[np.intp]:
-    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
-
-
 def draw(seed: int, step: int, size: int, starts: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, step]).integers(starts, size=size)
 

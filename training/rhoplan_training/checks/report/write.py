@@ -17,7 +17,6 @@ from rhoplan.engine.plan_messages import PlanRequest, PresetName
 from rhoplan.engine.world_model import WorldModelEngine
 from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan_training.checks.report import baselines, forecast, plots
-from rhoplan_training.checks.report.exogenous import exogenous_columns
 from rhoplan_training.checks.report.findings import (
     Errors,
     PlanTime,
@@ -28,8 +27,9 @@ from rhoplan_training.checks.report.findings import (
 )
 from rhoplan_training.checks.report.forecast import Forecast, Values, Windows
 from rhoplan_training.checks.report.page import page
+from rhoplan_training.episodes.analysis.exogenous import exogenous_columns
+from rhoplan_training.episodes.analysis.tape import Tape
 from rhoplan_training.episodes.dataset import Dataset
-from rhoplan_training.models.state.tape import Tape
 from rhoplan_training.support.files import replacing
 
 _HORIZON = 10  # The fewest decisions of a forecast, and those of ρ.

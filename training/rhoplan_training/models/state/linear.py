@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from rhoplan_training.models.state.network import StateNetwork
-from rhoplan_training.models.state.sampler import Rollouts, Sampler, clearly_worse
+from rhoplan_training.models.state.sampler import Rollouts, Sampler
 
 _WINDOWS, _ITERATIONS = 1024, 25
 _RIDGE = 1e-3  # Of a standardised input's variance. A direction in which the log moved less is hardly refitted.
 
 
 def refitted(model: StateNetwork, sampler: Sampler, reach: int, checked: int) -> StateNetwork:
-    """To rollouts of `reach` decisions, if that clearly helps over `checked` ones. The blocks must add nothing yet."""
+    """To rollouts of `reach` decisions, if that helps over `checked` ones. The blocks must add nothing yet."""
     other = copy.deepcopy(model)
     _fit(other, sampler, reach)
-    return other if clearly_worse(*(sampler.log_errors(each, k=checked) for each in (model, other))) else model
+    return min(model, other, key=lambda each: sum(sampler.log_errors(each, k=checked)))
 
 
 def _fit(model: StateNetwork, sampler: Sampler, reach: int) -> None:

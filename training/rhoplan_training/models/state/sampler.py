@@ -8,10 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from rhoplan_training.episodes.analysis.tape import Rows, Tape, Values, evenly
 from rhoplan_training.models.network import DEPTHS
 from rhoplan_training.models.state.network import StateNetwork
-from rhoplan_training.models.state.tape import Rows, Tape, Values
-from rhoplan_training.models.windows import evenly
 
 CHECKED_DECISIONS = 10
 

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from rhoplan.bundle.interface import Normalisation, varies
 from rhoplan.bundle.world_model import Search
+from rhoplan_training.episodes.analysis.tape import Tape
 from rhoplan_training.models.state.network import StateNetwork
-from rhoplan_training.models.state.tape import Tape
 from rhoplan_training.models.trainer import UNGUIDED
 from rhoplan_training.models.windows import Windows
 

@@ -8,11 +8,11 @@ import numpy as np
 from rhoplan.bundle.body import PUSHED, body_of
 from rhoplan.bundle.interface import varies
 from rhoplan.bundle.state import StateLayout
-from rhoplan_training.models.state.excitation import surprises_of
-from rhoplan_training.models.state.invariance import find_invariant
-from rhoplan_training.models.state.memory import Memory, find_memory, past_of
-from rhoplan_training.models.state.regression import FEWEST_ROWS, ROWS, residuals
-from rhoplan_training.models.state.tape import Rows, Tape, Values
+from rhoplan_training.episodes.analysis.excitation import surprises_of
+from rhoplan_training.episodes.analysis.invariance import find_invariant
+from rhoplan_training.episodes.analysis.memory import Memory, find_memory, past_of
+from rhoplan_training.episodes.analysis.regression import FEWEST_ROWS, ROWS, residuals
+from rhoplan_training.episodes.analysis.tape import Rows, Tape, Values
 
 _MARGIN = 1.2  # The clamp lies this far out, in half ranges of the data.
 _REACHES = (2, 4, 8, 16, 32)  # Decisions.

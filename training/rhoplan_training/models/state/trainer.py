@@ -18,19 +18,19 @@ from rhoplan.diagnosis.audit import audit_dynamics
 from rhoplan.diagnosis.rho import Rho
 from rhoplan.errors import RhoplanError
 from rhoplan_training.config import Config, HeadsConfig
+from rhoplan_training.episodes.analysis.invariance import missed_levels
+from rhoplan_training.episodes.analysis.tape import Tape
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.models.experience import Experience
 from rhoplan_training.models.heads import Heads
 from rhoplan_training.models.rehearsal import Correction, dynamics_of
 from rhoplan_training.models.state.export import export_graphs
 from rhoplan_training.models.state.fit import Validated, fit
-from rhoplan_training.models.state.invariance import missed_levels
 from rhoplan_training.models.state.linear import refitted
 from rhoplan_training.models.state.network import StateNetwork
 from rhoplan_training.models.state.sampler import CHECKED_DECISIONS, Sampler, clearly_worse, rollout_misses
 from rhoplan_training.models.state.search import default_search, goal_units
 from rhoplan_training.models.state.structure import find_structure, safe_reach
-from rhoplan_training.models.state.tape import Tape
 from rhoplan_training.models.stored import network_files, read_network
 from rhoplan_training.models.trainer import UNGUIDED, Declared, Fitted, Trainer
 from rhoplan_training.models.windows import Windows
@@ -39,6 +39,9 @@ from rhoplan_training.support.device import training_device
 
 _LEAST_SQUARES_ROWS = 50_000
 _JUDGED_WINDOWS = 2000
+# Over the log's rows, added to the logarithm of a network's error. In a short log the part kept back is too brief to
+# show a network drifting off, and a linear model is the safer guess.
+_HANDICAP = 400
 _WIDEST = 128
 _FEW_ROWS = 5000  # No wider network can be told from noise by so few.
 _MOST_BATCHES = 4  # Shorter rollouts leave time for so many times the windows.
@@ -101,7 +104,8 @@ class StateTrainer(Trainer[StateNetwork]):
         config = config.changed(fit={"k": k, "batch": config.fit.batch * min(_MOST_BATCHES, config.fit.k // k)})
         linear = refitted(linear, sampler, reach, checked)
         found = trained(linear)
-        if not clearly_worse(sampler.log_errors(linear, k=checked), sampler.log_errors(found.model, k=checked)):
+        handicapped = [each + _HANDICAP / len(tape.frames) for each in sampler.log_errors(found.model, k=checked)]
+        if not clearly_worse(sampler.log_errors(linear, k=checked), handicapped):
             linear.recall = found.model.recall
             return Fitted(linear.requires_grad_(False), checkpoints)
         while (

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoplan.bundle.state import FADING_HISTORY, faded
-from rhoplan_training.models.state.regression import FEWEST_ROWS, FLOOR, ROWS, Regression
-from rhoplan_training.models.state.tape import Rows, Tape, Values
+from rhoplan_training.episodes.analysis.regression import FEWEST_ROWS, FLOOR, ROWS, Regression
+from rhoplan_training.episodes.analysis.tape import Rows, Tape, Values
 
 _LAGS = (0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48)
 _MOST_CHANGES, _MOST_ACTIONS = 128, 96  # Numbers in a state. Every one costs time in every step of a plan.

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rhoplan_training.models.state.memory import Memory, past_of
-from rhoplan_training.models.state.regression import FEWEST_ROWS, ROWS, Regression, standard
-from rhoplan_training.models.state.tape import Rows, Tape, Values
+from rhoplan_training.episodes.analysis.memory import Memory, past_of
+from rhoplan_training.episodes.analysis.regression import FEWEST_ROWS, ROWS, Regression, standard
+from rhoplan_training.episodes.analysis.tape import Rows, Tape, Values
 
 # Decisions ahead, and the rise in any column's error that hiding a level may cause there. Under feedback, any level
 # tells a little of what a noisy speed really is. One that matters doubles some error.

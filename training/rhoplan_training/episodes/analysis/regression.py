@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import solve
 
 from rhoplan.bundle.interface import varies
-from rhoplan_training.models.state.tape import Rows, Tape, Values
+from rhoplan_training.episodes.analysis.tape import Rows, Tape, Values
 
 ROWS = 12_000
 FEWEST_ROWS = 500  # To rule out an effect.

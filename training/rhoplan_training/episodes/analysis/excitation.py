@@ -6,9 +6,9 @@ answer cannot then be told from the controller's. So only the part of it that no
 
 import numpy as np
 
-from rhoplan_training.models.state.memory import Memory, past_of
-from rhoplan_training.models.state.regression import ROWS, residuals, with_features
-from rhoplan_training.models.state.tape import Rows, Tape, Values
+from rhoplan_training.episodes.analysis.memory import Memory, past_of
+from rhoplan_training.episodes.analysis.regression import ROWS, residuals, with_features
+from rhoplan_training.episodes.analysis.tape import Rows, Tape, Values
 
 _AHEAD = (1, 2, 4, 8, 16, 32)  # Decisions.
 _LEAST_LAGS = 2  # They hold a PID's state.

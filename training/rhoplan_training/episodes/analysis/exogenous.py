@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rhoplan_training.models.state.regression import FEWEST_ROWS, FLOOR, ROWS, residuals
-from rhoplan_training.models.state.tape import Tape
+from rhoplan_training.episodes.analysis.regression import FEWEST_ROWS, FLOOR, ROWS, residuals
+from rhoplan_training.episodes.analysis.tape import Tape
 
 _LAGS, _AHEAD = 3, 4  # Decisions.
 _MOVES = 0.85  # What is left of a column's error, once it is given another that moves it.

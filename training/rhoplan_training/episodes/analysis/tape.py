@@ -10,12 +10,15 @@ from rhoplan.bundle.body import frame_changes
 from rhoplan.bundle.episodes import Episode, Floats
 from rhoplan.bundle.interface import Interface, varies
 from rhoplan.bundle.state import StateLayout
-from rhoplan_training.models.windows import evenly
 
 Rows = NDArray[np.intp]
 Values = NDArray[np.float64]
 
 _AT_ONCE = 100_000  # Rows of windows.
+
+
+def evenly(rows: Rows, most: int) -> Rows:
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
 
 
 class Tape:

@@ -1,0 +1,1 @@
+"""What a log shows by regression alone, before any network is trained on it."""
