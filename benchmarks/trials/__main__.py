@@ -21,6 +21,7 @@ parser.add_argument("trials", nargs="*", help="By default, all.")
 parser.add_argument("--work", type=Path, required=True)
 parser.add_argument("--tanks", type=Path, help="The cascaded tanks benchmark's dataBenchmark.csv.")
 parser.add_argument("--first-seed", type=int, default=0, help=f"From {harness.DEVELOPMENT:,} when tuning.")
+parser.add_argument("--seeds", type=int, default=20, help="The most for any task.")
 given = parser.parse_args()
 
 TRIALS: dict[str, Callable[[Bench], Figures]] = {
@@ -37,7 +38,7 @@ TRIALS: dict[str, Callable[[Bench], Figures]] = {
 }
 if unknown := set(given.trials) - set(TRIALS):
     parser.error(f"there is no trial {min(unknown)!r}; there are {', '.join(TRIALS)}")
-with closing(Bench(given.work.resolve(), given.first_seed)) as bench:
+with closing(Bench(given.work.resolve(), given.first_seed, given.seeds)) as bench:
     for name in given.trials or TRIALS:
         found = TRIALS[name](bench) | {"first_seed": given.first_seed, "processor": harness.processor()}
         harness.store(given.results, "trials", {name: found}, beside=True)

@@ -26,12 +26,12 @@ _PACKAGES = (["target-gym==0.6.1"], ["--no-deps", "rotorpy==3.0.0"])
 class Bench:
     """Logs and bundles stay in `folder`, and are made only if they are not there."""
 
-    def __init__(self, folder: Path, first_seed: int) -> None:
+    def __init__(self, folder: Path, first_seed: int, most_seeds: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self._first_seed = folder, first_seed
+        self.folder, self._first_seed, self._most_seeds = folder, first_seed, most_seeds
 
     def seeds(self, count: int) -> range:
-        return range(self._first_seed, self._first_seed + count)
+        return range(self._first_seed, self._first_seed + min(count, self._most_seeds))
 
     def simulate(self, *call: Any) -> Any:
         """Makes a plant of `simulators`, or calls a method of the latest."""

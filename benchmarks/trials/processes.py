@@ -114,7 +114,7 @@ def _returns(bench: Bench, plant: str, model: Local, about: Figures, seeds: int,
     """TargetGym recorded its own controllers' returns on its seeds 0 to 9."""
     tally = Tally()
     runs = [_episode(bench, plant, model, seed, about["steps"], tally, **options) for seed in bench.seeds(seeds)]
-    own = {kind: about[kind][:seeds] for kind in ("pid", "mpc")}
+    own = {kind: about[kind][: len(runs)] for kind in ("pid", "mpc")}
     trips = sum(len(errors) < about["steps"] for _, errors in runs)
     return {"returns": [earned for earned, _ in runs], "trips": trips, **own, **tally.figures}
 

@@ -19,7 +19,7 @@ _STARTS = 24
 _SETTLED = 0.05  # Of a response's greatest size.
 _FAINT = 0.1  # Of an action's greatest response, in goal units: a lesser one does not set the plant's pace.
 _SIGNIFICANT = 3.0  # Standard errors.
-_NEGLIGIBLE = 0.05  # In goal units: what the whole of an action might do, unseen, to a column that counts as told.
+_NEGLIGIBLE = 0.15  # In goal units: what the whole of an action might do, unseen, to a column that counts as told.
 _MOST_COLUMNS = 24  # Of each action, in a manifest.
 
 

@@ -29,16 +29,17 @@ def standard_errors(tape: Tape, lags: tuple[int, int], decisions: int) -> Values
         for ahead in _AHEAD:
             chosen = np.flatnonzero(tape.remaining[rows] >= ahead)
             count, chosen = len(chosen) * len(tape.frames) / len(rows), chosen[:: 1 + len(chosen) // (ROWS // 2)]
-            if len(chosen) < _ROWS_A_NUMBER * (past.shape[1] + interface.input_size + surprises.shape[1]):
+            if len(chosen) < _ROWS_A_NUMBER * (past.shape[1] + 4 * interface.input_size + surprises.shape[1]):
                 break
             later = rows[chosen] + np.arange(ahead)[:, None]
             inputs, moves = tape.actions[later].mean(axis=0), tape.steps[later].sum(axis=0)
             shocks = [surprises[part].sum(axis=0) for part in np.array_split(later[:-1], 4)]
+            stages = [tape.actions[part].mean(axis=0) for part in np.array_split(later, min(ahead, 4))]
             known = np.hstack([with_features(tape.felt[rows[chosen]]), past[chosen]])
             left = residuals(np.hstack([known, *shocks]), inputs)
             own = [residuals(np.delete(left, at, axis=1), left[:, at : at + 1]).std() for at in range(size)]
             noise = np.maximum(
-                residuals(np.hstack([known, inputs]), moves).std(axis=0), _LEAST_NOISE * moves.std(axis=0)
+                residuals(np.hstack([known, *stages]), moves).std(axis=0), _LEAST_NOISE * moves.std(axis=0)
             )
             errors = np.zeros((size, len(spans)))
             shown = np.maximum(np.array(own) - _STILL, 1e-9) * np.sqrt(max(1, count - known.shape[1]) / ahead)
