@@ -68,7 +68,7 @@ def test_results_alone_are_enough_to_skip_finished_runs_and_to_redraw(smoke_stud
     assert figures[0] == figures[1] != []
 
 
-@pytest.mark.parametrize("name", ["reduced", "readings-reduced", "confirmation"])
+@pytest.mark.parametrize("name", ["reduced", "readings-reduced", "confirmation", "pixels"])
 def test_our_stored_runs_still_count_as_finished(tmp_path, name):
     shutil.copy(STORED / f"{name}.json", tmp_path / "results.json")
     assert train("study", name, "--out", tmp_path, "--estimate", "--json")["runs"] == 0
@@ -122,8 +122,10 @@ def test_a_run_whose_process_dies_is_an_ordinary_failure():
 
 
 def test_the_built_in_studies_have_the_runs_that_they_claim():
-    paper, reduced = (runs_of(read_study(name)[1]) for name in ("paper", "reduced"))
-    assert (len(paper), len(reduced)) == (91, 9 * 2 * 3 + 9 + 6)
+    paper, reduced, pixels = (runs_of(read_study(name)[1]) for name in ("paper", "reduced", "pixels"))
+    assert (len(paper), len(reduced), len(pixels)) == (91, 9 * 2 * 3 + 9, 7 * 3)
+    states = {(run.task, run.k, run.seed): run.settings for run in pixels if run.arm == "standard"}
+    assert all(run.settings == states[run.task, run.k, run.seed] for run in pixels)
     assert {(run.task == "humanoid-walk", run.settings.fit.steps) for run in paper} == {(True, 80_000), (False, 60_000)}
     assert {(run.settings.action_repeat, run.settings.collect.decisions) for run in paper} == {(2, 40_000)}
     for single, multi in zip(reduced[:18:2], reduced[1:18:2], strict=True):

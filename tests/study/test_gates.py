@@ -12,7 +12,7 @@ from rhoplan_training.research.study.published import NINE
 from rhoplan_training.research.study.records import Plans, Results, Routed, read_results
 
 DOCS = Path(__file__).parents[2] / "docs"
-STUDIES = "paper", "reduced", "readings-reduced", "confirmation"
+STUDIES = "paper", "reduced", "readings-reduced", "confirmation", "pixels"
 
 
 def twins(task, single, multi, seed=0, **more):
