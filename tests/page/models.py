@@ -5,6 +5,7 @@ import onnx
 
 from plants import imported, linear_graph
 from rhoplan.bundle.calibration import Calibration, Choice, Planner, Row
+from rhoplan.bundle.check import Check, Response
 from rhoplan.bundle.flow_model import Feature
 from rhoplan.bundle.interface import Normalisation
 from rhoplan.bundle.store import read_bundle, seal, write_bundle
@@ -55,6 +56,25 @@ def _calibration_on_goals():
         return tuple(row.model_copy(update=figures) for row in _calibration().rows if row.label != "prior alone")
 
     return _calibration().model_copy(update={"mode": "offline", "rows": rows(1.1), "checks": rows(1.2)})
+
+
+def _calibration_that_found_nothing():
+    """`auto` is left as `full`, and `router` at a threshold that was never run."""
+
+    def unqualified(planner):
+        return Choice(planner=planner, target=0.9, qualified=False, reason="nothing quicker was shown to do")
+
+    auto, router = unqualified(Planner(depth=12)), unqualified(Planner(depth="routed", threshold=0))
+    return _calibration().model_copy(update={"auto": auto, "router": router, "checks": ()})
+
+
+def _check(passed):
+    def response(column, gain, told):
+        return Response(action="force", column=column, steps=(1, 1.5, 1.75), spread=(0.1,) * 3, gain=gain, told=told)
+
+    responses = response(MARKUP, 2, True), response("drift", None, True), response("noise", 5, False)
+    words = {"verdict": "It arrives." if passed else "It does not arrive.", "causes": () if passed else (MARKUP,)}
+    return Check(passed=passed, trials=12, arrived=11 if passed else 3, stayed=9, responses=responses, **words)
 
 
 def _write(folder, source, files=None, **changes):
@@ -109,10 +129,15 @@ def _import_attitude(folder, scratch):
 def write_models(models, scratch):
     cartpole = read_bundle(BUNDLES / "cartpole-swingup")
     _write(models / MARKUP, cartpole, calibration=_calibration())
+    untried = Choice(
+        planner=Planner(depth="routed", threshold=0.7), target=None, qualified=True, reason="the best guess"
+    )
+    _write(models / "guessed", cartpole, calibration=_calibration().model_copy(update={"router": untried}))
     _write(models / "uncalibrated", cartpole, calibration=None, twins=())
     _write(models / "useless", cartpole, calibration=_calibration().model_copy(update={"controls": False}))
-    _write(models / "noisy", cartpole, calibration=_calibration(doubt=0.12))
-    _write(models / "tracker", cartpole, calibration=_calibration_on_goals())
+    _write(models / "noisy", cartpole, calibration=_calibration(doubt=0.12), check=_check(passed=True))
+    _write(models / "stubborn", cartpole, calibration=_calibration_that_found_nothing())
+    _write(models / "tracker", cartpole, calibration=_calibration_on_goals(), check=_check(passed=False))
     (models / f"{MARKUP} damaged").mkdir()
     _import_drones(models, scratch)
     _import_attitude(models / "rigid", scratch)

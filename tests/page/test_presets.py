@@ -1,4 +1,4 @@
-"""What the page says of a model's depth and its presets: the table, the charts and the terms."""
+"""What the page says of a model's check, its depth and its presets: the table, the charts and the terms."""
 
 import re
 from itertools import combinations
@@ -19,7 +19,7 @@ def page(open_model):
 
 @pytest.fixture(scope="module")
 def zoo(open_model, server):
-    """On a phone, for each of the zoo's world models: its entry in /models, its calibration, and what is shown."""
+    """On a phone, for each of the zoo's world models: its presets, its calibration, and what is shown."""
     page, found = open_model("drone", url=server.url, key=None, viewport=PHONE), {}
     with Client(server.url) as client:
         for model in client.models():
@@ -33,10 +33,10 @@ def zoo(open_model, server):
                 "rows": rows(page),
                 "texts": chart.locator("text").evaluate_all(_BOXES),
                 "dots": chart.locator(".dot").evaluate_all(_BOXES),
-                "said": page.locator("#world .panel").inner_text(),
             }
     assert len(found) >= 10
-    return page, found
+    page.close()
+    return found
 
 
 def rows(page):
@@ -48,7 +48,7 @@ def rows(page):
 
 
 def test_every_preset_of_every_zoo_model_has_a_row_with_its_return_or_a_reason(zoo):
-    for name, model in zoo[1].items():
+    for name, model in zoo.items():
         assert set(model["rows"]) == set(model["presets"]), name
         calibration = model["calibration"]
         returns = {row["label"]: row["mean_return"] for row in (*calibration["rows"], *calibration["checks"])}
@@ -61,23 +61,25 @@ def test_every_preset_of_every_zoo_model_has_a_row_with_its_return_or_a_reason(z
                 assert any(float(row["Return"]) == pytest.approx(each, rel=0.005) for each in returns.values()), name
 
 
-def test_the_planning_panel_does_not_contradict_the_table_on_what_was_measured(zoo):
-    page, found = zoo
-    table = found["acrobot-swingup"]["rows"]
-    choose(page, "acrobot-swingup")
+def test_the_planning_panel_does_not_contradict_the_table_on_what_was_measured(page):
+    choose(page, "stubborn")
     for preset in ("router", "full"):
         page.get_by_label("Preset").select_option(preset)
         assert replan(page)[1]["settings"]["preset"] == preset
         assert "measured" not in page.locator("#plan .figures").inner_text()
-    assert "every step to the deepest exit" in table["router"]["Planner"] and "Return" in table["full"]
-    assert "auto and full are the same planner." in found["acrobot-swingup"]["said"]
+    table = rows(page)
+    assert table["router"]["Planner"].startswith("Not measured: nothing quicker was shown to do. So it sends every")
+    assert table["auto"]["Return"] == table["full"]["Return"] == "800"
+    expect(page.locator("#world .ties")).to_have_text("auto and full are the same planner.")
+    choose(page, "guessed")
+    assert rows(page)["router"]["Planner"].endswith("chose it as the best guess, and ran no trial of it.")
 
 
 def test_no_label_of_the_chart_of_presets_overprints_another_or_a_planner(zoo):
     def overlap(a, b):
         return a["left"] < b["right"] and b["left"] < a["right"] and a["top"] < b["bottom"] and b["top"] < a["bottom"]
 
-    for name, model in zoo[1].items():
+    for name, model in zoo.items():
         texts, dots = model["texts"], model["dots"]
         assert any("auto" in each["text"] for each in texts), name
         pairs = [*combinations(texts, 2), *((text, dot) for text in texts for dot in dots)]
@@ -85,7 +87,7 @@ def test_no_label_of_the_chart_of_presets_overprints_another_or_a_planner(zoo):
 
 
 def test_the_charts_text_can_be_read_on_a_phone(zoo):
-    for name, model in zoo[1].items():
+    for name, model in zoo.items():
         assert min(each["height"] for each in model["texts"]) >= 12, name
         assert all(0 <= each["left"] < each["right"] <= PHONE["width"] for each in model["texts"]), name
 
@@ -150,3 +152,35 @@ def test_an_import_with_one_depth_and_no_calibration_says_so_of_each_preset(page
     assert page.locator("#preset option").all_inner_texts() == ["auto", "full", "paper"]
     reasons = {name: row["Planner"] for name, row in rows(page).items()}
     assert reasons == dict.fromkeys(("auto", "full", "paper"), "Not measured: this model was not calibrated.")
+
+
+def test_a_failed_check_is_flagged_and_shown_with_its_causes_and_step_responses(page, site):
+    choose(page, "tracker")
+    expect(page.locator("#world .heading button", has_text="failed its check")).to_have_text(re.compile("^tracker"))
+    expect(page.locator("#plan > .warning")).to_contain_text("failed its build's check")
+    check = page.locator("#check")
+    expect(check.locator(".warning")).to_have_text("It does not arrive.")
+    assert check.locator("li").all_text_contents() == [site.markup]
+    expect(check).to_contain_text("Of 12 trials, 3 arrived, and 9 never went far")
+    assert check.locator(".response b").all_text_contents() == [
+        f"force → {name}" for name in (site.markup, "drift", "noise")
+    ]
+    said = ["1.75 after 3 decisions; gain 2", "1.75 after 3 decisions; does not settle", "The log cannot tell this."]
+    assert check.locator(".response .note").all_text_contents() == said
+
+    def heights(kind):
+        path = check.locator(kind).first.get_attribute("d")
+        return [float(y) for y in re.findall(r"[ML][\d.]+,([\d.]+)", path)]
+
+    start, *line = heights(".ct-line")
+    unit = start - line[0]
+    assert [(start - y) / unit for y in line] == pytest.approx([1, 1.5, 1.75], abs=0.01)
+    assert (start - min(heights(".ct-band-area"))) / unit == pytest.approx(1.85, abs=0.01)
+
+
+def test_a_check_that_passed_raises_no_alarm_and_a_bundle_without_one_shows_none(page):
+    choose(page, "noisy")
+    expect(page.locator("#check .advice")).to_have_text("It arrives.")
+    expect(page.locator("#check .warning, #plan > .warning")).to_have_count(0)
+    choose(page, "mass")
+    expect(page.locator("#check")).to_have_count(0)

@@ -10,7 +10,7 @@ import { worldPanel } from "./world.js";
 
 const POLL_MS = 2000;
 // The fields of /models that the planning panel is made from.
-const LAYOUT = "name observation quaternion action_names disturbance_names presets goal controls".split(" ");
+const LAYOUT = "name observation quaternion action_names disturbance_names presets goal controls checked".split(" ");
 
 const byId = (id) => document.getElementById(id);
 

@@ -6,7 +6,7 @@ import { Flight, canFly, firstFlight } from "./flight.js";
 import { action, cautions, figures, paths } from "./outcome.js";
 import { Snippets } from "./snippets.js";
 import { TaskForm } from "./task.js";
-import { CONTROL } from "./words.js";
+import { CONTROL, FAILED_CHECK } from "./words.js";
 
 const PATIENCE_MS = 300; // A quicker reply replaces the last with no flicker.
 
@@ -15,6 +15,7 @@ export async function planPanel(model) {
   const control = model.controls === false ? warning(meaning) : note(meaning);
   return [
     html("div", { class: "headline" }, html("h3", { class: "title" }, "Try a plan"), control),
+    model.checked === false && warning(FAILED_CHECK),
     new Planner(model).node,
   ];
 }

@@ -32,6 +32,7 @@ function whyNoRow({ name, choice }, calibration) {
   if (!calibration) return "Not measured: this model was not calibrated.";
   if (name === "paper") return "Not measured: calibration does not run the paper's planner.";
   if (!choice) return "Not measured: this model's calibration did not run it.";
+  if (choice.qualified) return `Not measured: calibration chose it as ${choice.reason}, and ran no trial of it.`;
   const deep = choice.planner.threshold === 0 ? " So it sends every step to the deepest exit, as `full` does." : "";
   return `Not measured: ${choice.reason}.${deep}`;
 }

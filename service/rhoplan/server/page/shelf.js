@@ -80,6 +80,7 @@ export class Shelf {
       html("span", {}, model.name),
       model.rho && html("small", {}, `ρ ${ratio(model.rho)}`),
       control && html("small", { class: control.kind }, control.label),
+      model.checked === false && html("small", { class: "weak" }, "failed its check"),
     );
   }
 }

@@ -29,6 +29,15 @@ export const ERROR_RATIO =
 export const SURPRISE =
   "Surprise is the model's error on a robot's last step, over its usual error: about 1 if the robot has not changed.";
 
+export const CHECK =
+  "The build's check runs closed loops inside deliberately wrong copies of the model, and not on the robot.";
+
+export const FAILED_CHECK = "This model failed its build's check, so do not trust its plans. The causes are below.";
+
+export const RESPONSES =
+  "Step responses: how far a column moves, for each unit by which an action is raised and held. " +
+  "The band is a standard error, and the dashed line is no change. Compare them with what you know of the robot.";
+
 export const MARGINS =
   "Margin (green) is the least predicted slack, and is negative if broken. " +
   "Room (amber) is the most that was left for the model's error.";

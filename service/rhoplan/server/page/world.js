@@ -2,6 +2,7 @@
 
 import { diagnose } from "./api.js";
 import { linearAxis, logAxis, plot, tickAxis } from "./chart.js";
+import { checkSection } from "./check.js";
 import { facts, figure, html, legend, note, percent, prose, ratio, rounded, warning, whole } from "./dom.js";
 import { allRows, presetTable, presetsOf, tracks } from "./presets.js";
 import { BLOCK, PRESETS, REGIME, REGIMES, RHO, TERMS } from "./words.js";
@@ -13,6 +14,7 @@ export async function worldPanel(model) {
   const { calibration } = found;
   const presets = presetsOf(model, calibration);
   return [
+    found.check && checkSection(found.check),
     html("h3", { class: "title" }, "How much of the model does a plan need?"),
     note(BLOCK),
     html(
