@@ -62,7 +62,6 @@ class Hummingbird:
     """Commanded by thrust and body rates. A state is its position, velocity, quaternion and rates."""
 
     def __init__(self, place: list[float], yaw: float, period_s: float) -> None:
-        sys.modules.setdefault("torch", None)  # rotorpy's batched models would need more packages.
         from rotorpy.controllers.quadrotor_control import SE3Control
         from rotorpy.vehicles.hummingbird_params import quad_params
         from rotorpy.vehicles.multirotor import Multirotor

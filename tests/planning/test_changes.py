@@ -101,7 +101,7 @@ def test_one_wild_reading_hardly_moves_the_correction(model):
 def test_a_forged_correction_cannot_throw_the_robot(model):
     def forge(step, observation, fields):
         if step:
-            fields["adaptation"] = {**fields["adaptation"], "bias": [1e30] * 6}
+            fields["adaptation"] = {**fields["adaptation"], "bias": [1e30] * len(fields["adaptation"]["bias"])}
         return observation
 
     assert np.abs(hold(model, 0, 60, forge, adapt=True)[0]).max() < 0.15

@@ -1,7 +1,8 @@
 """What a robot's last transition says of its model: how surprising it was, and how to correct for it.
 
 The correction is a bias that every step adds to z. It follows the errors slowly, and quickly for a while once they
-show a change. The client carries it, so it is never trusted.
+show a change. A plan gets as much of it as stands out from their scatter. The client carries it, so it is never
+trusted.
 """
 
 import math
@@ -24,6 +25,9 @@ _CHANGED = 4.0  # Times its usual size, at which the running mean of the errors 
 _RELEARNING = 0.15  # The rate from then on. It falls as 1/n, so that the bias is the mean error since.
 _NOISE = 4.0  # Usual errors by which a bias may exceed what the last transition shows, and that one error counts for.
 _GROWTH = 6.0  # Times the running mean, for which it may also count. So only errors that last can move the bias far.
+_SIGNIFICANT = (
+    2.0  # Standard errors. A smaller bias is noise, or what a sharp manoeuvre left, and would cost precision.
+)
 _MOST_SURPRISE = 1e6
 _UNKNOWN = np.empty(0, np.float32)
 
@@ -90,12 +94,12 @@ class Watcher:
     def _adapted(self, reading: Reading, sent: Adaptation, error: Floats, noise: Floats, gap: Floats) -> Reading:
         """The last three are of the last transition, in z, or empty. `gap` is what the other exit falls short by."""
         assert self._usual is not None
-        learning, rows = self._usual.learning[reading.depth], 4 if reading.other else 3
+        learning, rows = self._usual.learning[reading.depth], 5 if reading.other else 4
         size = len(learning.limits)
-        memory, used = np.zeros(4 * size), np.zeros((2, reading.z.shape[1]), np.float32)
-        if len(sent.bias) in (3 * size, 4 * size):
+        memory, used = np.zeros(5 * size), np.zeros((2, reading.z.shape[1]), np.float32)
+        if len(sent.bias) in (4 * size, 5 * size):
             memory[: len(sent.bias)] = sent.bias
-        _learn(error, noise, gap, *learning, memory.reshape(4, size), used)
+        _learn(error, noise, gap, *learning, memory.reshape(5, size), used)
         biases = Biases(used[0], reading.other, used[1])
         return reading._replace(biases=biases, memory={"bias": memory[: rows * size].tolist()})
 
@@ -111,7 +115,7 @@ def _learn(
     memory: Reals,
     used: Floats,
 ) -> None:
-    """`memory` has the bias, the running mean of what it left, its rate, and the running mean of the gap.
+    """`memory` has the bias, the running mean of what it left, its rate, the scatter about it, and the mean gap.
 
     `used` gets this plan's bias, for the watched exit and for the other one.
     """
@@ -121,17 +125,20 @@ def _learn(
     for i in range(len(limits)):
         limit = np.float64(limits[i])
         bias, drift = min(max(memory[0, i], -limit), limit), min(max(memory[1, i], -limit), limit)
-        rate, apart = min(max(memory[2, i], rates[i]), 1.0), min(max(memory[3, i], -limit), limit)
-        shown = bias
-        if len(error) and math.isfinite(total):
+        rate, scatter = min(max(memory[2, i], rates[i]), 1.0), min(abs(memory[3, i]), limit)
+        apart, judged = min(max(memory[4, i], -limit), limit), len(error) > 0 and math.isfinite(total)
+        if judged:
             most = max(_NOISE * noise[i], _GROWTH * abs(drift))
             news = min(max(error[i] - bias, -most), most)
             drift += DRIFT_RATE * (news - drift)
             rate = max(rate / (1 + rate), rates[i], _RELEARNING * (abs(drift) > _CHANGED * drifts[i] * noise[i]))
             bias = min(max(bias + rate * news, -limit), limit)
+            scatter = math.sqrt((1 - rate) * (scatter**2 + rate * news**2))
             apart += DRIFT_RATE * (min(max(gap[i], -limit), limit) - apart) if len(gap) else 0.0
-            # Where the robot plainly does not have that bias, the plan gets only as much as it shows.
-            shown = min(max(bias, min(0.0, error[i])), max(0.0, error[i]))
-            shown = shown if abs(bias - shown) > _NOISE * noise[i] else bias
-        memory[0, i], memory[1, i], memory[2, i], memory[3, i] = bias, drift, rate, apart
+        doubt = rate * (_SIGNIFICANT * scatter) ** 2
+        shown = bias - doubt / bias if bias**2 > doubt else 0.0
+        if judged:  # Where the robot plainly does not have that bias, the plan gets only as much as it shows.
+            borne = min(max(shown, min(0.0, error[i])), max(0.0, error[i]))
+            shown = borne if abs(shown - borne) > _NOISE * noise[i] else shown
+        memory[0, i], memory[1, i], memory[2, i], memory[3, i], memory[4, i] = bias, drift, rate, scatter, apart
         used[0, i], used[1, i] = shown, shown + apart

@@ -24,6 +24,7 @@ _BIAS, _SCATTER = 1.5, 4.0
 _CHANCE = 1e-6  # That a noisy sensor repeats this long by itself, below which it is frozen.
 _UNPREDICTED = 0.2  # The share of a column's roughness that the model must miss for its sensor to count as noisy.
 _ROUNDING = 0.02  # Of a sensor's step: what a few readings of six digits may be off by together.
+_UNTRIED = 0.05  # Of a column's usual change: the model's error, where it has repeated since the first reading.
 _MEDIAN_OF_NORMAL = 0.6745  # Of its absolute value.
 
 
@@ -37,6 +38,7 @@ class Repeats:
         self._needed = np.maximum(_FEWEST_REPEATS, (_SPARE * longest).astype(int) + 1)
         self.watched = (self._needed <= LONGEST_HISTORY) & (longest < max(map(len, episodes)))
         changes = np.abs(np.concatenate([np.diff(each, axis=0) for each in series]))
+        self._untried = _UNTRIED * np.sqrt(np.square(changes).mean(axis=0))
         smallest = np.where(changes > 0, changes, np.inf).min(axis=0, initial=np.inf)
         self._resolution = np.where(longest > 0, smallest, 0)
         # Roughness that the model predicts is motion. Only what it cannot predict is the sensor's noise.
@@ -59,7 +61,9 @@ class Repeats:
                 expected = self._expected_moves(past) if expected is None else expected
                 # At the data's edge, or on a changed robot, the model was off by more than usual before the repeat.
                 errors = (np.diff(past.observations[:, column]) - expected[:, column])[:-count][-_FEWEST_REPEATS:]
-                error = np.fmax(self._usual[column], np.median(np.abs(errors)) if len(errors) else 0)
+                error = np.fmax(
+                    self._usual[column], np.median(np.abs(errors)) if len(errors) else self._untried[column]
+                )
                 if _should_have_moved(expected[-count:, column], needed, resolution, error):
                     found.append(column)
                     continue

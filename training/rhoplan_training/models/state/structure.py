@@ -78,7 +78,7 @@ def _under_feedback(tape: Tape, rows: Rows, past: Values, surprises: Values) -> 
     later = tape.actions[rows[chosen] + np.arange(_ANSWERED + 1)[:, None], : tape.interface.action_size]
     if chosen.sum() < FEWEST_ROWS / 2:
         return False
-    taken = residuals(np.hstack([past[chosen], later[0]]), np.hstack(later[1:]))
+    taken = residuals(np.hstack([past[chosen], later[0]]), np.hstack(list(later[1:])))
     explained = taken.var(axis=0) - residuals(surprises[rows[chosen]], taken).var(axis=0)
     return bool((explained * len(taken) > (_BY_CHANCE + surprises.shape[1]) * taken.var(axis=0) + 1e-12).any())
 
