@@ -15,7 +15,7 @@ from rhoplan_training.episodes.analysis.regression import FEWEST_ROWS, ROWS, res
 from rhoplan_training.episodes.analysis.tape import Rows, Tape, Values
 
 _MARGIN = 1.2  # The clamp lies this far out, in half ranges of the data.
-_REACHES = (2, 4, 8, 16, 32)  # Decisions.
+_REACHES = (2, 4, 8, 16, 32, 64)  # Decisions.
 _ANSWERED = 3  # Decisions.
 _BY_CHANCE = 16  # The square of four standard errors.
 _MOST_BIAS = 0.15
