@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import rhoplan
+from rhoplan.diagnosis.forecasts import column_errors
 from rhoplan.engine.local import Local
 from rhoplan_client.controller import Controller
 
@@ -99,6 +100,13 @@ class Tally:
     @property
     def figures(self) -> Figures:
         return {"decisions": len(self._ms), "plan_ms": float(np.median(self._ms)), "warned": dict(self._warnings)}
+
+
+def deviation(model: Local, column: str, decisions: int) -> float:
+    """Of a column's noise and the model's error together, over so many decisions of its held-out data."""
+    engine = model._catalog.world_model(None)
+    errors = column_errors(engine.dynamics(), engine.heldout, decisions)
+    return float(errors[engine.dynamics().manifest.interface.columns.index(column)])
 
 
 def rms(values: Any) -> float:

@@ -8,7 +8,7 @@ from examples import heater, house, record
 
 import rhoplan
 from benchmarks.bench_limits import SPEEDS
-from benchmarks.trials.bench import Bench, Figures, Tally, rms
+from benchmarks.trials.bench import Bench, Figures, Tally, deviation, rms
 from rhoplan.engine.local import Local
 from rhoplan_client.drive import run_episode
 from rhoplan_client.envs import make_env
@@ -72,7 +72,8 @@ def heater_ceiling(bench: Bench) -> Figures:
             states.append(plant.state)
         runs.append(task.excess(np.array(states)))
     under = [-each[task.decisions :].mean() for each in runs]
-    return {"build": built, "broken": [np.mean(each > 0) for each in runs], "rests_under": under, **tally.figures}
+    found = {"broken": [np.mean(each > 0) for each in runs], "rests_under": under}
+    return {"build": built, **found, "deviation": deviation(model, "temperature", 18), **tally.figures}
 
 
 def walker_limit(bench: Bench) -> Figures:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from benchmarks.trials.bench import LOG_SEED, Bench, Figures, Tally, rms
+from benchmarks.trials.bench import LOG_SEED, Bench, Figures, Tally, deviation, rms
 from rhoplan.engine.local import Local
 
 _PERIOD_S, _HEIGHT = 0.02, 2.0
@@ -48,6 +48,7 @@ def quadrotor(bench: Bench) -> Figures:
     return {
         "build": built,
         "tasks": flown,
+        "deviation": deviation(model, "vx", 6),
         "own": {name: _flown(bench, None, task, 5, tally) for name, task in others.items()},
         "without_adapting": {"circle": _flown(bench, model, TASKS["circle"], 20, Tally(), adapt=False)},
         **tally.figures,

@@ -92,6 +92,11 @@ def test_adapt_removes_a_steady_error_and_leaves_the_surprise(model):
     np.testing.assert_allclose(replies[-1]["adaptation"]["bias"][:2], PUSH, atol=0.006)
 
 
+def test_noise_is_not_taken_for_a_bias(model):
+    (plain, _), (adapted, _) = hold(model, 0), hold(model, 0, adapt=True)
+    assert np.abs(adapted - plain).max() < 0.1 * NOISE
+
+
 def test_one_wild_reading_hardly_moves_the_correction(model):
     _, replies = hold(model, 0, 25, lambda step, observation, _: observation + 1e6 * (step == 20), adapt=True)
     assert replies[20]["unfamiliar"] == ["x", "v"]

@@ -1,5 +1,7 @@
 """Attitudes and bodies: frames, the three forms of a step, and plans at any heading. scipy is the oracle."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -135,6 +137,19 @@ def test_the_kernel_the_graphs_and_torch_take_the_same_steps(kinds, tmp_path, mo
     path = np.empty((10, 119, 1))
     kernel.trajectory(z[:, None].copy(), observations[0], path)
     np.testing.assert_allclose(path[..., 0].T, kinds.unwrapped(observations[:-1]), atol=2e-3)
+
+
+def test_the_stored_fixture_has_every_kind_of_column():
+    """A boat: speed += 0.2 (engine + 0.3 tide - speed), and its bearing turns by 10 degrees times the rudder."""
+    boat = rhoplan.load(Path(__file__).parents[1] / "fixtures/world-model-v4-state")
+    (info,) = boat.models()
+    assert (info.raw["degrees"], info.raw["action_levels"]) == (["bearing"], [[0, 1], None])
+    fields = {"disturbances": {"tide": 1}, "costs": {"north": "cos(bearing)"}, "predict": True, "seed": 0}
+    fields |= {"history": [[500, -80.26, 90, 1.3], [500, -80.13, 90, 1.3]], "past_actions": [[1, 0]] * 2}
+    plan = boat.plan([500, -80, 90, 1.3], goal={"east": -70}, action_low=[1, 0], action_high=[1, 0], **fields)
+    np.testing.assert_allclose(plan.predicted_observations[4], [500, -79.35, 90, 1.3], atol=0.03)
+    assert abs(plan.costs["north"]) < 0.05
+    assert boat.diagnose().raw["check"]["responses"]
 
 
 @pytest.mark.parametrize("yaw", [0, 2, np.pi, -1.5])

@@ -16,6 +16,7 @@ from rhoplan.runtime.graph import RuntimeOptions
 from rhoplan.runtime.kinds import open_dynamics
 from rhoplan.runtime.sessions import Sessions
 from rhoplan_training.config import make_config
+from rhoplan_training.episodes.analysis.exogenous import exogenous_columns
 from rhoplan_training.episodes.analysis.tape import Tape
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.split import hold_out
@@ -89,6 +90,34 @@ def test_a_position_is_invariant_but_not_its_speed_a_constant_or_one_of_two_copi
     assert structure_of(logged(cart, (0, 0), ["x", "v"], noise=0.002)).invariant == (0,)
     copied = logged(lambda state, actions: (*tank(state, actions) * 2, 5), (0, 0, 5), ["level", "again", "constant"])
     assert structure_of(copied).invariant == ()
+
+
+@pytest.mark.parametrize(
+    ("advance", "invariant"),
+    [
+        (lambda state, actions: (state[0] + 0.1 * state[1], state[1] + 0.1 * (actions[-1] - 0.5 * state[1])), (0,)),
+        (lambda state, actions: state + 0.02 * (np.r_[1 + 0.8 * actions[-1], state[0] ** 0.5] - np.sqrt(state)), ()),
+    ],
+    ids=["a rover's slow speed", "two slow tanks"],
+)
+def test_a_level_that_drains_slowly_is_not_invariant(advance, invariant):
+    assert structure_of(logged(advance, np.ones(2), ["first", "second"], 1e-4)).invariant == invariant
+
+
+def test_an_observation_that_no_action_reaches_looks_like_a_disturbance():
+    rng = np.random.default_rng(1)
+
+    def room(state, actions):
+        return 0.9 * state[0] + 0.1 * (state[1] + actions[-1]), 0.98 * state[1] + rng.normal(0, 0.1)
+
+    weather, swing = logged(room, (0, 0), ["inside", "outside"], 0.002), logged(pendulum, (0, 0), ["angle", "speed"])
+    assert [exogenous_columns(Tape(each.train, each.interface)) for each in (weather, swing)] == [[1], []]
+
+
+def test_a_linear_plant_is_served_its_linear_model(tmp_path):
+    dataset = logged(lambda state, actions: (0.9 * state[0] + 0.1 * actions[-1],), (0,), ["y"], 0.01, decisions=600)
+    build = FirstRound(StateTrainer, Source("log", dataset), config(steps=30), tmp_path)
+    assert not build.fitted.network.exits.any()
 
 
 def test_the_written_out_gradient_is_the_numerical_one():

@@ -1,5 +1,8 @@
 """What an engineer would try first, given the same data and as much of the past as the model."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from torch import nn
@@ -40,32 +43,31 @@ def persistence(windows: Windows) -> Values:
     return np.repeat(windows.observations[:, :1], windows.actions.shape[1], axis=1)
 
 
-def linear(training: Windows, inputs: Inputs) -> Forecast:
+def linear(training: Windows, inputs: Inputs, reach: int) -> Forecast:
     """For each step ahead, least squares from the inputs and the actions so far to the change.
 
     Iterating a one-step linear model is a special case of this, and lets errors compound. Predicting an angle's
-    change, and not its sine and cosine, lets it use that velocity integrates to position.
+    change, and not its sine and cosine, lets it use that velocity integrates to position. After `reach` steps it goes
+    on from its own forecast, or under feedback it would read the disturbances from the actions that answered them.
     """
 
-    def known(windows: Windows) -> Values:
-        start = inputs(windows.history, windows.past_actions)
-        return np.column_stack([np.ones(len(start)), start, windows.actions.reshape(len(start), -1)])
+    def known(history: Values, past_actions: np.ndarray, actions: np.ndarray) -> Values:
+        start = inputs(history, past_actions)
+        return np.column_stack([np.ones(len(start)), start, actions.reshape(len(start), -1)])
 
-    table, (_, horizon, size), weights = known(training), training.actions.shape, []
+    table, weights = known(training.history, training.past_actions, training.actions[:, :reach]), []
+    _, longest, size = training.actions[:, :reach].shape
     gram = table.T @ table + _RIDGE * len(table) * np.eye(table.shape[1])
-    for steps in range(1, horizon + 1):
-        seen, change = (
-            len(gram) - (horizon - steps) * size,
-            training.observations[:, steps] - training.observations[:, 0],
-        )
+    for steps in range(1, longest + 1):
+        seen = len(gram) - (longest - steps) * size
+        change = training.observations[:, steps] - training.observations[:, 0]
         weights.append(np.linalg.solve(gram[:seen, :seen], table[:, :seen].T @ change))
 
-    def forecast(windows: Windows) -> Values:
-        table = known(windows)
-        changes = [table[:, : len(each)] @ each for each in weights]
-        return windows.observations[:, :1] + np.stack(changes, axis=1)
+    def changes(history: Values, past_actions: np.ndarray, actions: np.ndarray) -> Values:
+        table = known(history, past_actions, actions)
+        return np.stack([table[:, : len(each)] @ each for each in weights[: actions.shape[1]]], axis=1)
 
-    return forecast
+    return partial(_iterated, changes, reach)
 
 
 def small_mlp(training: Windows, inputs: Inputs, steps: int) -> Forecast:
@@ -81,16 +83,21 @@ def small_mlp(training: Windows, inputs: Inputs, steps: int) -> Forecast:
     moves = np.ptp(changes, axis=0) > 0
 
     @torch.no_grad()
-    def forecast(windows: Windows) -> Values:
-        history, past_actions, observations = windows.history, windows.past_actions, []
-        for action in windows.actions.swapaxes(0, 1):
-            change = units.undo(network(known(history, past_actions, action)).numpy() * moves)
-            observations.append(history[:, -1] + change)
-            history = np.concatenate([history, observations[-1][:, None]], axis=1)[:, 1:]
-            past_actions = np.concatenate([past_actions, action[:, None]], axis=1)[:, 1:]
-        return np.stack(observations, axis=1)
+    def change(history: Values, past_actions: np.ndarray, actions: np.ndarray) -> Values:
+        return units.undo(network(known(history, past_actions, actions[:, 0])).numpy() * moves)[:, None]
 
-    return forecast
+    return partial(_iterated, change, 1)
+
+
+@np.errstate(all="ignore")
+def _iterated(changes: Callable[[Values, np.ndarray, np.ndarray], Values], reach: int, windows: Windows) -> Values:
+    """`changes` takes a past and up to `reach` actions, and gives the change from the present after each."""
+    history, past_actions, parts = windows.history, windows.past_actions, []
+    for actions in np.split(windows.actions, range(reach, windows.actions.shape[1], reach), axis=1):
+        parts.append(history[:, -1:] + changes(history, past_actions, actions))
+        history = np.concatenate([history, parts[-1]], axis=1)[:, actions.shape[1] :]
+        past_actions = np.concatenate([past_actions, actions], axis=1)[:, actions.shape[1] :]
+    return np.concatenate(parts, axis=1)
 
 
 def _fitted(seen: torch.Tensor, wanted: torch.Tensor, steps: int) -> nn.Module:

@@ -28,6 +28,8 @@ from rhoplan_training.checks.report.findings import (
 from rhoplan_training.checks.report.forecast import Forecast, Values, Windows
 from rhoplan_training.checks.report.page import page
 from rhoplan_training.episodes.analysis.exogenous import exogenous_columns
+from rhoplan_training.episodes.analysis.feedback import safe_reach
+from rhoplan_training.episodes.analysis.memory import Memory
 from rhoplan_training.episodes.analysis.tape import Tape
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.support.files import replacing
@@ -51,12 +53,12 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
         Windows.at(forecast.spread_starts(episodes, earlier, horizon, most), episodes, earlier, horizon, interface)
         for episodes, most in ((dataset.train, _TRAINING_WINDOWS), (dataset.heldout, _TEST_WINDOWS))
     )
-    fading = manifest.state.fading if manifest.state else ()
+    tape, fading = Tape(dataset.train, interface), manifest.state.fading if manifest.state else ()
     model, inputs = forecast.learned(dynamics), baselines.Inputs(training, interface, *manifest.memory, fading)
     forecasts = {
         "model": model,
         "persistence": baselines.persistence,
-        "linear": baselines.linear(training, inputs),
+        "linear": baselines.linear(training, inputs, safe_reach(tape, Memory(*manifest.memory, (), fading))),
         "mlp": baselines.small_mlp(training, inputs, mlp_steps),
         "shuffled_actions": forecast.shuffled(model),
     }
@@ -74,7 +76,7 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
     diagnosis = engine.diagnose(DiagnoseRequest(horizon=min(horizon, _HORIZON)))
     plan_times = [_time_plans(engine, "auto", test), _time_plans(engine, "full", test)]
     warnings = [*prediction_warnings(mse, rmse), *speed_warnings(plan_times[0], interface.period_s)]
-    if outside := [interface.columns[at] for at in exogenous_columns(Tape(dataset.train, interface))]:
+    if outside := [interface.columns[at] for at in exogenous_columns(tape)]:
         warnings.insert(0, exogenous_warning(outside))
     if check := manifest.check:
         warnings[:0] = check.causes

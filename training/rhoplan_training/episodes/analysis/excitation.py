@@ -5,6 +5,7 @@ answer cannot then be told from the controller's. So only the part of it that no
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rhoplan_training.episodes.analysis.memory import Memory, past_of
 from rhoplan_training.episodes.analysis.regression import ROWS, residuals, with_features
@@ -15,6 +16,7 @@ _LEAST_LAGS = 2  # They hold a PID's state.
 _ROWS_A_NUMBER = 3  # With fewer, a regression explains anything.
 _LEAST_NOISE = 0.01  # Of a move's spread. In a log with no noise, that of the model's own form remains.
 _STILL = 2e-3  # Where the bounds are ±1: what rounding, and a regression's own ridge, leave of an action.
+_FOLLOWS = 0.2  # Of what an action's own past leaves of it.
 _UNKNOWN = 1e6  # Times a column's range.
 
 
@@ -26,6 +28,7 @@ def standard_errors(tape: Tape, lags: tuple[int, int], decisions: int) -> Values
     found = {0: np.tile(_UNKNOWN * spans, (size, 1))}
     if len(rows) > _ROWS_A_NUMBER * (len(spans) + interface.input_size) * (1 + _LEAST_LAGS) and tape.steps.size:
         past, surprises = np.hstack([tape.felt[rows], past_of(tape, rows, memory)]), surprises_of(tape, rows, memory)
+        shaken = ~_only_feedback(tape, rows, past)
         for ahead in _AHEAD:
             chosen = np.flatnonzero(tape.remaining[rows] >= ahead)
             count, chosen = len(chosen) * len(tape.frames) / len(rows), chosen[:: 1 + len(chosen) // (ROWS // 2)]
@@ -42,7 +45,7 @@ def standard_errors(tape: Tape, lags: tuple[int, int], decisions: int) -> Values
                 residuals(np.hstack([known, *stages]), moves).std(axis=0), _LEAST_NOISE * moves.std(axis=0)
             )
             errors = np.zeros((size, len(spans)))
-            shown = np.maximum(np.array(own) - _STILL, 1e-9) * np.sqrt(max(1, count - known.shape[1]) / ahead)
+            shown = np.maximum(shaken * own - _STILL, 1e-9) * np.sqrt(max(1, count - known.shape[1]) / ahead)
             errors[:, tape.stepping] = noise / shown[:, None]
             found[ahead] = np.minimum(errors, found[0])
     if len(found) > 1:
@@ -50,6 +53,19 @@ def standard_errors(tape: Tape, lags: tuple[int, int], decisions: int) -> Values
     table, steps = np.array(list(found.values())), np.arange(1, decisions + 1)
     within = np.apply_along_axis(lambda each: np.interp(steps, list(found), each), 0, table)
     return within * np.maximum(1, steps / max(1, *found))[:, None, None]  # Beyond, they add up as a slope's would.
+
+
+def _only_feedback(tape: Tape, rows: Rows, past: Values) -> NDArray[np.bool_]:
+    """For each action: whether the other columns leave nothing of it. A slow sweep is foretold by its own past."""
+    now, found = tape.actions[rows], []
+    for at in range(tape.interface.action_size):
+        own_past = tape.actions[rows[:, None] - np.arange(1, _LEAST_LAGS + 1), at]
+        by_all, by_itself = (
+            residuals(known, now[:, at : at + 1]).std()
+            for known in (np.hstack([past, np.delete(now, at, 1)]), own_past)
+        )
+        found.append(by_all < min(_STILL, _FOLLOWS * by_itself))
+    return np.array(found)
 
 
 def surprises_of(tape: Tape, rows: Rows, memory: Memory) -> Values:

@@ -18,7 +18,9 @@ from rhoplan.diagnosis.audit import audit_dynamics
 from rhoplan.diagnosis.rho import Rho
 from rhoplan.errors import RhoplanError
 from rhoplan_training.config import Config, HeadsConfig
+from rhoplan_training.episodes.analysis.feedback import safe_reach
 from rhoplan_training.episodes.analysis.invariance import missed_levels
+from rhoplan_training.episodes.analysis.memory import Memory
 from rhoplan_training.episodes.analysis.tape import Tape
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.models.experience import Experience
@@ -30,7 +32,7 @@ from rhoplan_training.models.state.linear import refitted
 from rhoplan_training.models.state.network import StateNetwork
 from rhoplan_training.models.state.sampler import CHECKED_DECISIONS, Sampler, clearly_worse, rollout_misses
 from rhoplan_training.models.state.search import default_search, goal_units
-from rhoplan_training.models.state.structure import find_structure, safe_reach
+from rhoplan_training.models.state.structure import find_structure
 from rhoplan_training.models.stored import network_files, read_network
 from rhoplan_training.models.trainer import UNGUIDED, Declared, Fitted, Trainer
 from rhoplan_training.models.windows import Windows
@@ -99,7 +101,7 @@ class StateTrainer(Trainer[StateNetwork]):
 
         if start is not None:
             return Fitted(trained(linear).model, checkpoints)
-        reach = safe_reach(tape, self.layout)
+        reach = safe_reach(tape, Memory(self.layout.changes, self.layout.actions, (), self.layout.fading))
         k, checked = min(config.fit.k, reach), max(reach, CHECKED_DECISIONS)
         config = config.changed(fit={"k": k, "batch": config.fit.batch * min(_MOST_BATCHES, config.fit.k // k)})
         linear = refitted(linear, sampler, reach, checked)
