@@ -37,9 +37,10 @@ def worst(predictor, size, earlier=0):
     return np.abs(forecast.misses(predictor(test), test, interface_of(heldout))).max()
 
 
-def test_the_linear_baseline_solves_a_linear_system_across_the_wrap():
+@pytest.mark.parametrize("reach", [3, 64])
+def test_the_linear_baseline_solves_a_linear_system_across_the_wrap(reach):
     training = windows_of(wheel(0, 2))
-    linear = baselines.linear(training, baselines.Inputs(training, interface_of(wheel(0, 2)), 0, 0))
+    linear = baselines.linear(training, baselines.Inputs(training, interface_of(wheel(0, 2)), 0, 0), reach)
     assert worst(linear, 2) < 1e-3
     assert worst(lambda windows: linear(windows) + np.array([2 * np.pi, 0]), 2) < 1e-3
     assert worst(forecast.shuffled(linear), 2) > 1

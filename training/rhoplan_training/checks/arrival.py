@@ -16,6 +16,7 @@ from rhoplan.bundle.world_model import WorldModelManifest
 from rhoplan.engine.presets import DEEP_STEPS, MAX_HORIZON
 from rhoplan.errors import quote
 from rhoplan.planning.budget import candidates_for, enough_knots
+from rhoplan_training.checks.calibration.choose import margin
 from rhoplan_training.checks.calibration.trials import Arrival, Trials, Venue
 from rhoplan_training.checks.responses import Steps, doubts, responses
 from rhoplan_training.config import CalibrateConfig, Config
@@ -28,8 +29,9 @@ _TRIALS, _CHECKS = 6, 8
 _DECISIONS = 80, 300  # A trial lasts twice what the plant takes to settle, within these.
 _FURTHER = 2.5  # Each horizon that is tried, over the one before.
 _SMOOTHER = 10.0
-_WORTH_LOOKING, _WORTH_ROUGHENING, _WORTH_SMOOTHING = 0.15, 0.1, 0.03  # Falls in the logarithm of the error.
+_WORTH_LOOKING, _WORTH_ROUGHENING, _WORTH_SMOOTHING = 0.15, 0.08, 0.03  # Falls in the logarithm of the error.
 _ARRIVING, _STAYING = 0.6, 0.8  # The shares of the trials that must. A drawn goal may be one that cannot be held.
+_CONFIDENCE = 0.95
 _UNTOLD = 1 / 3  # An action's standard error, as a share of its clearest response.
 
 
@@ -67,10 +69,12 @@ def tuned(bundle: WorldBundle, logged: Sequence[Episode], config: Config) -> Wor
             elif flights.passes(horizon, smoothing):
                 break
         if config.search.smoothing is None:
-            if error(horizon, smoothing * _SMOOTHER) < error(horizon, smoothing) - _WORTH_SMOOTHING:
-                smoothing *= _SMOOTHER
-            elif error(horizon, smoothing / _SMOOTHER) < error(horizon, smoothing) - _WORTH_ROUGHENING:
-                smoothing /= _SMOOTHER
+            more, less = smoothing * _SMOOTHER, smoothing / _SMOOTHER
+            mends = not flights.passes(horizon, smoothing) and flights.passes(horizon, more)
+            if mends or flights.clearly_gains(horizon, smoothing, more, _WORTH_SMOOTHING):
+                smoothing = more
+            elif flights.clearly_gains(horizon, smoothing, less, _WORTH_ROUGHENING):
+                smoothing = less
     bundle = _with(bundle, search=search.model_copy(update={"horizon": horizon, "smoothing": smoothing}))
     return _with(bundle, check=_unfinished(responses(steps, bundle.manifest, logged)))
 
@@ -133,6 +137,11 @@ class _Flights:
 
     def error(self, horizon: int, smoothing: float) -> float:
         return math.fsum(each.log_error for each in self.outcomes(horizon, smoothing)) / len(self._seeds)
+
+    def clearly_gains(self, horizon: int, smoothing: float, other: float, worth: float) -> bool:
+        """By the `other` smoothing. One trial's luck can move the mean by more than smoothing does."""
+        before, after = (np.array(self.outcomes(horizon, each))[:, 0] for each in (smoothing, other))
+        return bool((before - after).mean() > max(worth, margin(before - after, _CONFIDENCE)))
 
     def passes(self, horizon: int, smoothing: float, planner: Planner | None = None) -> bool:
         _, arrived, stayed = np.mean(self.outcomes(horizon, smoothing, planner), axis=0)
