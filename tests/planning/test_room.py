@@ -87,6 +87,14 @@ def test_room_grows_with_the_violations_that_really_occur(model):
     assert (seen[100:] > 1).mean() <= 0.02 and plan.room["slow"] > 0.15
 
 
+def test_one_stumble_does_not_widen_the_room_for_good(model):
+    calm, after = (
+        speeds(model, 160, push=lambda step: size * (20 <= step < 26), adapt=False)[1].room["slow"]  # noqa: B023
+        for size in (0, 0.3)
+    )
+    assert calm < after < 4 * calm
+
+
 def test_a_push_that_starts_midway_is_soon_allowed_for(model):
     seen, _ = speeds(model, 300, push=lambda step: 0.1 * (step >= 100))
     assert (seen[100:110] > 1).any() and (seen[124:] > 1).mean() <= 0.02

@@ -25,9 +25,7 @@ _CHANGED = 4.0  # Times its usual size, at which the running mean of the errors 
 _RELEARNING = 0.15  # The rate from then on. It falls as 1/n, so that the bias is the mean error since.
 _NOISE = 4.0  # Usual errors by which a bias may exceed what the last transition shows, and that one error counts for.
 _GROWTH = 6.0  # Times the running mean, for which it may also count. So only errors that last can move the bias far.
-_SIGNIFICANT = (
-    2.0  # Standard errors. A smaller bias is noise, or what a sharp manoeuvre left, and would cost precision.
-)
+_SIGNIFICANT = 2.5  # Standard errors. A smaller bias is noise, or what a sharp manoeuvre left.
 _MOST_SURPRISE = 1e6
 _UNKNOWN = np.empty(0, np.float32)
 
@@ -122,23 +120,28 @@ def _learn(
     total = 0.0
     for i in range(len(error)):
         total += error[i] + (gap[i] if len(gap) else 0.0)
+    judged, clearest = len(error) > 0 and math.isfinite(total), 0.0
     for i in range(len(limits)):
         limit = np.float64(limits[i])
         bias, drift = min(max(memory[0, i], -limit), limit), min(max(memory[1, i], -limit), limit)
         rate, scatter = min(max(memory[2, i], rates[i]), 1.0), min(abs(memory[3, i]), limit)
-        apart, judged = min(max(memory[4, i], -limit), limit), len(error) > 0 and math.isfinite(total)
+        apart = min(max(memory[4, i], -limit), limit)
         if judged:
             most = max(_NOISE * noise[i], _GROWTH * abs(drift))
             news = min(max(error[i] - bias, -most), most)
             drift += DRIFT_RATE * (news - drift)
-            rate = max(rate / (1 + rate), rates[i], _RELEARNING * (abs(drift) > _CHANGED * drifts[i] * noise[i]))
+            changed = abs(drift) > _CHANGED * drifts[i] * noise[i]
+            rate = max(rate / (1 + rate), rates[i], _RELEARNING * changed)
             bias = min(max(bias + rate * news, -limit), limit)
             scatter = math.sqrt((1 - rate) * (scatter**2 + rate * news**2))
             apart += DRIFT_RATE * (min(max(gap[i], -limit), limit) - apart) if len(gap) else 0.0
-        doubt = rate * (_SIGNIFICANT * scatter) ** 2
-        shown = bias - doubt / bias if bias**2 > doubt else 0.0
+        memory[0, i], memory[1, i], memory[2, i], memory[3, i], memory[4, i] = bias, drift, rate, scatter, apart
+        clearest = max(clearest, bias**2 / (rate * scatter**2 + 1e-300))
+    # One share for all: a push on one column also leaves small biases in the others, and they add up along a plan.
+    share = 1 - _SIGNIFICANT**2 / max(clearest, _SIGNIFICANT**2)
+    for i in range(len(limits)):
+        shown = share * memory[0, i]
         if judged:  # Where the robot plainly does not have that bias, the plan gets only as much as it shows.
             borne = min(max(shown, min(0.0, error[i])), max(0.0, error[i]))
             shown = borne if abs(shown - borne) > _NOISE * noise[i] else shown
-        memory[0, i], memory[1, i], memory[2, i], memory[3, i], memory[4, i] = bias, drift, rate, scatter, apart
-        used[0, i], used[1, i] = shown, shown + apart
+        used[0, i], used[1, i] = shown, shown + memory[4, i]

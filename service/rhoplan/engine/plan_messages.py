@@ -85,7 +85,7 @@ class Adaptation(Request):
 
     version: str = Field(max_length=64)
     bias: Vector = []  # With what its learning remembers.
-    room: dict[str, Annotated[list[Size], Field(min_length=2, max_length=2)]] = Field({}, fail_fast=True)
+    room: dict[str, Annotated[list[Size], Field(min_length=3, max_length=3)]] = Field({}, fail_fast=True)
     errors: list[Size] = Field([], fail_fast=True)  # Of a model without data: each column's recent ones.
     surprise: list[Weight] = Field([], fail_fast=True)  # Each column's recent errors, over its usual ones.
     stale: dict[str, float] = Field({}, fail_fast=True)  # The columns that were found frozen, with their values.
