@@ -180,6 +180,7 @@ def test_a_mistake_is_refused_before_any_work(tmp_path, arguments, cause):
     [
         ("log.csv", "model.latent = 8", "model.latent is a setting of the latent model, and this is a state model"),
         (CARTPOLE, "dynamics = 'state'\nfit.bfloat16 = false", "fit.bfloat16 is a setting of the latent model"),
+        ("log.csv", "collect.decisions = 500", "this build is from logs"),
         (CARTPOLE, "model.frames = 1", 'take it out, or set dynamics = "state"'),
     ],
 )

@@ -112,6 +112,16 @@ class WorldModelManifest(Manifest):
         return (self.state.changes, self.state.actions) if self.state else (self.interface.frames - 1, 0)
 
     @property
+    def fading(self) -> tuple[float, ...]:
+        """The rates of its running averages of what is older still."""
+        return self.state.fading if self.state else ()
+
+    @property
+    def has_learned_prior(self) -> bool:
+        """An imported prior may be any controller, so a search owes it less trust."""
+        return "prior" in self.heads and not self.imported
+
+    @property
     def graphs(self) -> list[str]:
         recalls = ["encoder"] if self.state and self.state.history else []
         return [*recalls, *_OWN_GRAPHS[self.dynamics], *self.heads, *map(exit_graph, self.depths)]

@@ -142,7 +142,7 @@ class Setups:
         # A learned prior serves the learned reward alone. An imported one was given to start any search from.
         own_task = manifest.imported or (statement.weight > 0 and not statement.tracks)
         guided = "prior" in manifest.heads and (own_task or preset.method == "policy")
-        use_prior, learned_prior = guided and not preset.bare, "prior" in manifest.heads and not manifest.imported
+        use_prior, learned_prior = guided and not preset.bare, manifest.has_learned_prior
         template = self._tasks.template(statement, horizon, lookahead, bare=preset.bare, anchored=use_prior)
         if preset.method != "policy":
             _check_purpose(statement, template)

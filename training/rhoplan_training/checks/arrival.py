@@ -1,6 +1,6 @@
 """Closed loops from rest to rest, in models that are wrong by their usual error. Do they arrive, and stay?
 
-They choose a state model's horizon and smoothing, and then check the planner that it will serve.
+They choose a model's horizon and smoothing, and then check the planner that it will serve.
 """
 
 import math
@@ -52,8 +52,6 @@ def tuned(bundle: WorldBundle, logged: Sequence[Episode], config: Config) -> Wor
     trials = Trials(Venue(bundle, None))
     steps = Steps.of(trials.engine.dynamics(), trials.engine.heldout)
     bundle = _with(bundle, check=_unfinished(responses(steps, manifest, logged)))
-    if not manifest.state:
-        return bundle
     flights = _Flights(bundle, steps.pace, min(_TRIALS, config.calibrate.states))
     search = manifest.search
     with progress("horizon and smoothing", None) as report:
@@ -68,7 +66,7 @@ def tuned(bundle: WorldBundle, logged: Sequence[Episode], config: Config) -> Wor
                 horizon = longer
             elif flights.passes(horizon, smoothing):
                 break
-        if config.search.smoothing is None:
+        if config.search.smoothing is None and smoothing:
             more, less = smoothing * _SMOOTHER, smoothing / _SMOOTHER
             mends = not flights.passes(horizon, smoothing) and flights.passes(horizon, more)
             if mends or flights.clearly_gains(horizon, smoothing, more, _WORTH_SMOOTHING):

@@ -40,7 +40,7 @@ class ExplorerConfig(Record):
 
 
 class CollectConfig(Record):
-    """Where a simulator's episodes come from. A build from logs collects none."""
+    """Where a simulator's episodes come from. A build from logs refuses this table."""
 
     policy: Literal["explorer", "random"] = setting("explorer", "What acts. Only an explorer gives a prior.")
     decisions: int = setting(40_000, "At least: the last episodes run to their end.", ge=1)

@@ -63,7 +63,10 @@ def stage_command(until: str | None) -> Callable[..., None]:
     ) -> None:
         overrides = {"seed": seed, "seeds": seeds, "action_repeat": action_repeat, "twin": False if no_twin else None}
         chosen = [read_toml(recipe) if recipe else {}, overrides, {"search": {"horizon": horizon}}]
-        config = make_config(profile, source_defaults(profile, not any(map(is_environment, sources))), *chosen)
+        from_logs = not any(map(is_environment, sources))
+        if from_logs and "collect" in chosen[0]:
+            raise RhoplanError("[collect] gathers a simulator's episodes, and this build is from logs: take it out")
+        config = make_config(profile, source_defaults(profile, from_logs), *chosen)
         destination = destination.resolve()
         folder = checkpoints_of(destination, run_folder)
         with reserved(destination), locked(folder):

@@ -19,7 +19,7 @@ LEAST_TO_CASCADE = 32  # In a smaller search by samples, the second rollout cost
 
 def is_guided(manifest: WorldModelManifest) -> bool:
     """Whether the model's own task is searched from a learned prior's plan."""
-    return "prior" in manifest.heads and not manifest.imported and manifest.goal is None
+    return manifest.has_learned_prior and manifest.goal is None
 
 
 def ladder(

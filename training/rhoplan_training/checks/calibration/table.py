@@ -199,7 +199,7 @@ def _notes(venue: Venue, calibration: Calibration) -> list[str]:
         notes.append(
             "Offline: the loops ran inside the model, made wrong by its usual error. No robot or simulator ran."
         )
-    if manifest.imported and "prior" in manifest.heads:
+    if "prior" in manifest.heads and not manifest.has_learned_prior:
         notes.append("With a prior, a stated task gets `full`. Send the chosen settings with a request to use them.")
     return notes
 

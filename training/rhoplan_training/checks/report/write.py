@@ -53,7 +53,7 @@ def write_report(bundle: Bundle[WorldModelManifest], dataset: Dataset, path: Pat
         Windows.at(forecast.spread_starts(episodes, earlier, horizon, most), episodes, earlier, horizon, interface)
         for episodes, most in ((dataset.train, _TRAINING_WINDOWS), (dataset.heldout, _TEST_WINDOWS))
     )
-    tape, fading = Tape(dataset.train, interface), manifest.state.fading if manifest.state else ()
+    tape, fading = Tape(dataset.train, interface), manifest.fading
     model, inputs = forecast.learned(dynamics), baselines.Inputs(training, interface, *manifest.memory, fading)
     forecasts = {
         "model": model,
