@@ -90,7 +90,7 @@ def checked(bundle: WorldBundle, planners: Sequence[Planner], count: int) -> tup
     outcomes = flights.outcomes(*search, planner)
     arrived, stayed = sum(each.arrived for each in outcomes), sum(each.stayed for each in outcomes)
     causes = _causes_in_the_data(found, manifest)
-    if not flights.passes(*search, planner):
+    if not (causes or flights.passes(*search, planner)):  # No horizon mends a log.
         longer = next((each for each in _horizons(search[0], MAX_HORIZON) if flights.passes(each, search[1])), None)
         fault = "does not come to rest at its goals" if stayed >= _STAYING * len(outcomes) else "leaves its data"
         remedy = f"It does well with a horizon of {longer}: give --horizon {longer}, or leave that out"

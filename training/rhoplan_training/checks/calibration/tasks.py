@@ -20,6 +20,7 @@ _GOAL_DRAWS = 4  # The farthest is taken.
 _LIMIT = 0.25  # A limited column is held within this many goal units of its median.
 _OBSTACLE = 0.15  # Its radius, as a share of the way to the goal.
 _BREACH = 5.0  # How much more a unit beyond a constraint counts than a unit from the target.
+_DECISIONS_A_UNIT = 40  # Allowed for a journey. The data's quickest took half of that.
 _LOST = 2.0  # The error of a decision after the episode has ended: the whole range of the data.
 # Added to every error. Without it, two planners that are both as good as exact would have any ratio at all.
 NEGLIGIBLE = 5e-4
@@ -115,12 +116,16 @@ class Tasks:
             return self._with_obstacle(task, np.array(plain[:2]))
         return self._with_limit(task) if kind in ("limit", "obstacle") else task
 
-    def journey(self, seed: int) -> StatedTask:
+    def journey(self, seed: int, decisions: int) -> StatedTask:
         """From rest to rest. Seeds take turns between a goal on the slow columns, and one on the first."""
         first, *others = np.random.default_rng(seed).choice(self._calm, 1 + _GOAL_DRAWS)
         start, goals = self._moments[first], self._partial(self._states[others], self._first if seed % 2 else None)
         if self._manifest.goal is not None and not seed % 2:
             goals = np.array([self._manifest.goal], dtype=np.float64)
+        # A robot that roamed for a kilometre cannot cross its data in one trial.
+        roaming = list(self._manifest.invariant_columns)
+        here, most = start.observation[roaming], self._units[roaming] * decisions / _DECISIONS_A_UNIT
+        goals[:, roaming] = goals[:, roaming].clip(here - most, here + most)
         return StatedTask(start, goals[[self.distances(start.observation, goals).argmax()]])
 
     def error(self, task: StatedTask, observations: Reals, decisions: int) -> float:

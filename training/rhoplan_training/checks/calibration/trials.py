@@ -116,7 +116,7 @@ class Trials:
             return self._rehearse(planner, arm, seed, course.stated)
 
     def arrive(self, planner: Planner, seed: int, decisions: int) -> Arrival:
-        task = self._tasks.journey(seed)
+        task = self._tasks.journey(seed, decisions)
         robot, extent = StandIn(self.engine.dynamics(), self._faults, task.start), self._manifest.extent
         with _without_warnings(), suppress(RequestError):  # A model that has gone wild may have no finite plan.
             policy = self._controlled(Local(self.engine), planner, robot, task, Run(seed))

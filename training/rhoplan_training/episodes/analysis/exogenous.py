@@ -6,7 +6,9 @@ from rhoplan_training.episodes.analysis.regression import FEWEST_ROWS, FLOOR, RO
 from rhoplan_training.episodes.analysis.tape import Tape
 
 _LAGS, _AHEAD = 3, 4  # Decisions.
-_MOVES = 0.85  # What is left of a column's error, once it is given another that moves it.
+# What is left of a column's error, once it is given another that moves it: over one decision, and over the longer span.
+# There it must be less to count, since a thermostat that follows the clock also foretells the sunrise.
+_REACHED, _FELT = np.array([0.9, 0.75]), 0.9
 
 
 def exogenous_columns(tape: Tape) -> list[int]:
@@ -26,8 +28,8 @@ def exogenous_columns(tape: Tape) -> list[int]:
 
     every = list(range(len(tape.stepping)))
     informed, apart = errors(every, acted=True), every
-    while apart and (reached := [at for at in apart if (informed < _MOVES * errors(apart, acted=False))[at].any()]):
+    while apart and (reached := [at for at in apart if (informed < _REACHED * errors(apart, acted=False))[at].any()]):
         apart = [at for at in apart if at not in reached]
     rest = [at for at in every if at not in apart]
-    felt = apart and rest and (informed < _MOVES * errors(rest, acted=True))[rest].any()
+    felt = apart and rest and (informed < _FELT * errors(rest, acted=True))[rest].any()
     return tape.stepping[apart].tolist() if felt else []
