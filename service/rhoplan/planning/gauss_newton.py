@@ -172,7 +172,9 @@ class Search:
             planning.accept(leader.plan)
             self._astray, self._stalled = False, self._stalled or planning.stuck
             if shape.knots or not planning.iterations:
-                planning.unconverged = not step or promised - gained > _MUCH * abs(leader.merit) + _LITTLE
+                # A step that promises a loss is of a program that was not solved whole.
+                amiss = max(promised - gained, -promised)
+                planning.unconverged = not step or amiss > _MUCH * abs(leader.merit) + _LITTLE
         return leader.plan.actions
 
     def _probe(self, plan: Floats, knots: Knots) -> Work[tuple[Judgement, Probes]]:

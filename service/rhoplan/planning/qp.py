@@ -23,6 +23,7 @@ _FEW_DIRECTIONS = 32  # With no more, a library spends longer being called than 
 _NUMBER_S = 1.5e-9  # To differentiate one instruction along one direction.
 _MAC_S = 0.05e-9
 _OUT_OF_ITERATIONS = -4  # DAQP's. Its next call goes on from there.
+_MOST_EXCHANGES = 5
 _MOST_ITERATIONS = 8  # For each variable and row. It needs about one.
 
 # DAQP cannot pause while it factorises, which takes 0.1 s for the largest programs. It gives up the GIL meanwhile.
@@ -174,14 +175,35 @@ class QuadraticProgram:
 def _by_daqp(
     hessian: Reals, gradient: Reals, rows: Reals, table: Reals, senses: NDArray[np.int32], multipliers: Reals
 ) -> Work[Reals]:
-    """The solution, or NONE if it fails. It writes the rows' `multipliers`. See `qp_kernels.weigh` for the rest."""
-    directions, kept = len(gradient), np.arange(len(rows))
-    if len(rows) > (most_soft := most_soft_rows(directions)):  # The line search guards those that are left out.
-        soft = np.flatnonzero(senses[directions:])
-        looseness = np.minimum(-table[0], table[1])[directions:][soft]
-        kept = np.delete(kept, soft[looseness.argsort(kind="stable")[most_soft:]])
-        chosen = np.r_[:directions, directions + kept]
-        rows, table, senses = rows[kept], np.ascontiguousarray(table[:, chosen]), senses[chosen]
+    """The solution, or NONE if it fails. It writes the rows' `multipliers`. See `qp_kernels.weigh` for the rest.
+
+    Of too many soft rows it takes the tightest, and then again with those that the solution broke.
+    """
+    directions = len(gradient)
+    if len(rows) <= (most_soft := most_soft_rows(directions)):
+        return (yield from _solved(hessian, gradient, rows, table, senses, multipliers))
+    soft, (low, high) = np.flatnonzero(senses[directions:]), table[:2, directions:]
+    looseness, change = np.minimum(-low, high), NONE
+    for _ in range(_MOST_EXCHANGES):
+        left_out = soft[looseness[soft].argsort(kind="stable")[most_soft:]]
+        kept = np.delete(np.arange(len(rows)), left_out)
+        chosen, own = np.r_[:directions, directions + kept], np.zeros(len(kept))
+        found = yield from _solved(hessian, gradient, rows[kept], table[:, chosen].copy("C"), senses[chosen], own)
+        if not len(found):
+            break
+        change, multipliers[left_out], multipliers[kept], moved = found, 0, own, rows @ found
+        slacks = np.minimum(moved - low, high - moved)
+        if slacks[left_out].min(initial=0) >= 0:
+            break
+        # The rows that bound stay, and of the rest the most broken come in.
+        looseness = np.where((multipliers != 0) | np.isneginf(looseness), -np.inf, slacks)
+    return change  # The line search guards any that are still broken.
+
+
+def _solved(
+    hessian: Reals, gradient: Reals, rows: Reals, table: Reals, senses: NDArray[np.int32], multipliers: Reals
+) -> Work[Reals]:
+    directions = len(gradient)
     solver = daqp.Model()
     setup = partial(solver.setup, hessian, gradient, rows, table[1], table[0], senses)
     yield
@@ -206,5 +228,5 @@ def _by_daqp(
         if flag != _OUT_OF_ITERATIONS:
             break
         yield
-    multipliers[kept] = found["lam"][directions:]
+    multipliers[:] = found["lam"][directions:]
     return change if flag > 0 else NONE
