@@ -117,3 +117,11 @@ def test_a_day_s_heating_at_three_prices(tmp_path):
     least = linprog(price, np.r_[forced, -forced], np.r_[23 - free, free - 20], bounds=(0, 1)).fun
     assert plan.feasible and plan.costs["bill"] == pytest.approx(least, rel=0.002)
     assert (free + forced @ plan.actions[:, 0]).max() > 22.9, "it stores heat while that is cheap"
+
+
+def test_a_program_with_too_many_soft_rows_still_finds_its_optimum(tmp_path, monkeypatch):
+    """The rows that are tightest at the start are not those that bind at the end."""
+    program = Program(tmp_path, 4, 2, 30)
+    monkeypatch.setattr("rhoplan.planning.qp.most_soft_rows", lambda directions: 90)
+    actions = program.plan(costs={"push": "u0 + u1"}, iterations=1)
+    assert actions.sum() == pytest.approx(program.lowest(np.ones(60)), rel=0.01)

@@ -51,7 +51,7 @@ def calibrated(
         if manifest.goal is None and "reward" not in manifest.heads:
             raise RhoplanError(f"{bundle.name} has no reward or default goal to pursue: build it with --goal")
     trials = Trials(venue)
-    brief = not venue.env and venue.decisions * predicted_s(trials, full_planner(manifest)) < _WORTH_A_POOL_S
+    brief = not venue.env and venue.decisions() * predicted_s(trials, full_planner(manifest)) < _WORTH_A_POOL_S
     with runner(venue, config.workers or (1 if brief else None), folder) as run:
         anchor, notes = manifest.search.anchor, []
         if is_guided(manifest) and venue.env and not _anchor_given(manifest):

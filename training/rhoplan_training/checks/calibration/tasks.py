@@ -61,6 +61,11 @@ class StatedTask:
         return goal | ({"constraints": {"drawn": self.constraint}} if self.constraint else {})
 
 
+def follows(seed: int) -> bool:
+    """Whether this seed's task is a reference, which is judged once the robot has settled on it."""
+    return KINDS[seed % len(KINDS)].endswith("reference")
+
+
 class Tasks:
     def __init__(self, manifest: WorldModelManifest, episodes: Sequence[Episode]) -> None:
         self._manifest, self._episodes, interface = manifest, episodes, manifest.interface
@@ -97,13 +102,11 @@ class Tasks:
 
     def draw(self, seed: int, decisions: int) -> StatedTask:
         rng, kind = np.random.default_rng(seed), KINDS[seed % len(KINDS)]
-        if kind.endswith("reference"):
+        if follows(seed):
             ahead = decisions + self._manifest.search.horizon
             start = self.moment(rng, ahead)
-            rows = start.episode.observations[start.now + 1 :][:ahead].astype(np.float64)
-            if kind == "reference":
-                return StatedTask(start, rows)
-            return StatedTask(start, self._partial(self._smoothed(rows)), settling=decisions // 2)
+            rows = self._smoothed(start.episode.observations[start.now + 1 :][:ahead].astype(np.float64))
+            return StatedTask(start, rows if kind == "reference" else self._partial(rows), settling=decisions // 2)
         first, *others = rng.choice(self._calm, 1 + _GOAL_DRAWS)
         start, goals = self._moments[first], self._states[others]
         if kind != "goal":

@@ -28,7 +28,7 @@ from rhoplan_client.envs import Environment, make_env
 from rhoplan_client.episode import Policy, play
 from rhoplan_client.errors import RequestError
 from rhoplan_training.checks.calibration.stand_in import Faults, StandIn
-from rhoplan_training.checks.calibration.tasks import NEGLIGIBLE, StatedTask, Tasks
+from rhoplan_training.checks.calibration.tasks import NEGLIGIBLE, StatedTask, Tasks, follows
 from rhoplan_training.checks.responses import doubts
 
 Arm = Planner | Literal["random", "idle", "prior"]
@@ -76,11 +76,10 @@ class Venue:
     env: str | None  # None: inside the model.
     max_decisions: int | None = None
 
-    @property
-    def decisions(self) -> int:
-        """Of a trial inside the model."""
+    def decisions(self, settles: bool = False) -> int:
+        """Of a trial inside the model. One that `settles` before it is judged is not cut short to save time."""
         horizon = self.bundle.manifest.search.horizon
-        usual = int(np.clip(min(2 * horizon, _MOST_STEPS // horizon), *_DECISIONS))
+        usual = int(np.clip(2 * horizon if settles else min(2 * horizon, _MOST_STEPS // horizon), *_DECISIONS))
         return min(usual, self.max_decisions or usual)
 
 
@@ -178,7 +177,7 @@ class Trials:
         return Outcome(score=run.total_return, plans=len(run.compute_ms), exits=run.exits)
 
     def _rehearse(self, planner: Local, arm: Arm, seed: int, stated: bool) -> Outcome:
-        decisions, run = self._venue.decisions, Run(seed)
+        decisions, run = self._venue.decisions(stated and follows(seed)), Run(seed)
         task = self._tasks.draw(seed, decisions) if stated else None
         start = task.start if task else self._tasks.moment(np.random.default_rng(seed))
         robot = StandIn(self.engine.dynamics(), self._faults, start)
