@@ -121,7 +121,8 @@ def test_a_day_s_heating_at_three_prices(tmp_path):
 
 def test_a_program_with_too_many_soft_rows_still_finds_its_optimum(tmp_path, monkeypatch):
     """The rows that are tightest at the start are not those that bind at the end."""
-    program = Program(tmp_path, 4, 2, 30)
-    monkeypatch.setattr("rhoplan.planning.qp.most_soft_rows", lambda directions: 90)
-    actions = program.plan(costs={"push": "u0 + u1"}, iterations=1)
-    assert actions.sum() == pytest.approx(program.lowest(np.ones(60)), rel=0.01)
+    program, fields = Program(tmp_path, 4, 2, 30), {"costs": {"push": "u0 + u1"}, "iterations": 1}
+    fields["warm_start"] = np.zeros(program.shape)
+    whole = program.plan(**fields)
+    monkeypatch.setattr("rhoplan.planning.qp.most_soft_rows", lambda directions: 60)
+    assert program.plan(**fields).sum() == pytest.approx(whole.sum(), rel=0.001)
