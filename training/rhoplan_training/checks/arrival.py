@@ -29,7 +29,7 @@ _TRIALS, _CHECKS = 6, 8
 _DECISIONS = 80, 300  # A trial lasts twice what the plant takes to settle, within these.
 _FURTHER = 2.5  # Each horizon that is tried, over the one before.
 _SMOOTHER = 10.0
-_WORTH_LOOKING, _WORTH_ROUGHENING, _WORTH_SMOOTHING = 0.15, 0.08, 0.03  # Falls in the logarithm of the error.
+_WORTH_LOOKING, _WORTH_SMOOTHING = 0.15, 0.04  # Falls in the logarithm of the error.
 _ARRIVING, _STAYING = 0.6, 0.8  # The shares of the trials that must. A drawn goal may be one that cannot be held.
 _CONFIDENCE = 0.95
 _UNTOLD = 1 / 3  # An action's standard error, as a share of its clearest response.
@@ -69,9 +69,9 @@ def tuned(bundle: WorldBundle, logged: Sequence[Episode], config: Config) -> Wor
         if config.search.smoothing is None and smoothing:
             more, less = smoothing * _SMOOTHER, smoothing / _SMOOTHER
             mends = not flights.passes(horizon, smoothing) and flights.passes(horizon, more)
-            if mends or flights.clearly_gains(horizon, smoothing, more, _WORTH_SMOOTHING):
+            if mends or flights.clearly_gains(horizon, smoothing, more):
                 smoothing = more
-            elif flights.clearly_gains(horizon, smoothing, less, _WORTH_ROUGHENING):
+            elif flights.clearly_gains(horizon, smoothing, less):
                 smoothing = less
     bundle = _with(bundle, search=search.model_copy(update={"horizon": horizon, "smoothing": smoothing}))
     return _with(bundle, check=_unfinished(responses(steps, bundle.manifest, logged)))
@@ -136,10 +136,10 @@ class _Flights:
     def error(self, horizon: int, smoothing: float) -> float:
         return math.fsum(each.log_error for each in self.outcomes(horizon, smoothing)) / len(self._seeds)
 
-    def clearly_gains(self, horizon: int, smoothing: float, other: float, worth: float) -> bool:
+    def clearly_gains(self, horizon: int, smoothing: float, other: float) -> bool:
         """By the `other` smoothing. One trial's luck can move the mean by more than smoothing does."""
         before, after = (np.array(self.outcomes(horizon, each))[:, 0] for each in (smoothing, other))
-        return bool((before - after).mean() > max(worth, margin(before - after, _CONFIDENCE)))
+        return bool((before - after).mean() > max(_WORTH_SMOOTHING, margin(before - after, _CONFIDENCE)))
 
     def passes(self, horizon: int, smoothing: float, planner: Planner | None = None) -> bool:
         _, arrived, stayed = np.mean(self.outcomes(horizon, smoothing, planner), axis=0)

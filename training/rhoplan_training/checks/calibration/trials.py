@@ -42,6 +42,8 @@ _MOST_STEPS = 1200  # and while `full` rolls out no more decisions than this in 
 _ARRIVED = 0.15  # Of the way to the goal, or else
 _NOISE = 3.0  # this many of the model's errors over a few decisions.
 _PRECISE = 0.003  # In goal units: a smaller error earns little.
+# Twice the jitter of the actions at rest counts as 15% more error, once it is over this, where the bounds are ±1.
+_WEAR, _CALM = 0.2, 0.004
 _FEW, _MOST_FORECAST = 10, 50  # Decisions.
 _LOST = 2.0  # In goal units.
 
@@ -57,7 +59,8 @@ OWN_TASK = Course()
 
 
 class Arrival(NamedTuple):
-    log_error: float  # The mean logarithm of the distance from the goal, which weighs precision as much as haste.
+    # The mean logarithm of the distance from the goal, which weighs precision as much as haste; and a charge for wear.
+    log_error: float
     arrived: bool
     stayed: bool  # Within the data.
 
@@ -128,7 +131,9 @@ class Trials:
         noise = self._tasks.distances(np.nan_to_num(goal) + self._forecast_errors, goal)
         arrived = np.median(errors[-max(1, decisions // 5) :]) < max(_ARRIVED * way, _NOISE * noise)
         stayed = not any(extent.unfamiliar(each, self._manifest.interface) for each in seen[::4])
-        return Arrival(float(np.log(np.minimum(errors, _LOST) + _PRECISE).mean()), bool(arrived), stayed)
+        resting = self._manifest.interface.unit_actions(np.array(robot.actions[-max(2, decisions // 5) :]))
+        wear = _WEAR * math.log1p(np.abs(np.diff(resting, axis=0)).mean() / _CALM)
+        return Arrival(float(np.log(np.minimum(errors, _LOST) + _PRECISE).mean()) + wear, bool(arrived), stayed)
 
     def heldout_request(self, arm: Arm, seed: int) -> PlanRequest:
         """In mid-run, at a held-out state. A model with no objective of its own aims at the end of that episode."""
