@@ -143,6 +143,12 @@ def test_a_cart_that_halts_is_not_stale_and_one_whose_position_freezes_is(cart, 
     assert replay(model, seen, actions)[-1]["stale"] == ["x"]
 
 
+def test_a_reading_that_dithers_in_its_last_digits_and_then_rests_is_not_stale(cart):
+    places = 0.5 + 1e-7 * np.r_[np.random.default_rng(0).integers(-20, 20, 20), np.zeros(20)]
+    found = replay(cart(noisy)[0], np.column_stack([places, np.random.default_rng(1).normal(0, 0.003, 40)]), [[0]] * 40)
+    assert not any("stale" in each for each in found)
+
+
 def test_a_steady_coarse_reading_is_not_stale_where_the_model_was_off_before_it(cart):
     """A slope that the data never had holds the speed at 1, where the model expects it to fall by 0.2 a decision."""
     speeds = np.r_[np.round((1 - 0.7 ** np.arange(10)) / 0.05) * 0.05, np.ones(12)]

@@ -26,6 +26,7 @@ _RELEARNING = 0.15  # The rate from then on. It falls as 1/n, so that the bias i
 _NOISE = 4.0  # Usual errors by which a bias may exceed what the last transition shows, and that one error counts for.
 _GROWTH = 6.0  # Times the running mean, for which it may also count. So only errors that last can move the bias far.
 _SIGNIFICANT = 2.5  # Standard errors. A smaller bias is noise, or what a sharp manoeuvre left.
+_UNMISTAKABLE = 7.0  # Then the other columns' small biases count too, since they add up along a plan.
 _MOST_SURPRISE = 1e6
 _UNKNOWN = np.empty(0, np.float32)
 
@@ -121,6 +122,7 @@ def _learn(
     for i in range(len(error)):
         total += error[i] + (gap[i] if len(gap) else 0.0)
     judged, clearest = len(error) > 0 and math.isfinite(total), 0.0
+    scores = np.empty(len(limits))  # Each bias, in its standard errors, squared.
     for i in range(len(limits)):
         limit = np.float64(limits[i])
         bias, drift = min(max(memory[0, i], -limit), limit), min(max(memory[1, i], -limit), limit)
@@ -136,11 +138,10 @@ def _learn(
             scatter = math.sqrt((1 - rate) * (scatter**2 + rate * news**2))
             apart += DRIFT_RATE * (min(max(gap[i], -limit), limit) - apart) if len(gap) else 0.0
         memory[0, i], memory[1, i], memory[2, i], memory[3, i], memory[4, i] = bias, drift, rate, scatter, apart
-        clearest = max(clearest, bias**2 / (rate * scatter**2 + 1e-300))
-    # One share for all: a push on one column also leaves small biases in the others, and they add up along a plan.
-    share = 1 - _SIGNIFICANT**2 / max(clearest, _SIGNIFICANT**2)
+        scores[i] = bias**2 / (rate * scatter**2 + 1e-300)
+        clearest = max(clearest, scores[i])
     for i in range(len(limits)):
-        shown = share * memory[0, i]
+        shown = memory[0, i] * (1 - 1 / max(1.0, scores[i] / _SIGNIFICANT**2, clearest / _UNMISTAKABLE**2))
         if judged:  # Where the robot plainly does not have that bias, the plan gets only as much as it shows.
             borne = min(max(shown, min(0.0, error[i])), max(0.0, error[i]))
             shown = borne if abs(shown - borne) > _NOISE * noise[i] else shown

@@ -23,6 +23,7 @@ _BEFORE = 16  # Readings before a repeat, from which the sensor's noise and reso
 _BIAS, _SCATTER = 1.5, 4.0
 _CHANCE = 1e-6  # That a noisy sensor repeats this long by itself, below which it is frozen.
 _UNPREDICTED = 0.2  # The share of a column's roughness that the model must miss for its sensor to count as noisy.
+_QUIET = 0.1  # Of its usual noise. Readings that were calmer were a noiseless plant's, coming to rest.
 _ROUNDING = 0.02  # Of a sensor's step: what a few readings of six digits may be off by together.
 _UNTRIED = 0.05  # Of a column's usual change: the model's error, where it has repeated since the first reading.
 _MEDIAN_OF_NORMAL = 0.6745  # Of its absolute value.
@@ -92,7 +93,7 @@ def _noise_stopped(before: Reals, count: int, resolution: float, usual_noise: fl
     if len(np.unique(before)) <= _BEFORE // 2:
         return False
     noise = min(usual_noise, float(_roughness([before[:, None]], 2)[0]))
-    return resolution < noise and (resolution / noise) ** count < _CHANCE
+    return max(resolution, _QUIET * usual_noise) < noise and (resolution / noise) ** count < _CHANCE
 
 
 def _resolution(readings: Reals) -> float:
