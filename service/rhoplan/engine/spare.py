@@ -32,11 +32,11 @@ class Spare(NamedTuple):
         named = any(signals.observations[at] in costed for at in self.steered_by)
         return named or signals.observations[self.column] in program.signals
 
-    def is_idle(self, target: list[float], weights: Reals, present: Reals) -> bool:
-        if any(target[at] == target[at] and weights[at] for at in self.steered_by):
-            return False
+    def is_idle(self, aimed: set[int], present: Reals) -> bool:
         margin = _OUTSIDE * (self.high - self.low)
-        return bool(self.low - margin <= present[self.column] <= self.high + margin)
+        return self.low - margin <= present.item(self.column) <= self.high + margin and aimed.isdisjoint(
+            self.steered_by
+        )
 
 
 def spare_columns(manifest: WorldModelManifest, heldout: Sequence[Episode]) -> list[Spare]:

@@ -198,10 +198,12 @@ class Tasks:
         drift = self._reach if manifest.extent else None
         task.tracking, task.bands = Tracking(targets, weights, recent, *scales, *smoothing, drift), task.bands.copy()
         cared, task.guided, task.resting = task.tracking.write(task.bands, guided=not template.bare)
-        last = targets[-1].tolist() if template.spare else []
-        for each, band, gain in template.spare:
-            if each.is_idle(last, weights, recent[-1]):
-                task.bands[2, band] = gain
+        if template.spare:
+            last, present = enumerate(zip(targets[-1].tolist(), weights.tolist(), strict=True)), recent[-1]
+            aimed = {at for at, (target, weight) in last if weight and target == target}
+            for each, band, gain in template.spare:
+                if each.is_idle(aimed, present):
+                    task.bands[2, band] = gain
         # A reference may be empty here and have waypoints beyond the horizon.
         if not cared and len(request.reference or ()) <= lookahead:
             raise InvalidRequest(

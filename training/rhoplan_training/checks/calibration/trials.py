@@ -44,6 +44,7 @@ _NOISE = 3.0  # this many of the model's errors over a few decisions.
 _PRECISE = 0.003  # In goal units: a smaller error earns little.
 # Twice the jitter of the actions at rest counts as 15% more error, once it is over this, where the bounds are ±1.
 _WEAR, _CALM = 0.2, 0.004
+_PINNED = 0.98  # Where the bounds are ±1.
 _FEW, _MOST_FORECAST = 10, 50  # Decisions.
 _LOST = 2.0  # In goal units.
 
@@ -132,6 +133,11 @@ class Trials:
         arrived = np.median(errors[-max(1, decisions // 5) :]) < max(_ARRIVED * way, _NOISE * noise)
         stayed = not any(extent.unfamiliar(each, self._manifest.interface) for each in seen[::4])
         resting = self._manifest.interface.unit_actions(np.array(robot.actions[-max(2, decisions // 5) :]))
+        if not arrived and robot.disturbances and (np.abs(np.median(resting, axis=0)) > _PINNED).all():
+            # A heater cannot cool a sunny room. It has done what it can, if easing off would have ended further away.
+            eased = np.mean([robot.actions[-1], self._manifest.interface.action_scaling[0]], axis=0)
+            play(robot, lambda _: eased, seed, max_decisions=decisions)
+            arrived = errors[-1] < self._tasks.distances(robot.predicted[-1], goal)
         wear = _WEAR * math.log1p(np.abs(np.diff(resting, axis=0)).mean() / _CALM)
         return Arrival(float(np.log(np.minimum(errors, _LOST) + _PRECISE).mean()) + wear, bool(arrived), stayed)
 
