@@ -133,12 +133,16 @@ def test_the_paper_profile_repeats_a_simulators_steps_and_not_a_logs_rows(tmp_pa
     push = np.random.default_rng(0).uniform(-1, 1, 300).repeat(3)
     table = np.c_[np.arange(900) * 0.01, np.cumsum(np.r_[0, push[:-1]]), push]
     np.savetxt("log.csv", table, delimiter=",", header="time,x,u", comments="")
-    Path("recipe.toml").write_text(
-        "collect.decisions = 300\nmodel.width = 8\nfit = { steps = 2, warmup = 1 }\nheads.steps = 2"
-    )
+    collect = "collect.decisions = 300\n" * (source != "log.csv")
+    Path("recipe.toml").write_text(collect + "model.width = 8\nfit = { steps = 2, warmup = 1 }\nheads.steps = 2")
     columns = ["--observation", "x", "--action", "u"] * (source == "log.csv")
     train("export", source, *columns, *flags, "--profile", "paper", "--recipe", "recipe.toml", "--out", "model")
     assert rhoplan.load(tmp_path / "model").models()[0].raw["action_repeat"] == repeat
+
+
+def test_a_simulator_with_discrete_actions_gets_a_model_that_plans_on_them(tmp_path):
+    train("export", "gym:CartPole-v1", "--profile", "smoke", "--no-twin", "--out", tmp_path / "model")
+    assert set(rhoplan.load(tmp_path / "model").plan([0, 0, 0.1, 0], seed=0).actions.ravel()) <= {0, 1}
 
 
 def test_a_declared_invariant_column_is_reported_and_never_unfamiliar(tmp_path):
@@ -159,7 +163,6 @@ def test_a_declared_invariant_column_is_reported_and_never_unfamiliar(tmp_path):
     ("arguments", "cause"),
     [
         (["dmc:walker-wak"], "walker-walk"),
-        (["gym:CartPole-v1"], "bounded Box"),
         (["gym:Nothing-v0"], "cannot open"),
         ([CARTPOLE, "--profile", "huge"], "compact, paper, smoke"),
         ([CARTPOLE, "--goal", "[1, 2]"], "expects 5"),
