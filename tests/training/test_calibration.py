@@ -134,8 +134,8 @@ def test_the_stand_in_is_the_deepest_level_with_the_faults_it_is_given(plant):
         StandIn(engine.dynamics(), Faults(np.zeros((1, 2)), np.array([0.3])), start),
         start.episode.actions.mean(),
     )
-    rests = [play(wrong, lambda _: [1], seed, max_decisions=80).observations[-1, 1] for seed in range(40)]
-    assert np.log((np.array(rests) / 4 - usual) / (1 - usual)).std() == pytest.approx(0.3, abs=0.07)
+    rests = [play(wrong, lambda _: [1], seed, max_decisions=50).observations[-1, 1] for seed in range(150)]
+    assert np.log((np.array(rests) / 4 - usual) / (1 - usual)).std() == pytest.approx(0.3, abs=0.05)
 
 
 def test_a_trial_is_the_same_each_time_and_no_planner_escapes_the_noise(plant):

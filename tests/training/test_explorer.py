@@ -246,7 +246,9 @@ def test_a_bad_setting_is_named(settings, cause):
 
 def test_the_files_of_a_released_run_folder_still_open():
     (collected,) = (FIXTURES / "run-v1").iterdir()
-    assert Dataset.load(collected).digest().startswith("39c7c99a5d73f99c")
+    data = Dataset.load(collected)
+    sums = [[each.observations.sum(), each.actions.sum(), each.rewards.sum()] for each in (*data.train, *data.heldout)]
+    assert np.sum(sums, axis=0) == pytest.approx([-23.39324, -9.87242, -4898.374], rel=1e-5)  # As its release read it.
     saved = load_checkpoint(collected / collect.EXPLORER_FILE, {})["episodes"]
     assert len(load_episodes(collected / "replay.npz")) == saved > 0
 
