@@ -68,8 +68,7 @@ def tuned(bundle: WorldBundle, logged: Sequence[Episode], config: Config) -> Wor
                 break
         if config.search.smoothing is None and smoothing:
             more, less = smoothing * _SMOOTHER, smoothing / _SMOOTHER
-            mends = not flights.passes(horizon, smoothing) and flights.passes(horizon, more)
-            if mends or flights.clearly_gains(horizon, smoothing, more):
+            if flights.clearly_gains(horizon, smoothing, more):
                 smoothing = more
             elif flights.clearly_gains(horizon, smoothing, less):
                 smoothing = less
@@ -93,7 +92,7 @@ def checked(bundle: WorldBundle, planners: Sequence[Planner], count: int) -> tup
     if not (causes or flights.passes(*search, planner)):  # No horizon mends a log.
         longer = next((each for each in _horizons(search[0], MAX_HORIZON) if flights.passes(each, search[1])), None)
         fault = "does not come to rest at its goals" if stayed >= _STAYING * len(outcomes) else "leaves its data"
-        remedy = f"It does well with a horizon of {longer}: give --horizon {longer}, or leave that out"
+        remedy = f"It does well with a horizon of {longer}: give --horizon {longer}"
         others = "No longer horizon helps: record more, over the whole range in which it is to work"
         causes.append(f"Looking {search[0]} decisions ahead, the robot {fault}. {remedy if longer else others}.")
     verdict = (

@@ -44,6 +44,7 @@ _NOISE = 3.0  # this many of the model's errors over a few decisions.
 _PRECISE = 0.003  # In goal units: a smaller error earns little.
 # Twice the jitter of the actions at rest counts as 15% more error, once it is over this, where the bounds are ±1.
 _WEAR, _CALM = 0.2, 0.004
+_MOST_MISSED = 0.15  # Of a gain. Forecasts that miss by more do so for a disturbance, which the replayed errors hold.
 _PINNED = 0.98  # Where the bounds are ±1.
 _FEW, _MOST_FORECAST = 10, 50  # Decisions.
 _LOST = 2.0  # In goal units.
@@ -256,7 +257,7 @@ class Trials:
         moved = np.sqrt(np.square(np.vstack(moves)).sum(axis=0) / max(1, sum(map(len, moves))))
         missed = (self._forecast_errors / (moved + 1e-30))[self._tasks.goal_columns].max()
         known = doubts(manifest.check.responses, manifest) if manifest.check else {}
-        each_action = [max(missed, known.get(name, 0)) for name in manifest.interface.action_labels]
+        each_action = [max(min(missed, _MOST_MISSED), known.get(name, 0)) for name in manifest.interface.action_labels]
         return Faults.of(self.engine.dynamics(), episodes, each_action)
 
 

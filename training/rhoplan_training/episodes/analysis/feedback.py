@@ -8,6 +8,7 @@ from rhoplan_training.episodes.analysis.regression import FEWEST_ROWS, ROWS, res
 from rhoplan_training.episodes.analysis.tape import Rows, Tape, Values
 
 _REACHES = (2, 4, 8, 16, 32, 64)  # Decisions.
+_ENOUGH = 0.75  # A rollout may outlast the episodes of this share of its starts.
 _ANSWERED = 3  # Decisions.
 _BY_CHANCE = 16  # The square of four standard errors.
 _MOST_BIAS = 0.15
@@ -22,7 +23,7 @@ def safe_reach(tape: Tape, memory: Memory) -> int:
     rollouts stop before that would change what the actions seem to do by more than a small share.
     """
     rows, actions = tape.starts(memory.needed, 1)[-4 * ROWS :], tape.interface.action_size
-    typical = int(np.median(tape.remaining[tape.remaining > 0]))
+    typical = int(np.quantile(tape.remaining[tape.remaining > 0], _ENOUGH))
     if len(rows) < FEWEST_ROWS or not tape.steps.size:
         return min(_REACHES[2], typical)
     past, surprises = np.hstack([tape.felt[rows], past_of(tape, rows, memory)]), surprises_of(tape, rows, memory)
