@@ -41,7 +41,7 @@ def test_each_exit_runs_under_stock_onnxruntime_and_equals_the_step_graph(folder
     bundle, rng = read_bundle(folder), np.random.default_rng(0)
     manifest = bundle.manifest
     z = rng.normal(size=(300, manifest.latent_size)).astype(np.float32)
-    actions = rng.uniform(-1, 1, (300, manifest.interface.action_size)).astype(np.float32)
+    actions = rng.uniform(-1, 1, (300, manifest.interface.input_size)).astype(np.float32)
     model, exits = open_dynamics(Sessions(bundle, RuntimeOptions())), rng.permutation(300) % len(manifest.depths)
     routed = model.step_each(z, actions, exits)
     for index, depth in enumerate(manifest.depths):
@@ -57,6 +57,7 @@ def test_every_preset_plans_within_bounds_and_the_audit_is_reproduced(folder):
     model = rhoplan.load(folder)
     info, observation = model.models()[0], load_episodes(folder / "heldout.npz")[-1].observations[5]
     task = {} if info.raw["has_reward"] else {"goal": observation}
+    task["disturbances"] = dict.fromkeys(info.raw["disturbance_names"], 0) or None
     for preset in info.presets:
         actions = model.plan(observation, preset=preset, seed=0, **task).actions
         assert np.all((info.action_low <= actions) & (actions <= info.action_high))

@@ -38,7 +38,7 @@ def test_the_kernel_gives_what_the_graphs_give(engines, rows):
     assert engines[0].sessions.network and not engines[1].sessions.network
     size, depths = kernel.manifest.latent_size, (*kernel.depths, *kernel.depths[::-1])
     z = rng.normal(0, 0.6, (rows, size)).astype(np.float32)  # Some are past the clamp.
-    actions = rng.uniform(-1, 1, (len(depths), rows, kernel.manifest.interface.action_size)).astype(np.float32)
+    actions = rng.uniform(-1, 1, (len(depths), rows, kernel.manifest.interface.input_size)).astype(np.float32)
     offsets = [rng.normal(0, 0.01, shape).astype(np.float32) for shape in (size, (len(depths), size))]
     found, expected = (finish(each.roll_out_at(z, actions, depths, *offsets)) for each in (kernel, graphs))
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
