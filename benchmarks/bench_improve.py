@@ -55,7 +55,7 @@ def payload(model: str, work: Path, seeds: int) -> dict[str, Any]:
     for arm, planner in {"before": old, "after": rhoplan.load(work / "loaded")}.items():
         for name, figure in (("point", "final_error"), ("eight", "rms_error")):
             task = replace(TASKS[name], mass=MASS)
-            flights = [fly(planner, planner.name, task, seed) for seed in range(seeds)]
+            flights = [fly(planner, planner.name, task, seed, adapt=False) for seed in range(seeds)]
             surprises = [plan.surprise for flight in flights for plan in flight.plans if plan.surprise is not None]
             errors = [round(figures(task, flight)[figure], 4) for flight in flights]
             flown[f"{name}, {arm}"] = {figure: errors, "median_surprise": round(float(np.median(surprises)), 2)}

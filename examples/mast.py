@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 import rhoplan
 from examples.drone_tasks import MAST, MAST_RADIUS, TASKS, fly
 
-_CLEAR = {"mast": f"hypot(x - {MAST[0]}, z - {MAST[1]}) >= {MAST_RADIUS} + room"}
-_SLOW = {"speed": "abs(vx) <= 1.5 - room"}
+_CLEAR = {"mast": f"hypot(x - {MAST[0]}, z - {MAST[1]}) >= {MAST_RADIUS}"}
+_SLOW = {"speed": "abs(vx) <= 1.5"}
 # It would otherwise climb to gain speed, and pass over the mast unasked.
-_FIELDS = {"goal_weights": {"x": 1, "z": 3}, "parameters": {"room": [0, 0.02, 0.04, 0.06]}}
+_FIELDS = {"goal_weights": {"x": 1, "z": 3}}
 # Where each character of the picture is, in metres. A character is about twice as tall as it is wide.
 _XS, _ZS = np.arange(-2.4, 2.45, 0.08), np.arange(3.12, 0.85, -0.16)
 
