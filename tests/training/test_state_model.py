@@ -17,6 +17,7 @@ from rhoplan.runtime.kinds import open_dynamics
 from rhoplan.runtime.sessions import Sessions
 from rhoplan_training.config import make_config
 from rhoplan_training.episodes.analysis.exogenous import exogenous_columns
+from rhoplan_training.episodes.analysis.feedback import _answers_readings
 from rhoplan_training.episodes.analysis.tape import Tape
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.split import hold_out
@@ -278,3 +279,13 @@ def test_the_stored_fixture_still_plans_and_can_be_trained_further():
     folder = Path(__file__).parents[1] / "fixtures/world-model-v2-state"
     assert abs(drive(folder, 0, 2)[0][0] - 2) < 0.05
     assert StateTrainer.load(read_bundle(folder))[1].layout.actions >= DEAD_TIME
+
+
+@pytest.mark.parametrize("gain", [0, 2])
+def test_a_controller_is_seen_in_a_log_with_no_noise(gain):
+    states, actions = [(0.0, 0.0)], []
+    for shake in np.random.default_rng(0).uniform(-0.3, 0.3, 400).repeat(5):
+        actions.append(shake - gain * states[-1][1])
+        states.append(pendulum(states[-1], actions))
+    interface = Interface(observation=[Entry(name="angle"), Entry(name="speed")], action_low=[-1], action_high=[1])
+    assert _answers_readings(Tape([Episode(np.array(states), np.array(actions)[:, None])], interface)) == bool(gain)

@@ -11,6 +11,7 @@ _REACHES = (2, 4, 8, 16, 32, 64)  # Decisions.
 _ENOUGH = 0.75  # A rollout may outlast the episodes of this share of its starts.
 _ANSWERED = 3  # Decisions.
 _BY_CHANCE = 16  # The square of four standard errors.
+_FORETOLD = 0.97  # Of the variance that is left.
 _MOST_BIAS = 0.15
 _ANSWERS = 0.1  # Of the variance of a column's move: the least effect that a bias is measured against.
 
@@ -27,7 +28,7 @@ def safe_reach(tape: Tape, memory: Memory) -> int:
     if len(rows) < FEWEST_ROWS or not tape.steps.size:
         return min(_REACHES[2], typical)
     past, surprises = np.hstack([tape.felt[rows], past_of(tape, rows, memory)]), surprises_of(tape, rows, memory)
-    if not _under_feedback(tape, rows, past, surprises):
+    if not (_answers_readings(tape) or _answers_surprises(tape, rows, past, surprises)):
         return max(each for each in _REACHES if each <= max(typical, _REACHES[0]))
     safe = _REACHES[0]
     for reach in _REACHES[1:]:
@@ -46,7 +47,20 @@ def safe_reach(tape: Tape, memory: Memory) -> int:
     return safe
 
 
-def _under_feedback(tape: Tape, rows: Rows, past: Values, surprises: Values) -> bool:
+def _answers_readings(tape: Tape) -> bool:
+    """Whether the observations foretell an action better than the inputs' past does. With no noise there are no
+    surprises to answer, but a model can still read from the actions what it misses of the plant.
+    """
+    rows = tape.starts(_ANSWERED, 1, ROWS)
+    if len(rows) < FEWEST_ROWS:
+        return False
+    inputs, steps = (tape.before(each, rows, _ANSWERED).reshape(len(rows), -1) for each in (tape.actions, tape.steps))
+    taken = tape.actions[rows, : tape.interface.action_size]
+    informed = residuals(np.hstack([inputs, tape.felt[rows], steps]), taken)
+    return bool((informed.var(axis=0) < _FORETOLD * residuals(inputs, taken).var(axis=0)).any())
+
+
+def _answers_surprises(tape: Tape, rows: Rows, past: Values, surprises: Values) -> bool:
     """Whether the next few actions answer a surprise by more than chance would have it."""
     chosen = tape.remaining[rows] > _ANSWERED
     later = tape.actions[rows[chosen] + np.arange(_ANSWERED + 1)[:, None], : tape.interface.action_size]
