@@ -25,7 +25,7 @@ parser.add_argument("--seeds", type=int, default=20, help="The most for any task
 given = parser.parse_args()
 
 TRIALS: dict[str, Callable[[Bench], Figures]] = {
-    **{plant: partial(processes.process, plant=plant) for plant in processes.DEVELOPED_ON | processes.UNSEEN},
+    **{plant: partial(processes.process, plant=plant) for plant in processes.DEVELOPED_ON | processes.HELD_BACK},
     "quadrotor": quadrotor.quadrotor,
     "quadrotor-one-way": quadrotor.facing_one_way,
     "arm": arm.arm,

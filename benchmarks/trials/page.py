@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.trials.bench import Figures
-from benchmarks.trials.processes import DEVELOPED_ON, SPOILED, UNSEEN
+from benchmarks.trials.processes import DEVELOPED_ON, HELD_BACK, SPOILED
 from rhoplan_training.support.markdown import escaped, table
 
 _MOST_BROKEN, _ADAPTING_COSTS = 2, 2  # Per cent.
@@ -28,6 +28,7 @@ class Line(NamedTuple):
     @property
     def cells(self) -> list[str]:
         bar = f"≤ {self.most:.3g}" if self.most is not None else "" if self.least is None else f"≥ {self.least:.3g}"
+        bar = bar.removeprefix("≤ ") if self.most == 0 else bar
         return [self.what, _marked(f"{self.ours:.3g}", self.missed), bar, self.peer]
 
 
@@ -52,7 +53,7 @@ def _controls(trial: Figures) -> bool:
 
 def _processes(found: Figures) -> str:
     rows, medians = [], []
-    for group, plants in (("that it was developed on", DEVELOPED_ON), ("that it was not", UNSEEN)):
+    for group, plants in (("that it was developed on", DEVELOPED_ON), ("that were held back", HELD_BACK)):
         shares = []
         for plant in (each for each in plants if each in found):
             trial = found[plant]
@@ -60,7 +61,7 @@ def _processes(found: Figures) -> str:
             shares.append((ours - pid) / (mpc - pid))
             rows.append(
                 [
-                    plant + (" (unseen)" if plants is UNSEEN else ""),
+                    plant + (" (held back)" if plants is HELD_BACK else ""),
                     *(f"{each:.1f}" for each in (pid, mpc)),
                     _marked(f"{ours:.1f}", ours < pid),
                     f"{shares[-1]:.2f}",

@@ -27,7 +27,7 @@ DEVELOPED_ON = {
     "ph_neutralization": Columns("ph base", "ph"),
     "wind_turbine": Columns("rpm pitch torque power", "power"),
 }
-UNSEEN = {
+HELD_BACK = {
     "distillation": Columns("top bottom reflux boilup", "top bottom"),
     "cement_kiln": Columns("lime zone exhaust back meal fuel rpm", "lime", "meal"),
     "glass_furnace": Columns("crown preheat fuel phase", "crown", "phase"),
@@ -68,7 +68,7 @@ def _built(
     bench.simulate("Process", plant, LOG_SEED)
     about, (measured, _, outside) = (
         bench.simulate("describe"),
-        (each.split() for each in (DEVELOPED_ON | UNSEEN)[plant]),
+        (each.split() for each in (DEVELOPED_ON | HELD_BACK)[plant]),
     )
     actions = [f"u{at}" for at in range(len(about["low"]))]
     log = bench.log(
@@ -123,7 +123,7 @@ def _episode(
     bench: Bench, plant: str, model: Local, seed: int, steps: int, tally: Tally, leak: float = 1, **options: Any
 ) -> tuple[float, np.ndarray]:
     """The return, and the errors. A `leak` widens the first tank's outlet after a third of the steps."""
-    measured, controlled, outside = (each.split() for each in (DEVELOPED_ON | UNSEEN)[plant])
+    measured, controlled, outside = (each.split() for each in (DEVELOPED_ON | HELD_BACK)[plant])
     bench.simulate("Process", plant, seed)
     if leak != 1:
         bench.simulate("scale", "max_steps_in_episode", steps)
