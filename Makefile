@@ -13,7 +13,7 @@ demo: $(DEMO)/ready
 	$(DEMO)/bin/python -m examples.mast
 
 test: $(DEV)/ready
-	$(DEV)/bin/pytest $(ARGS)
+	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(DEV)/ready
 	$(DEV)/bin/ruff check .
