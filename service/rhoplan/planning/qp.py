@@ -78,7 +78,7 @@ class QuadraticProgram:
         self._count = knots.write_limits(plan, limits, self._rows, self._terms, self._owners)
         self._gradient, self._hessian = np.zeros(directions), np.zeros((directions, directions))
         self.prices, self.backoffs = np.empty(len(program.inequalities)), np.empty(len(program.inequalities))
-        self.scale = 1.0
+        self.scale, self._room = 1.0, task.room[len(program.comparisons) :]
         self._price, self._backoff = tuning.price, tuning.backoff
         self.keeps_model = False  # For `merit_model`.
         self._centre, self._undamped, self._table = plan, self._hessian, self._terms
@@ -131,14 +131,7 @@ class QuadraticProgram:
         steps = max(1, int(SLICE_S / directions / (task.size * _NUMBER_S + residuals * directions * _MAC_S)))
         jacobian = np.empty((min(steps, self._horizon) * residuals, directions))
         terms = task.places, task.bands, program.code, program.numbers, task.parameters, program.costs
-        given = (
-            *self._probes[:3],
-            *terms,
-            program.inequalities,
-            task.room[len(program.comparisons) :],
-            trial,
-            tolerances,
-        )
+        given = *self._probes[:3], *terms, program.inequalities, self._room, trial, tolerances
         built = self._gradient, jacobian, self._rows, self._terms[directions:], self._owners
         for first in range(0, self._horizon, steps):
             yield
@@ -152,7 +145,7 @@ class QuadraticProgram:
     def _solve(self) -> Work[Step | None]:
         gradient, hessian, rows, directions = self._gradient, self._hessian, self._rows, len(self._gradient)
         table, senses = np.empty((4, directions + self._count)), np.empty(directions + self._count, np.int32)
-        pricing = self._price, self._backoff, self.prices, self.backoffs
+        pricing = self._room, self._price, self._backoff, self.prices, self.backoffs
         qp_kernels.weigh(rows, self._terms, self._owners, self._horizon, self.scale, *pricing, table, senses)
         self._table = table
         if not 0 < self.scale < math.inf:

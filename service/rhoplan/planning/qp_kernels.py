@@ -56,13 +56,14 @@ def condition(
     return scale
 
 
-@kernel("f8[:, ::1], f8[:, ::1], i8[::1], i8, f8, f8, f8, f8[::1], f8[::1], f8[:, ::1], i4[::1]")
+@kernel("f8[:, ::1], f8[:, ::1], i8[::1], i8, f8, f8[:, ::1], f8, f8, f8[::1], f8[::1], f8[:, ::1], i4[::1]")
 def weigh(
     rows: Reals,
     terms: Reals,
     owners: Places,
     steps: int,
     scale: float,
+    room: Reals,
     price: float,
     backoff: float,
     prices: Reals,
@@ -94,6 +95,8 @@ def weigh(
         backoffs[index] = 0.0
         for direction in range(directions if row >= 0 else 0):  # Unlike the slope, this sum is the same for any knots.
             backoffs[index] += backoff * slope * abs(rows[row, direction])
+        if len(room):  # A step that overshoots into its room still keeps the constraint.
+            backoffs[index] = max(backoffs[index] / 4, backoffs[index] - room[index, steps - 1])
         for other in steepest:  # The two sides of a narrow band must leave it a middle.
             facing = 0.0
             for direction in range(directions if min(row, other) >= 0 else 0):

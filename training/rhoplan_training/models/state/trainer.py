@@ -102,7 +102,8 @@ class StateTrainer(Trainer[StateNetwork]):
         if start is not None:
             return Fitted(trained(linear).model, checkpoints)
         reach = safe_reach(tape, Memory(self.layout.changes, self.layout.actions, (), self.layout.fading))
-        k, checked = min(config.fit.k, reach), max(reach, CHECKED_DECISIONS)
+        # A network reads more from later actions than the regression that judged their bias.
+        k, checked = min(config.fit.k, max(2, reach // 2)), max(reach, CHECKED_DECISIONS)
         config = config.changed(fit={"k": k, "batch": config.fit.batch * min(_MOST_BATCHES, config.fit.k // k)})
         linear = refitted(linear, sampler, reach, checked)
         found = trained(linear)
