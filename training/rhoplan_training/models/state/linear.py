@@ -18,12 +18,16 @@ _RIDGE = 1e-3  # Of a standardised input's variance. A direction in which the lo
 def refitted(model: StateNetwork, sampler: Sampler, reach: int, checked: int) -> StateNetwork:
     """To rollouts of `reach` decisions, if that helps over `checked` ones. The blocks must add nothing yet."""
     other = copy.deepcopy(model)
-    _fit(other, sampler, reach)
+    _fit(other, sampler.spread(_WINDOWS, reach), sampler.floor)
     return min(model, other, key=lambda each: sum(sampler.log_errors(each, k=checked)))
 
 
-def _fit(model: StateNetwork, sampler: Sampler, reach: int) -> None:
-    batch = sampler.spread(_WINDOWS, reach)
+def finish(model: StateNetwork, sampler: Sampler, reach: int) -> None:
+    """Once nothing is left to choose, the part kept back is data too. A short log cannot spare it."""
+    _fit(model, sampler.spread(_WINDOWS, reach, kept_back=True), sampler.floor)
+
+
+def _fit(model: StateNetwork, batch: Rollouts, floor: Tensor) -> None:
     start = model.encoder(batch.known).detach()
     inputs = torch.cat([model.standard(torch.cat([start, batch.actions[0]], dim=1)), torch.ones_like(start[:, :1])], 1)
     # Lags are nearly copies of each other, and in their own axes the search would crawl.
@@ -37,8 +41,8 @@ def _fit(model: StateNetwork, sampler: Sampler, reach: int) -> None:
 
     def loss() -> Tensor:
         nonlocal best, least
-        path = model.fitted + whitening @ shift * (model.unit / reach)
-        value = _log_error(model, path, start, batch, sampler.floor)
+        path = model.fitted + whitening @ shift * (model.unit / len(batch.actions))
+        value = _log_error(model, path, start, batch, floor)
         if value < least:
             best, least = path.detach(), value.item()
         (slope,) = torch.autograd.grad(value, shift)

@@ -83,13 +83,13 @@ class Sampler:
         jitter = _JITTER * rng.standard_normal((size, len(self._felt))) * self._felt
         return self._cut(rows, k, exits, hidden)._replace(jitter=self._tensor(jitter))
 
-    def spread(self, most: int, k: int) -> Rollouts:
-        """Windows with their whole past, evenly spread over the training part."""
-        whole = self._starts[self._tape.age[self._starts] >= self._ages.max()]
-        rows = evenly(whole if len(whole) else self._starts, most)
-        return self._cut(
-            rows, k, np.full(len(rows), len(DEPTHS) - 1), within=None if self._kept_back.all() else ~self._kept_back
-        )
+    def spread(self, most: int, k: int, *, kept_back: bool = False) -> Rollouts:
+        """Windows with their whole past, evenly spread over the training part or, with `kept_back`, over both."""
+        starts = self._tape.starts(0, 1) if kept_back else self._starts
+        whole = starts[self._tape.age[starts] >= self._ages.max()]
+        rows = evenly(whole if len(whole) else starts, most)
+        within = None if kept_back or self._kept_back.all() else ~self._kept_back
+        return self._cut(rows, k, np.full(len(rows), len(DEPTHS) - 1), within=within)
 
     def check(self, model: StateNetwork, exit_index: int = len(DEPTHS) - 1) -> float:
         """An exit's error over that of predicting no change: a geometric mean over the columns."""
