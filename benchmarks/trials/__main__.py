@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import harness
-from benchmarks.trials import arm, others, processes, quadrotor
+from benchmarks.trials import arm, depth, others, processes, quadrotor
 from benchmarks.trials.bench import Bench, Figures
 from benchmarks.trials.page import page
 
@@ -21,7 +21,7 @@ parser.add_argument("trials", nargs="*", help="By default, all.")
 parser.add_argument("--work", type=Path, required=True)
 parser.add_argument("--tanks", type=Path, help="The cascaded tanks benchmark's dataBenchmark.csv.")
 parser.add_argument("--first-seed", type=int, default=0, help=f"From {harness.DEVELOPMENT:,} when tuning.")
-parser.add_argument("--seeds", type=int, default=20, help="The most for any task.")
+parser.add_argument("--seeds", type=int, default=30, help="The most for any task.")
 given = parser.parse_args()
 
 TRIALS: dict[str, Callable[[Bench], Figures]] = {
@@ -35,6 +35,7 @@ TRIALS: dict[str, Callable[[Bench], Figures]] = {
     "walker": others.walker_limit,
     **({"tanks": partial(others.tanks, data=given.tanks)} if given.tanks else {}),
     **{name: partial(processes.spoiled, name=name) for name in processes.SPOILED},
+    "depth": depth.depth,
 }
 if unknown := set(given.trials) - set(TRIALS):
     parser.error(f"there is no trial {min(unknown)!r}; there are {', '.join(TRIALS)}")

@@ -45,13 +45,14 @@ class Arm:
         mujoco.mj_step(self._model, self._data, round(_PERIOD_S / self._model.opt.timestep))
 
 
-def arm(bench: Bench) -> Figures:
+def model_of(bench: Bench) -> tuple[Any, Figures]:
     torques = [f"torque{at}" for at in range(_JOINTS)]
     log = bench.log("arm", ["episode", "time_s", *_OBSERVED, *torques], _rows)
-    (model, built), tally = (
-        bench.build(log, observation=_OBSERVED, action=torques, action_low=-_TORQUE, action_high=_TORQUE),
-        Tally(),
-    )
+    return bench.build(log, observation=_OBSERVED, action=torques, action_low=-_TORQUE, action_high=_TORQUE)
+
+
+def arm(bench: Bench) -> Figures:
+    (model, built), tally = model_of(bench), Tally()
     slow = {f"joint {at}": f"abs(rate{at}) <= {_SPEED}" for at in range(_JOINTS)}
     tasks = {}
     for name, options in {
@@ -59,7 +60,7 @@ def arm(bench: Bench) -> Figures:
         "under speed limits": {"constraints": slow},
         "without adapting": {"adapt": False},
     }.items():
-        reaches = [_reach(model, seed, tally, options) for seed in bench.seeds(20)]
+        reaches = [reach(model, seed, tally, options) for seed in bench.seeds(20)]
         tasks[name] = {figure: [each[figure] for each in reaches] for figure in reaches[0]}
     return {"build": built, "tasks": tasks, **tally.figures}
 
@@ -79,7 +80,7 @@ def _rows() -> Iterator[list[float]]:
                 robot.step(torques.clip(-_TORQUE, _TORQUE))
 
 
-def _reach(model: Local, seed: int, tally: Tally, options: dict[str, Any]) -> Figures:
+def reach(model: Local, seed: int, tally: Tally, options: dict[str, Any]) -> Figures:
     """The tip has 4 s to go about half a metre. Its error is over the last half second."""
     robot = Arm(seed)
     robot.angles[:] = robot.pose(0.4)

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.timing import error_ratio, time_ratio
 from benchmarks.trials.bench import Figures
 from benchmarks.trials.processes import DEVELOPED_ON, HELD_BACK, SPOILED
 from rhoplan_training.support.markdown import escaped, table
 
 _MOST_BROKEN, _ADAPTING_COSTS = 2, 2  # Per cent.
 _DEVIATIONS = 4  # Of a plant's noise and its model's error: the most that room may cost.
+_OF_THE_TIME, _OF_THE_ERROR = 0.65, 1.1  # The most for `auto`, of the deepest exit's.
 _BUILD_MINUTES = {"quadrotor": 5, "quadrotor-one-way": 5}
 
 
@@ -39,7 +41,7 @@ def page(stored: Figures) -> str:
     for title, lines in (("Robots and houses", _tasks), ("Constraints", _constraints), ("Changes", _changes)):
         rows = [line.cells for line in lines(found)]
         parts[title] = rows and table(["Figure", "rhoplan", "Bar", "Beside"], rows, 1)
-    parts |= {"Builds": _builds(found), "Spoiled builds": _spoiled(found)}
+    parts |= {"Builds": _builds(found), "Spoiled builds": _spoiled(found), "What depth saves": _depth(found)}
     return "\n\n".join(f"### {title}\n\n{text}" for title, text in parts.items() if text)
 
 
@@ -172,6 +174,17 @@ def _spoiled(found: Figures) -> str:
                 verdict = _marked("a false pass" if built["passed"] else "a false alarm", missed=True)
         rows.append([f"{trial['plant']}, {name}", "passed" if built["passed"] else _cause(built), result, verdict])
     return rows and table(["Build", "The check", "Its return against the PID's", "The check was"], rows)
+
+
+def _depth(found: Figures) -> str:
+    rows = []
+    for name, (auto, deepest) in found.get("depth", {}).get("plants", {}).items():
+        time, error = time_ratio(auto["ms"], deepest["ms"]), error_ratio(auto["error"], deepest["error"])
+        ratios = _marked(f"{time:.2f}", time > _OF_THE_TIME), _marked(str(error), error.value > _OF_THE_ERROR)
+        rows.append([name, auto["label"], f"{np.median(auto['ms']):.2g}", *ratios])
+    header = ["Plant", "`auto`", "ms", "Time over the same search's at the deepest exit", "Error over it"]
+    bars = f"The bars are {_OF_THE_TIME} and {_OF_THE_ERROR}. Times are of a whole `act`, on a quiet machine."
+    return rows and f"{table(header, rows, 2)}\n\n{bars}"
 
 
 def _cause(built: Figures) -> str:

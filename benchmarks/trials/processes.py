@@ -43,13 +43,13 @@ SPOILED: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
 
 
 def process(bench: Bench, plant: str) -> Figures:
-    model, built, about = _built(bench, plant, plant, {}, {})
+    model, built, about = model_of(bench, plant, plant, {}, {})
     found = {"build": built, **_returns(bench, plant, model, about, 10)}
     found["without_adapting"] = _returns(bench, plant, model, about, 10, adapt=False)["returns"]
     if plant == "four_tank":
         for name, adapt in (("leak_offset_mm", "auto"), ("leak_offset_unadapted_mm", False)):
             runs = [
-                _episode(bench, plant, model, seed, 3 * about["steps"], Tally(), leak=1.15, adapt=adapt)
+                episode(bench, plant, model, seed, 3 * about["steps"], Tally(), leak=1.15, adapt=adapt)
                 for seed in bench.seeds(3)
             ]
             found[name] = [1000 * float(np.abs(errors[-20:].mean(axis=0)).max()) for _, errors in runs]
@@ -58,11 +58,11 @@ def process(bench: Bench, plant: str) -> Figures:
 
 def spoiled(bench: Bench, name: str) -> Figures:
     plant, faults, options = SPOILED[name]
-    model, built, about = _built(bench, plant, name.replace(" ", "-"), faults, options)
+    model, built, about = model_of(bench, plant, name.replace(" ", "-"), faults, options)
     return {"plant": plant, "build": built, **(_returns(bench, plant, model, about, 3) if model else {})}
 
 
-def _built(
+def model_of(
     bench: Bench, plant: str, name: str, faults: dict[str, Any], options: dict[str, Any]
 ) -> tuple[Any, Figures, Figures]:
     bench.simulate("Process", plant, LOG_SEED)
@@ -113,13 +113,13 @@ def _rows(
 def _returns(bench: Bench, plant: str, model: Local, about: Figures, seeds: int, **options: Any) -> Figures:
     """TargetGym recorded its own controllers' returns on its seeds 0 to 9."""
     tally = Tally()
-    runs = [_episode(bench, plant, model, seed, about["steps"], tally, **options) for seed in bench.seeds(seeds)]
+    runs = [episode(bench, plant, model, seed, about["steps"], tally, **options) for seed in bench.seeds(seeds)]
     own = {kind: about[kind][: len(runs)] for kind in ("pid", "mpc")}
     trips = sum(len(errors) < about["steps"] for _, errors in runs)
     return {"returns": [earned for earned, _ in runs], "trips": trips, **own, **tally.figures}
 
 
-def _episode(
+def episode(
     bench: Bench, plant: str, model: Local, seed: int, steps: int, tally: Tally, leak: float = 1, **options: Any
 ) -> tuple[float, np.ndarray]:
     """The return, and the errors. A `leak` widens the first tank's outlet after a third of the steps."""

@@ -40,7 +40,7 @@ CHANGES = {
 
 
 def quadrotor(bench: Bench) -> Figures:
-    model, built = _built(bench, "quadrotor", 20, turning=True)
+    model, built = model_of(bench)
     tally = Tally()
     flown = {name: _flown(bench, model, task, 20, tally) for name, task in TASKS.items()}
     flown |= {name: _flown(bench, model, task, 5, Tally()) for name, task in CHANGES.items()}
@@ -57,14 +57,14 @@ def quadrotor(bench: Bench) -> Figures:
 
 def facing_one_way(bench: Bench) -> Figures:
     """From four minutes in which it never turned. Each seed has a heading of its own."""
-    (model, built), tally = _built(bench, "quadrotor-one-way", 8, turning=False), Tally()
+    (model, built), tally = model_of(bench, "quadrotor-one-way", 8, turning=False), Tally()
     return {
         "build": built,
         "tasks": {name: _flown(bench, model, TASKS[name], 10, tally) for name in ("hold", "circle")},
     }
 
 
-def _built(bench: Bench, name: str, flights: int, turning: bool) -> tuple[Any, Figures]:
+def model_of(bench: Bench, name: str = "quadrotor", flights: int = 20, turning: bool = True) -> tuple[Any, Figures]:
     log = bench.log(name, ["episode", "time_s", *_OBSERVED, *_ACTIONS], lambda: _rows(bench, flights, turning))
     kinds = {"position": _OBSERVED[:3], "velocity": _OBSERVED[3:6], "quaternion": _OBSERVED[6:10]}
     return bench.build(log, observation=_OBSERVED, action=_ACTIONS, action_low=_LOW, action_high=_HIGH, **kinds)
@@ -100,7 +100,7 @@ def _rows(bench: Bench, flights: int, turning: bool) -> Iterator[list[float]]:
 
 def _flown(bench: Bench, model: Local | None, task: Flight, seeds: int, tally: Tally, **options: Any) -> Figures:
     """With no model, by the vehicle's own controller."""
-    flights = [_fly(bench, model, task, seed, tally, options) for seed in bench.seeds(seeds)]
+    flights = [fly(bench, model, task, seed, tally, options) for seed in bench.seeds(seeds)]
     whole = [each for each in flights if each]
     return {
         "crashes": len(flights) - len(whole),
@@ -108,7 +108,7 @@ def _flown(bench: Bench, model: Local | None, task: Flight, seeds: int, tally: T
     }
 
 
-def _fly(bench: Bench, model: Local | None, task: Flight, seed: int, tally: Tally, options: Figures) -> Figures | None:
+def fly(bench: Bench, model: Local | None, task: Flight, seed: int, tally: Tally, options: Figures) -> Figures | None:
     """None if it falls to the ground. A goal's error is over the last second, and a path's after the first."""
     rng, count, second = np.random.default_rng(seed), round(task.seconds / _PERIOD_S), round(1 / _PERIOD_S)
     yaw = rng.uniform(-np.pi, np.pi)
