@@ -11,6 +11,7 @@ from plants import A, B, imported, linear_graph
 from rhoplan.bundle.episodes import Episode, save_episodes
 from rhoplan.bundle.extent import Extent
 from rhoplan.bundle.store import read_bundle, seal, write_bundle
+from rhoplan.planning.qp import EXACT
 
 NOISE = 0.01
 TASK = {"goal": {"x": 1000}, "horizon": 12, "smoothing": 0, "candidates": 20, "iterations": 1}
@@ -56,6 +57,17 @@ def test_room_is_the_errors_quantile_at_each_decision_in_the_constraints_own_uni
     np.testing.assert_allclose(1 - plan.predicted_observations[:6, 1], room, rtol=0.2)
     assert plan.room == {"slow": pytest.approx(slope * room[-1], rel=0.2), "gentle": 0}
     assert plan.feasible and plan.margins["slow"] == pytest.approx(slope * room[0], rel=0.2)
+
+
+def test_a_steps_back_off_is_not_added_to_the_room(model, monkeypatch):
+    def under(**risk):
+        plan = model.plan([0, 0.9], constraints={"slow": "v <= 1"}, predict=True, **TASK | {"iterations": 4}, **risk)
+        return 1 - plan.predicted_observations[8, 1]
+
+    room = under()
+    monkeypatch.setattr("rhoplan.planning.gauss_newton.EXACT", EXACT._replace(backoff=0.006))
+    backoff = under(risk=0.5)
+    assert 0.2 * room < backoff < room and under() == pytest.approx(room + backoff / 4, rel=0.05)
 
 
 def test_a_risk_of_a_half_leaves_none(model):

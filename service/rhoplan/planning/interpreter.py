@@ -26,6 +26,7 @@ LOWER, UPPER, LINEAR, QUADRATIC, NORM = range(5)  # The columns of a row's terms
 OF_THE_COST = -1  # As a row's owner. A constraint's row has inequality × decisions + decision.
 
 _REACH = 0.5  # A band's edge gets a row if a step this long in every direction could cross it.
+_EDGE_ROWS = 32  # In a plan of many times more decisions, one row stands for several, or DAQP would take tens of ms.
 
 
 @subroutine
@@ -260,7 +261,7 @@ def linearise(
     directions, steps, residuals, cutting = len(lengths), centre.shape[1], 0, len(trial) > 0
     slopes = np.empty((len(code) + 1, directions))  # Of each instruction, and then of the band in hand.
     values, adjoints, partials = np.empty(len(code)), np.empty(len(code)), np.empty((len(code), 5))
-    own = len(code)
+    own, stride = len(code), max(1, steps // _EDGE_ROWS)
     for at in range(own + 1):
         for direction in range(directions):
             slopes[at, direction] = 0.0
@@ -268,7 +269,7 @@ def linearise(
         for band in range(0 if cutting else len(places)):
             signal, lag = places[band, 0], places[band, 2]
             low, high, gain = bands[0, band, step], bands[1, band, step], bands[2, band, step]
-            if not gain or step < lag:
+            if not gain or step < lag or (low != high and (steps - 1 - step) % stride):
                 continue
             value, reach = centre[signal, step, 0] - (centre[signal, step - lag, 0] if lag else 0.0), 0.0
             for direction in range(directions):
@@ -285,7 +286,7 @@ def linearise(
             elif reach and not low + reach < value < high - reach:
                 _mix(rows, count, slopes, own, own, 1.0, 0.0)
                 count = _add_row(terms, owners, count, low - value, high - value, 0.0, OF_THE_COST)
-                terms[count - 1, QUADRATIC] = 2 * gain * gain
+                terms[count - 1, QUADRATIC] = 2 * gain * gain * stride
 
         for at in range(len(code)):
             operation, a, b, adjoints[at] = code[at, 0], code[at, 1], code[at, 2], 0.0
