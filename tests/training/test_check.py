@@ -8,6 +8,8 @@ from rhoplan.bundle.calibration import Planner
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.interface import Entry, Interface
 from rhoplan.bundle.store import write_bundle
+from rhoplan.planning import qp
+from rhoplan.runtime.state_model import CompiledStateModel
 from rhoplan_training.checks.arrival import checked, tuned
 from rhoplan_training.config import make_config
 from rhoplan_training.episodes.dataset import Dataset
@@ -19,6 +21,7 @@ SMALL = Planner(depth=2, candidates=28, iterations=1)
 # Each is the matrices A and B, and what is observed of the state.
 LAG = [[0.9]], [[0.2, 0.1]], [[1]]
 WRONG_WAY = np.diag([0.97, 0.8]), [[0.03], [0.2]], [[1.6, -1], [0, 1]]
+STORE = [[1, 0], [0.5, 0]], [[0.02], [1]], np.eye(2)  # A charge, and a voltage that rises with it.
 CARTS = np.kron(np.eye(2), [[1, 0.1], [0, 0.9]]), np.kron(np.eye(2), [[0], [0.1]]), np.eye(4)
 
 
@@ -68,7 +71,21 @@ def test_a_horizon_that_is_too_short_fails_and_a_better_one_is_named(tmp_path):
     assert not check.passed and "give --horizon" in check.causes[0]
 
 
-def test_a_spare_joint_comes_inside_its_data_unless_it_is_steered(tmp_path):
+def test_no_horizon_is_named_at_which_the_model_runs_away(tmp_path, monkeypatch):
+    bundle, step = built(tmp_path, WRONG_WAY, horizon=4, smoothing=0.05), CompiledStateModel.step
+    monkeypatch.setattr("rhoplan_training.checks.arrival._Flights.passes", lambda _, horizon, *rest: horizon > 20)
+    assert "give --horizon 25" in check_of(bundle).causes[0]
+    monkeypatch.setattr(CompiledStateModel, "warm", lambda _: None)
+    monkeypatch.setattr(CompiledStateModel, "step", lambda *given, **named: 1.2 * step(*given, **named))
+    assert "No longer horizon helps" in check_of(bundle).causes[-1]
+
+
+def test_a_store_that_took_the_whole_log_to_fill_is_given_goals_that_it_can_reach(tmp_path):
+    bundle = built(tmp_path, STORE, lambda _, shake: 0.4 + 0.6 * shake, horizon=20, smoothing=0.05)
+    assert check_of(bundle).passed
+
+
+def test_a_spare_joint_comes_inside_its_data_unless_it_is_steered(tmp_path, monkeypatch):
     def within_stops(seen, shake):
         return np.clip(shake - 0.5 * seen[::2] - seen[1::2], -1, 1)
 
@@ -79,3 +96,10 @@ def test_a_spare_joint_comes_inside_its_data_unless_it_is_steered(tmp_path):
         for goal in ({"x": 0}, {"x": 0, "y": edge})
     )
     assert spare < 0.93 * edge and steered == pytest.approx(edge, rel=0.01)
+
+    sizes, solved = [], qp._solved
+    monkeypatch.setattr(
+        qp, "_solved", lambda *program: (sizes.append(np.count_nonzero(program[4])), solved(*program))[1]
+    )
+    far = model.plan([0, 0, edge, 0], goal={"x": 0}, horizon=200, predict=True, seed=0)
+    assert far.predicted_observations[100:, 2].max() < 0.93 * edge and 0 < max(sizes) < 100

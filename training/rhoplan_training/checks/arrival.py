@@ -13,6 +13,7 @@ from rhoplan.bundle.check import Check, Response
 from rhoplan.bundle.episodes import Episode
 from rhoplan.bundle.store import Bundle, seal
 from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.diagnosis.forecasts import misses_along, sample_windows
 from rhoplan.engine.presets import DEEP_STEPS, MAX_HORIZON
 from rhoplan.errors import quote
 from rhoplan.planning.budget import candidates_for, enough_knots
@@ -32,6 +33,7 @@ _SMOOTHER = 10.0
 _WORTH_LOOKING, _WORTH_SMOOTHING = 0.15, 0.04  # Falls in the logarithm of the error.
 _ARRIVING, _STAYING = 0.6, 0.8  # The shares of the trials that must. A drawn goal may be one that cannot be held.
 _CONFIDENCE = 0.95
+_WILD = 2.0  # Times the error of predicting no change.
 _UNTOLD = 1 / 3  # An action's standard error, as a share of its clearest response.
 
 
@@ -61,7 +63,7 @@ def tuned(bundle: WorldBundle, logged: Sequence[Episode], config: Config) -> Wor
             return flights.error(horizon, smoothing)
 
         horizon, smoothing = search.horizon, search.smoothing
-        for longer in _horizons(horizon, steps.pace) if config.search.horizon is None else ():
+        for longer in _horizons(horizon, steps.pace, trials) if config.search.horizon is None else ():
             if error(longer, smoothing) < error(horizon, smoothing) - _WORTH_LOOKING:
                 horizon = longer
             elif flights.passes(horizon, smoothing):
@@ -90,7 +92,8 @@ def checked(bundle: WorldBundle, planners: Sequence[Planner], count: int) -> tup
     arrived, stayed = sum(each.arrived for each in outcomes), sum(each.stayed for each in outcomes)
     causes = _causes_in_the_data(found, manifest)
     if not (causes or flights.passes(*search, planner)):  # No horizon mends a log.
-        longer = next((each for each in _horizons(search[0], MAX_HORIZON) if flights.passes(each, search[1])), None)
+        horizons = _horizons(search[0], MAX_HORIZON, trials)
+        longer = next((each for each in horizons if flights.passes(each, search[1])), None)
         fault = "does not come to rest at its goals" if stayed >= _STAYING * len(outcomes) else "leaves its data"
         remedy = f"It does well with a horizon of {longer}: give --horizon {longer}"
         others = "No longer horizon helps: record more, over the whole range in which it is to work"
@@ -153,12 +156,27 @@ def _small(manifest: WorldModelManifest, horizon: int) -> Planner:
     return Planner(depth="tapered", deep_steps=DEEP_STEPS, tapered_depth=shallow, candidates=candidates, iterations=1)
 
 
-def _horizons(shortest: int, pace: int) -> list[int]:
-    """Longer ones, until one is twice what the plant takes to settle."""
+def _horizons(shortest: int, pace: int, trials: Trials) -> list[int]:
+    """Longer ones, until one is twice what the plant takes to settle, or the model's forecasts run away."""
     found = [shortest]
     while found[-1] < min(2 * pace, MAX_HORIZON):
         found.append(min(MAX_HORIZON, math.ceil(_FURTHER * found[-1])))
-    return found[1:]
+    tame = _tame_decisions(trials)
+    return [each for each in found[1:] if each <= tame]
+
+
+@np.errstate(all="ignore")
+def _tame_decisions(trials: Trials) -> int:
+    """Until a column's held-out forecasts miss by more than its goal unit, and by far more than standing still."""
+    model, episodes = trials.engine.dynamics(), trials.engine.heldout
+    longest = max(1, min(MAX_HORIZON, max(map(len, episodes)) // 2))
+    start, _, actions, truth = sample_windows(model, episodes, longest, model.history)
+    missed, moved = (
+        misses_along(model, step, start, actions, truth)
+        for step in (lambda z, action: model.step(z, action, model.depths[-1]), lambda z, _: z)
+    )
+    tame = missed <= np.maximum(_WILD * moved.max(axis=0), model.manifest.goal_units[: missed.shape[1]])
+    return MAX_HORIZON if tame.all() else int(tame.all(axis=1).argmin())
 
 
 def _unfinished(found: tuple[Response, ...]) -> Check:

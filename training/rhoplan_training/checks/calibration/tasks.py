@@ -129,7 +129,19 @@ class Tasks:
         roaming = list(self._manifest.invariant_columns)
         here, most = start.observation[roaming], self._units[roaming] * decisions / _DECISIONS_A_UNIT
         goals[:, roaming] = goals[:, roaming].clip(here - most, here + most)
+        # Nor can a battery that was drained over hours.
+        plain = [at for at in range(goals.shape[1]) if at not in self._manifest.interface.kinds.declared]
+        low, high = start.observation[plain] + self._travel(decisions // 2)[:, plain]
+        goals[:, plain] = goals[:, plain].clip(low, high)
         return StatedTask(start, goals[[self.distances(start.observation, goals).argmax()]])
+
+    def _travel(self, decisions: int) -> Reals:
+        """The most that each column fell, and rose, in so many decisions. A shorter episode's is taken pro rata."""
+        moves = [np.zeros((1, self._states.shape[1]))]
+        for seen in (each.observations.astype(np.float64) for each in self._episodes if len(each)):
+            spans = np.linspace(1, longest := min(decisions, len(seen) - 1), 8, dtype=int)
+            moves += [(seen[span:] - seen[:-span]) * decisions / longest for span in spans]
+        return np.quantile(np.concatenate(moves), [0, 1], axis=0)
 
     def error(self, task: StatedTask, observations: Reals, decisions: int) -> float:
         """The mean distance from the target over `decisions`, in goal units. `observations` followed each that ran."""
