@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -28,6 +29,7 @@ from rhoplan_training.models.state import fit as fitting
 from rhoplan_training.models.state import trainer as training
 from rhoplan_training.models.state.blocks import run_blocks
 from rhoplan_training.models.state.sampler import Sampler, clearly_worse
+from rhoplan_training.models.state.search import dead_time
 from rhoplan_training.models.state.structure import find_structure
 from rhoplan_training.models.state.trainer import StateTrainer
 from rhoplan_training.models.trainer import Declared
@@ -85,6 +87,19 @@ def test_a_long_dead_time_is_found_through_noise_and_a_level_that_drains_is_not_
     found = structure_of(logged(tank, (0,), ["level"], noise=0.05))
     assert found.layout.dead in ((17,), (18,))
     assert 18 <= found.layout.actions <= 24 and found.layout.changes >= 1 and found.invariant == ()
+
+
+@pytest.mark.parametrize(
+    ("slopes", "expected"), [([0] * 6 + [1] * 15, 6), ([0] * 6 + [1] + [0] * 14, 6), ([1] * 19 + [3, 1], 0)]
+)
+def test_a_late_kink_in_a_step_response_is_no_dead_time(slopes, expected):
+    model = SimpleNamespace(  # Its state is the time.
+        layout=SimpleNamespace(actions=10),
+        encoder=lambda known: known,
+        changes=lambda z, action: [slopes[int(z[0])] * action],
+        advance=lambda z, *_: z + 1,
+    )
+    assert dead_time(model, torch.zeros(1, 1), torch.ones(1, 1), 1) == pytest.approx(expected, abs=1)
 
 
 def test_a_position_is_invariant_but_not_its_speed_a_constant_or_one_of_two_copies():

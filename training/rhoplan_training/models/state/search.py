@@ -12,6 +12,7 @@ from rhoplan_training.models.trainer import UNGUIDED
 from rhoplan_training.models.windows import Windows
 
 _SMOOTHING, _CAUTION = 0.05, 30.0
+_STIRRED = 0.05  # Of a response.
 
 
 def default_search(network: StateNetwork, windows: Windows, actions: int, *, has_goal: bool) -> Search:
@@ -41,6 +42,10 @@ def dead_time(model: StateNetwork, known: Tensor, actions: Tensor, size: int) ->
     # As from a step test by hand: where the response's steepest tangent meets zero. Early noise hardly moves that.
     slope, steepest = effect.diff(dim=0, prepend=torch.zeros_like(effect[:1])).max(dim=0)
     onset = steepest + 1 - effect.gather(0, steepest[None])[0] / slope.clamp(min=1e-12)
+    # A response that had risen halfway by then is steepest at a late kink, as a model's is when its rollout goes astray.
+    before, then = (effect.gather(0, each[None])[0] for each in (onset.clamp(0, len(effect) - 1).long(), steepest))
+    stirs = (effect < _STIRRED * then).cummin(dim=0).values.sum(dim=0)
+    onset = onset.where((before <= then / 2) | (steepest - onset < 1), stirs)
     answers = slope >= 0.2 * slope.amax(dim=1, keepdim=True)
     return int(onset.where(answers, torch.inf).amin(dim=1).max().round().clamp(0, model.layout.actions))
 
