@@ -42,7 +42,7 @@ def dead_time(model: StateNetwork, known: Tensor, actions: Tensor, size: int) ->
     # As from a step test by hand: where the response's steepest tangent meets zero. Early noise hardly moves that.
     slope, steepest = effect.diff(dim=0, prepend=torch.zeros_like(effect[:1])).max(dim=0)
     onset = steepest + 1 - effect.gather(0, steepest[None])[0] / slope.clamp(min=1e-12)
-    # A response that had risen halfway by then is steepest at a late kink, as a model's is when its rollout goes astray.
+    # A response that had risen halfway by then is steepest at a late kink, where the model's rollout went astray.
     before, then = (effect.gather(0, each[None])[0] for each in (onset.clamp(0, len(effect) - 1).long(), steepest))
     stirs = (effect < _STIRRED * then).cummin(dim=0).values.sum(dim=0)
     onset = onset.where((before <= then / 2) | (steepest - onset < 1), stirs)
