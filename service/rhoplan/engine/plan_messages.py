@@ -166,7 +166,7 @@ class Settings(BaseModel):
     """What the preset and the overrides came to."""
 
     preset: PresetName
-    calibrated: bool = Field(description="Whether calibration measured this planner, task and limits.")
+    calibrated: bool = Field(description="Whether calibration chose this planner, for this task and limits.")
     depth: Depth | None
     horizon: int
     candidates: int
