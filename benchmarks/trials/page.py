@@ -154,7 +154,7 @@ def _builds(found: Figures) -> str:
             rows.append(
                 [
                     name,
-                    "passed" if built["passed"] else f"failed: {_cause(built)}",
+                    "passed" if built["passed"] else _marked(f"Failed: {_cause(built)}", missed=True),
                     _marked(f"{minutes:.1f}", minutes > _BUILD_MINUTES.get(name, 3)),
                     str(built["plan_horizon"]),
                     f"{trial['plan_ms']:.2g}" if "plan_ms" in trial else "",
