@@ -2,7 +2,7 @@
 
     python -m benchmarks.trials --work FOLDER [--tanks dataBenchmark.csv] [TRIAL ...]
 
-It installs TargetGym and rotorpy in FOLDER, and keeps each log and bundle there. All the trials take about 90 minutes
+It installs TargetGym and rotorpy in FOLDER, and keeps each log and bundle there. All the trials take about 70 minutes
 of one core. Each replaces its own entry in docs/results/trials.json, from which docs/results.md is then written.
 """
 
