@@ -23,19 +23,19 @@ def figures(planning: Planning, horizon: int, predict: bool) -> dict[str, Any]:
         return dict.fromkeys(("predicted_return", "costs", "margins", "room", "feasible"))
     task, (judgement, row) = planning.task, plan
     program, totals = task.program, judgement.totals[:, row].tolist()
-    slacks = judgement.slacks[: len(program.comparisons), :, row]
-    if not math.isfinite(totals[-1] + (slacks.sum() if program.comparisons else 0)):
+    slacks = judgement.slacks[: len(program.comparisons), :, row].tolist()  # So few are quicker in lists.
+    if not math.isfinite(sum(map(sum, slacks), totals[-1])):
         raise _blame(planning, plan)
-    if task.guided or horizon < slacks.shape[1]:
+    if task.guided or horizon < judgement.slacks.shape[1]:
         totals = _as_stated(planning, plan, horizon)
     costs = {BUILT_IN[term]: totals[term] for term in task.charges}
     costs.update(zip(program.cost_names, totals[len(BUILT_IN) :], strict=False))
-    margins = _by_constraint(task, slacks[:, :horizon].min(axis=1), min) if len(slacks) else {}
+    margins = _by_constraint(task, [min(each[:horizon]) for each in slacks], min) if slacks else {}
     found = {
         "predicted_return": -math.fsum([*totals[:REST], *totals[REST + 1 : -1]]),
         "costs": costs,
         "margins": margins,
-        "room": _by_constraint(task, _left(task, slacks)[:, :horizon].max(axis=1), max) if margins else {},
+        "room": _by_constraint(task, _left(task, slacks, horizon), max) if margins else {},
         "feasible": min(margins.values(), default=0) >= 0,
     }
     if predict:
@@ -77,22 +77,22 @@ def promised(planning: Planning) -> dict[str, float]:
     task, plan = planning.task, planning.scored
     if plan is None or not len(task.room):
         return {}
-    slacks = plan.judgement.slacks[: len(task.program.comparisons), 0, plan.candidate]
-    least = _by_constraint(task, slacks, min)
-    return {
-        name: room * (least[name] >= 0) for name, room in _by_constraint(task, task.room[: len(slacks), 0], max).items()
-    }
+    count = len(task.program.comparisons)
+    least = _by_constraint(task, plan.judgement.slacks[:count, 0, plan.candidate].tolist(), min)
+    rooms = _by_constraint(task, task.room[:count, 0].tolist(), max)
+    return {name: room * (least[name] >= 0) for name, room in rooms.items()}
 
 
-def _left(task: Task, slacks: Reals) -> Reals:
-    """The room that was wanted, as far as the plan has it."""
-    return np.minimum(task.room[: len(slacks)], np.maximum(slacks, 0)) if len(task.room) else np.zeros_like(slacks)
+def _left(task: Task, slacks: list[list[float]], horizon: int) -> list[float]:
+    """For each comparison: the most room that was wanted, as far as the plan has it."""
+    rooms = task.room[: len(slacks), :horizon].tolist() or [[0.0]] * len(slacks)
+    return [max(0.0, *map(min, room, each)) for room, each in zip(rooms, slacks, strict=True)]
 
 
-def _by_constraint(task: Task, values: Reals, pick: Callable[[float, float], float]) -> dict[str, float]:
+def _by_constraint(task: Task, values: list[float], pick: Callable[[float, float], float]) -> dict[str, float]:
     """From one for each comparison."""
     found: dict[str, float] = {}
-    for number, value in zip(task.program.comparisons, values.tolist(), strict=True):
+    for number, value in zip(task.program.comparisons, values, strict=True):
         name = task.program.constraint_names[number]
         found[name] = pick(value, found.get(name, value))
     return found

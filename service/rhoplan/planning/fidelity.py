@@ -22,8 +22,10 @@ class Biases(NamedTuple):
 
     def at(self, depths: tuple[int, ...]) -> Floats:
         """(size,), or else (decisions, size)."""
-        if not self.other_depth:
+        if not (others := depths.count(self.other_depth or 0)):
             return self.watched
+        if others == len(depths):
+            return self.other
         return np.where(np.equal(depths, self.other_depth)[:, None], self.other, self.watched)
 
 
