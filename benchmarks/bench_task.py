@@ -5,6 +5,7 @@
 The first three need a quiet core. The last is a closed loop on evaluation seeds, and does not.
 """
 
+import gc
 import json
 import time
 from collections.abc import Mapping
@@ -32,7 +33,9 @@ LONG = "+".join(["abs(x)**z"] * 49)
 
 
 def engine_of(model: str) -> WorldModelEngine:
-    return WorldModelEngine(read_world_model(model), RuntimeOptions(), Limits())
+    engine = WorldModelEngine(read_world_model(model), RuntimeOptions(), Limits())
+    gc.collect()  # As the server and `rhoplan.load` do. Or loading's garbage is collected during a timed plan.
+    return engine
 
 
 def times(

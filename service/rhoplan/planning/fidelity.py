@@ -22,7 +22,7 @@ class Biases(NamedTuple):
 
     def at(self, depths: tuple[int, ...]) -> Floats:
         """(size,), or else (decisions, size)."""
-        if not (others := depths.count(self.other_depth or 0)):
+        if not self.other_depth or not (others := depths.count(self.other_depth)):
             return self.watched
         if others == len(depths):
             return self.other

@@ -20,11 +20,13 @@ def total_offsets(steps: int, size: int, *offsets: Floats | None) -> Floats | No
     """What is added to each step's result, (steps, size), or None if nothing is."""
     total = None
     for each in offsets:
-        if each is not None and total is None:
+        if each is None:
+            continue
+        if total is None:
             total = np.empty((steps, size), np.float32)
             total[:] = each
-        elif each is not None:
-            total = total + each
+        else:
+            total += each
     return total
 
 
