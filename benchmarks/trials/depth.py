@@ -16,7 +16,7 @@ _HALF_A_LAP = quadrotor.Flight(4, circles=True)
 
 
 def depth(bench: Bench) -> Figures:
-    """The other process plants are served a linear model, whose exits are all alike, or `auto` is at the deepest."""
+    """On plants that are served a network, and whose `auto` is not at its deepest exit."""
     found = {
         "quadrotor": _paired(
             bench,
