@@ -10,7 +10,7 @@ from rhoplan.bundle.interface import Entry, Interface
 from rhoplan.bundle.store import write_bundle
 from rhoplan.planning import qp
 from rhoplan.runtime.state_model import CompiledStateModel
-from rhoplan_training.checks.arrival import checked, tuned
+from rhoplan_training.checks.arrival import _with, checked, tuned
 from rhoplan_training.config import make_config
 from rhoplan_training.episodes.dataset import Dataset
 from rhoplan_training.episodes.logs.split import hold_out
@@ -83,6 +83,12 @@ def test_no_horizon_is_named_at_which_the_model_runs_away(tmp_path, monkeypatch)
 def test_a_store_that_took_the_whole_log_to_fill_is_given_goals_that_it_can_reach(tmp_path):
     bundle = built(tmp_path, STORE, lambda _, shake: 0.4 + 0.6 * shake, horizon=20, smoothing=0.05)
     assert check_of(bundle).passed
+
+
+def test_a_default_goal_that_cannot_be_reached_fails(tmp_path):
+    bundle = built(tmp_path, LAG, horizon=20, smoothing=0.05)  # It can rest at 3 at the most.
+    near, far = (check_of(_with(bundle, goal=(goal,))) for goal in (1.0, 30.0))
+    assert near.passed and not far.passed
 
 
 def test_a_spare_joint_comes_inside_its_data_unless_it_is_steered(tmp_path, monkeypatch):

@@ -123,16 +123,17 @@ class Tasks:
         """From rest to rest. Seeds take turns between a goal on the slow columns, and one on the first."""
         first, *others = np.random.default_rng(seed).choice(self._calm, 1 + _GOAL_DRAWS)
         start, goals = self._moments[first], self._partial(self._states[others], self._first if seed % 2 else None)
-        if self._manifest.goal is not None and not seed % 2:
+        drawn = self._manifest.goal is None or seed % 2
+        if not drawn:
             goals = np.array([self._manifest.goal], dtype=np.float64)
         # A robot that roamed for a kilometre cannot cross its data in one trial.
         roaming = list(self._manifest.invariant_columns)
         here, most = start.observation[roaming], self._units[roaming] * decisions / _DECISIONS_A_UNIT
         goals[:, roaming] = goals[:, roaming].clip(here - most, here + most)
-        # Nor can a battery that was drained over hours.
-        plain = [at for at in range(goals.shape[1]) if at not in self._manifest.interface.kinds.declared]
-        low, high = start.observation[plain] + self._travel(decisions // 2)[:, plain]
-        goals[:, plain] = goals[:, plain].clip(low, high)
+        if drawn:  # Nor can a battery that was drained over hours. But the user's own goal must be shown to be reached.
+            plain = [at for at in range(goals.shape[1]) if at not in self._manifest.interface.kinds.declared]
+            low, high = start.observation[plain] + self._travel(decisions // 2)[:, plain]
+            goals[:, plain] = goals[:, plain].clip(low, high)
         return StatedTask(start, goals[[self.distances(start.observation, goals).argmax()]])
 
     def _travel(self, decisions: int) -> Reals:
