@@ -1,3 +1,4 @@
+import hashlib
 import json
 import runpy
 import shutil
@@ -249,6 +250,8 @@ def test_the_files_of_a_released_run_folder_still_open():
     data = Dataset.load(collected)
     sums = [[each.observations.sum(), each.actions.sum(), each.rewards.sum()] for each in (*data.train, *data.heldout)]
     assert np.sum(sums, axis=0) == pytest.approx([-23.39324, -9.87242, -4898.374], rel=1e-5)  # As its release read it.
+    arrays = [part for each in (*data.train, *data.heldout) for part in (each.observations, each.actions, each.rewards)]
+    assert hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest().startswith("aa811dbcd9e68a19")
     saved = load_checkpoint(collected / collect.EXPLORER_FILE, {})["episodes"]
     assert len(load_episodes(collected / "replay.npz")) == saved > 0
 
