@@ -21,6 +21,7 @@ from benchmarks import harness
 from benchmarks.timing import Timed, error_ratio, time_ratio
 from rhoplan.bundle.calibration import Planner, Row
 from rhoplan.bundle.world_model import WorldModelManifest
+from rhoplan.engine.local import Local
 from rhoplan.engine.presets import PRESETS, full_planner, overridden
 from rhoplan_training.checks.calibration.command import read_world_model
 from rhoplan_training.research.frontier.draw import plot
@@ -70,19 +71,24 @@ def planners(manifest: WorldModelManifest, auto_fields: dict[str, Any]) -> list[
     return [("auto", auto), *alike, ("full", full_planner(manifest))]
 
 
-def measure(plant: Plant, model: str, seeds: range, auto_fields: dict[str, Any]) -> dict[str, Any]:
+def in_turns(
+    local: Local, arms: list[tuple[str, Planner]], run: Callable[[Timed, int], float], seeds: range
+) -> list[Arm]:
     """A time is the median `act` of an episode, and `blocks` are its last plan's."""
-    bundle, local = read_world_model(model), rhoplan.load(model)
-    arms = planners(bundle.manifest, auto_fields)
     runs: dict[Planner, dict[str, list[float]]] = {each: {"error": [], "ms": [], "blocks": []} for _, each in arms}
     for seed in seeds:
         for planner, own in runs.items():
             timed = Timed(local, **planner.model_dump(exclude_none=True))
-            own["error"].append(float(plant.run(timed, seed)))
+            own["error"].append(float(run(timed, seed)))
             own["ms"].append(np.median(timed.ms))
             own["blocks"].append(timed.latest.last_plan.compute.blocks)
+    return [{"family": family, "label": each.label, **runs[each]} for family, each in arms]
+
+
+def measure(plant: Plant, model: str, seeds: range, auto_fields: dict[str, Any]) -> dict[str, Any]:
+    bundle = read_world_model(model)
     about = {"processor": harness.processor(), "version": bundle.version, "first_seed": seeds[0], "error": plant.error}
-    return {**about, "arms": [{"family": family, "label": each.label, **runs[each]} for family, each in arms]}
+    return {**about, "arms": in_turns(rhoplan.load(model), planners(bundle.manifest, auto_fields), plant.run, seeds)}
 
 
 def against_plain(tapered: Arm, arms: list[Arm]) -> list[str]:

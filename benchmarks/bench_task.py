@@ -5,7 +5,6 @@
 The first three need a quiet core. The last is a closed loop on evaluation seeds, and does not.
 """
 
-import gc
 import json
 import time
 from collections.abc import Mapping
@@ -17,11 +16,8 @@ from examples.drone_tasks import TASKS, figures, fly
 
 import rhoplan
 from benchmarks import harness
-from rhoplan.engine.messages import Limits
 from rhoplan.engine.plan_messages import PlanRequest
 from rhoplan.engine.world_model import WorldModelEngine
-from rhoplan.runtime.graph import RuntimeOptions
-from rhoplan_training.checks.calibration.command import read_world_model
 
 GOAL = {"goal": {"x": 2.0, "z": 2.0}}
 STATED = {
@@ -33,9 +29,7 @@ LONG = "+".join(["abs(x)**z"] * 49)
 
 
 def engine_of(model: str) -> WorldModelEngine:
-    engine = WorldModelEngine(read_world_model(model), RuntimeOptions(), Limits())
-    gc.collect()  # As the server and `rhoplan.load` do. Or loading's garbage is collected during a timed plan.
-    return engine
+    return rhoplan.load(model)._catalog.world_model(None)
 
 
 def times(

@@ -1,11 +1,8 @@
 """What depth saves: `auto` beside the same search at the deepest exit, in turns. Run it on a quiet machine."""
 
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-
-from benchmarks.bench_auto import planners
+from benchmarks.bench_auto import in_turns, planners
 from benchmarks.timing import Timed
 from benchmarks.trials import arm, processes, quadrotor
 from benchmarks.trials.bench import Bench, Figures, Tally, rms
@@ -36,12 +33,6 @@ def _process(bench: Bench, plant: str) -> list[Figures]:
     )
 
 
-def _paired(bench: Bench, model: Local, error: Callable[[Any, int], float]) -> list[Figures]:
-    pair = [planner for _, planner in planners(model._catalog.world_model(None).dynamics().manifest, {})[:2]]
-    found: list[Figures] = [{"label": planner.label, "error": [], "ms": []} for planner in pair]
-    for seed in bench.seeds(_SEEDS):
-        for planner, own in zip(pair, found, strict=True):
-            timed = Timed(model, **planner.model_dump(exclude_none=True))
-            own["error"].append(error(timed, seed))
-            own["ms"].append(float(np.median(timed.ms)))
-    return found
+def _paired(bench: Bench, model: Local, error: Callable[[Timed, int], float]) -> list[Figures]:
+    manifest = model._catalog.world_model(None).dynamics().manifest
+    return in_turns(model, planners(manifest, {})[:2], error, bench.seeds(_SEEDS))

@@ -161,7 +161,7 @@ def _horizons(shortest: int, pace: int, trials: Trials) -> list[int]:
     found = [shortest]
     while found[-1] < min(2 * pace, MAX_HORIZON):
         found.append(min(MAX_HORIZON, math.ceil(_FURTHER * found[-1])))
-    tame = _tame_decisions(trials)
+    tame = _tame_decisions(trials) if found[1:] else shortest
     return [each for each in found[1:] if each <= tame]
 
 

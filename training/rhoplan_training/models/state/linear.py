@@ -22,7 +22,7 @@ def refitted(model: StateNetwork, sampler: Sampler, reach: int, checked: int) ->
     return min(model, other, key=lambda each: sum(sampler.log_errors(each, k=checked)))
 
 
-def finish(model: StateNetwork, sampler: Sampler, reach: int) -> None:
+def refit_to_all(model: StateNetwork, sampler: Sampler, reach: int) -> None:
     """Once nothing is left to choose, the part kept back is data too. A short log cannot spare it."""
     _fit(model, sampler.spread(_WINDOWS, reach, kept_back=True), sampler.floor)
 

@@ -28,7 +28,7 @@ from rhoplan_training.models.heads import Heads
 from rhoplan_training.models.rehearsal import Correction, dynamics_of
 from rhoplan_training.models.state.export import export_graphs
 from rhoplan_training.models.state.fit import Validated, fit
-from rhoplan_training.models.state.linear import finish, refitted
+from rhoplan_training.models.state.linear import refit_to_all, refitted
 from rhoplan_training.models.state.network import StateNetwork
 from rhoplan_training.models.state.sampler import CHECKED_DECISIONS, Sampler, clearly_worse, rollout_misses
 from rhoplan_training.models.state.search import default_search, goal_units
@@ -110,7 +110,7 @@ class StateTrainer(Trainer[StateNetwork]):
         handicapped = [each + _HANDICAP / len(tape.frames) for each in sampler.log_errors(found.model, k=checked)]
         if not clearly_worse(sampler.log_errors(linear, k=checked), handicapped):
             if linear is not least_squares:
-                finish(linear, sampler, reach)
+                refit_to_all(linear, sampler, reach)
             linear.recall = found.model.recall
             return Fitted(linear.requires_grad_(False), checkpoints)
         while (
